@@ -1,0 +1,28 @@
+package pool
+
+import "math/bits"
+
+// MinSize is the smallest size class. Go packs smaller objects together, so
+// the collector could not tell when one of them has died.
+const MinSize = 16
+
+const (
+	minBits = 4
+	classes = 4*(63-minBits) + 1
+)
+
+// Class returns the smallest size class that holds size bytes. There are four
+// classes to each doubling, so above MinSize a class wastes under 25%.
+func Class(size int64) int {
+	if size <= MinSize {
+		return 0
+	}
+	n := uint64(size - 1)
+	top := bits.Len64(n) - 1
+	return 4*(top-minBits) + int(n>>(top-2))&3 + 1
+}
+
+// Size returns the bytes that a buffer of the class holds.
+func Size(class int) int64 {
+	return int64(4+class&3) << (class/4 + minBits - 2)
+}

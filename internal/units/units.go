@@ -1,0 +1,20 @@
+// Package units writes byte counts for people.
+package units
+
+import (
+	"math"
+	"strconv"
+	"strings"
+)
+
+// Bytes writes n in binary units with at most one decimal: "512 B", "1.5 MiB".
+func Bytes(n int64) string {
+	v, unit := float64(n), "B"
+	for _, next := range [...]string{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"} {
+		if math.Abs(v) < 1024 {
+			break
+		}
+		v, unit = v/1024, next
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(v, 'f', 1, 64), ".0") + " " + unit
+}

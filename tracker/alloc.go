@@ -1,0 +1,201 @@
+package tracker
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+)
+
+// maxSize is beyond any address space, and keeps size arithmetic from overflowing.
+const maxSize = min(1<<47, int64(^uint(0)>>2))
+
+// Request describes a host buffer to Alloc.
+type Request struct {
+	Size int64 // in bytes, at least 1
+
+	// Dirty lets the buffer hold old data. The caller must overwrite all of it.
+	Dirty bool
+
+	// Header and Empty are as for Buffer.Attach. A scope leaves a buffer without
+	// them to the collector, since it could not make a later use fail.
+	Header unsafe.Pointer
+	Empty  EmptyFunc
+}
+
+// Alloc returns a host buffer and its memory. It belongs to the calling
+// goroutine's innermost scope, if there is one. The collector does not scan the
+// memory, so it must hold no pointers.
+func Alloc(q Request) (Buffer, []byte, error) {
+	c := newClaim(q.Size)
+	if err := c.begin(); err != nil {
+		return Buffer{}, nil, err
+	}
+	r, reused, err := hostRecord(c.shard, q.Size, c.node.checked)
+	if err != nil {
+		return Buffer{}, nil, c.fail(err)
+	}
+	mem := unsafe.Slice((*byte)(r.pinned), q.Size)
+	if reused && !q.Dirty {
+		clear(mem)
+	}
+	r.header, r.empty = q.Header, q.Empty
+	b, err := c.commit(r, reused)
+	if err != nil {
+		return Buffer{}, nil, err
+	}
+	if q.Empty == nil && c.node.unscoped {
+		pin(unsafe.Pointer(&mem[0]))
+	}
+	return b, mem, nil
+}
+
+// Anchor stands for a device buffer on the Go heap. Whatever holds its Anchor
+// reaches the buffer: a scope's result spares it, and once nothing holds it the
+// collector frees the buffer.
+type Anchor struct{ _ [16]byte }
+
+// AllocOn returns a buffer of size bytes from a, which belongs to a scope as
+// Alloc's does. When a is full, AllocOn collects and tries once more. The holder
+// of the block checks Buffer.Err before each use, and keeps the anchor alive
+// until that use is over.
+func AllocOn(a Allocator, size int64) (Buffer, *Anchor, Block, error) {
+	c := newClaim(size)
+	if err := c.begin(); err != nil {
+		return Buffer{}, nil, nil, err
+	}
+	block, reused, err := deviceBlock(a, size)
+	if err != nil {
+		return Buffer{}, nil, nil, c.fail(err)
+	}
+	r := anchorRecord(c.shard, c.node.checked)
+	anchor := (*Anchor)(r.pinned)
+	r.block = block
+	b, err := c.commit(r, reused)
+	if err != nil {
+		return Buffer{}, nil, nil, err
+	}
+	return b, anchor, block, nil
+}
+
+// claim is an allocation on its way to an owner.
+type claim struct {
+	thread *thread
+	node   *node
+	size   int64
+	shard  uint8
+}
+
+func newClaim(size int64) claim {
+	c := claim{thread: thisThread(), size: size}
+	c.shard = shardOf(c.thread)
+	c.node = &unscopedNodes[c.shard].node
+	if s := c.thread.innermost(); s != nil {
+		c.node = s.ensure()
+	}
+	return c
+}
+
+// begin refuses a request before any memory is taken for it.
+func (c *claim) begin() error {
+	switch {
+	case c.size < 1:
+		return fmt.Errorf("tidy: cannot allocate %d bytes", c.size)
+	case c.size > maxSize:
+		return c.fail(fmt.Errorf("%w: asked for %d bytes, which no address space holds", ErrOutOfMemory, c.size))
+	case !c.node.limited:
+		return nil
+	}
+	for collected := false; ; collected = true {
+		c.node.lock()
+		collect, err := c.node.admit(c.size)
+		c.node.unlock()
+		if err == nil || !collect || collected {
+			return c.fail(err)
+		}
+		Collect() // forgotten survivors may be in the way
+	}
+}
+
+func (c *claim) fail(err error) error {
+	if err != nil && c.thread != nil {
+		c.thread.starved = true
+	}
+	return err
+}
+
+// commit makes r a live buffer, or gives it back if a limit forbids that after all.
+func (c *claim) commit(r *record, reused bool) (Buffer, error) {
+	n := c.node
+	r.size, r.shard = c.size, c.shard
+	if n.checked || n.watched || watchers.Load() != nil {
+		r.trace = newTrace(r)
+	}
+	n.lock()
+	if n.closed.Load() { // by another goroutine, just now
+		n.unlock()
+		n = &unscopedNodes[c.shard].node
+		n.lock()
+	}
+	if n.limited {
+		if _, err := n.admit(c.size); err != nil {
+			n.unlock()
+			r.header = nil
+			return Buffer{}, c.fail(errors.Join(err, release(r, n, byDispose)))
+		}
+	}
+	if n.unscoped {
+		r.loosen()
+	}
+	b := Buffer{r, r.gen.Add(1)}
+	n.add(r)
+	for a := n; a != nil; a = a.parent {
+		a.allocated++
+		if reused {
+			a.reused++
+		}
+	}
+	totals.commit(r, reused)
+	if r.trace != nil {
+		r.trace.place(b, n)
+		n.emit(Allocated, r)
+	}
+	n.unlock()
+	return b, nil
+}
+
+// release gives up the memory of a chain of records that n has retired.
+func release(r *record, n *node, c cause) (err error) {
+	var why *disposal
+	var site []uintptr
+	for r != nil {
+		next := r.next
+		if why == nil {
+			why = newDisposal(c, n.name)
+		}
+		if r.block != nil {
+			if freeErr := r.block.Free(); freeErr != nil {
+				err = errors.Join(err, freeErr)
+			}
+		}
+		recycle := r.pinned != nil && r.class != guarded && !n.checked
+		switch {
+		case r.pinned == nil:
+		case recycle && r.header != nil:
+			r.empty(r.header, r.pinned, why, false)
+		case !recycle:
+			if site == nil {
+				site = callers()
+			}
+			condemn(r, *why, site)
+		}
+		r.header, r.empty, r.next, r.block, r.trace, r.state = nil, nil, nil, nil, nil, false
+		r.weakHeader = noHeader
+		if recycle {
+			hostPool.Put(int(r.shard), r.class, r, reserved.Load())
+		} else {
+			dropRecord(r)
+		}
+		r = next
+	}
+	return err
+}
