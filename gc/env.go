@@ -1,0 +1,78 @@
+package gc
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+func init() {
+	c, errs := fromEnv(os.Getenv)
+	config.Store(&c)
+	for _, err := range errs {
+		slog.Warn(err.Error()) // nobody has had a chance to call SetLogger
+	}
+}
+
+// fromEnv returns the defaults as the environment changes them, and an error
+// for each variable that it ignored.
+func fromEnv(getenv func(string) string) (c Config, errs []error) {
+	c = defaults
+	errs = append(errs, readEnv(getenv, "TIDY_GC_LOWER", &c.LowerBound, parseBytes)...)
+	errs = append(errs, readEnv(getenv, "TIDY_GC_UPPER", &c.UpperBound, parseBytes)...)
+	errs = append(errs, readEnv(getenv, "TIDY_GC_DELAY", &c.Delay, parseDelay)...)
+	if c.LowerBound > c.UpperBound {
+		errs = append(errs, fmt.Errorf("gc: ignoring TIDY_GC_LOWER and TIDY_GC_UPPER: the lower bound, %d, would be above the upper, %d",
+			c.LowerBound, c.UpperBound))
+		c.LowerBound, c.UpperBound = defaults.LowerBound, defaults.UpperBound
+	}
+	return c, errs
+}
+
+func readEnv[T any](getenv func(string) string, name string, into *T, parse func(string) (T, error)) []error {
+	text := strings.ToLower(strings.TrimSpace(getenv(name)))
+	if text == "" {
+		return nil
+	}
+	v, err := parse(text)
+	if err != nil {
+		return []error{fmt.Errorf("gc: ignoring %s=%s: %w", name, getenv(name), err)}
+	}
+	*into = v
+	return nil
+}
+
+// parseBytes refuses a comma or a space within the number, since "1,5GB" could
+// mean two things.
+func parseBytes(text string) (int64, error) {
+	m := regexp.MustCompile(`^\+?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?:([kmgtp])(i?))?b?$`).FindStringSubmatch(text)
+	if m == nil {
+		return 0, errors.New("want a size such as 512MiB, 5GB or 5e9")
+	}
+	n, err := strconv.ParseFloat(m[1], 64)
+	if m[2] != "" {
+		base := 1000.0
+		if m[3] != "" {
+			base = 1024
+		}
+		n *= math.Pow(base, float64(strings.Index("kmgtp", m[2])+1))
+	}
+	if err != nil || n >= math.MaxInt64 {
+		return 0, errors.New("the size is too large")
+	}
+	return int64(math.Round(n)), nil
+}
+
+func parseDelay(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(regexp.MustCompile(`\s*([a-zµ]+)\s*`).ReplaceAllString(text, "$1"))
+	if err != nil || d < 0 {
+		return 0, errors.New("want a duration with its unit, such as 250ms or 2s")
+	}
+	return d, nil
+}

@@ -1,0 +1,38 @@
+package gc
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/tensortidy/tensortidy/internal/logs"
+)
+
+// SetLogger directs tensortidy's logging, which is silent until then. Nil
+// silences it again. Collections are logged at Debug, hints and relief of
+// pressure at Info, emergency cleanups at Warn and failed frees at Error.
+func SetLogger(l *slog.Logger) { logs.Set(l) }
+
+// AllRanks, given to HintRank, makes every worker log hints.
+const AllRanks = -1
+
+var hinted sync.Map
+
+// Hint logs a piece of advice at Info, once for each id, if this process is the
+// worker that Config.HintRank names. A process outside a job has rank 0. args are
+// as for slog.Info.
+func Hint(id, message string, args ...any) {
+	l := logs.Get()
+	if !l.Enabled(context.Background(), slog.LevelInfo) {
+		return
+	}
+	// A rank that cannot be read is NewWorkerLogger's to report.
+	rank, _, err := workerRank(os.Getenv)
+	if want := config.Load().HintRank; err == nil && want != AllRanks && want != rank {
+		return
+	}
+	if _, again := hinted.LoadOrStore(id, nil); !again {
+		l.With("hint", id).Info(message, args...)
+	}
+}
