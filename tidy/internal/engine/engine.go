@@ -1,0 +1,132 @@
+// Package engine is the tensor.Engine that joins Gorgonia to the tracker.
+//
+// It computes what tensor.StdEng computes, bit for bit, and differs only in
+// where results live. An operation takes one of three routes. Common ones on
+// plain operands write straight into a pooled buffer. Those that stock builds on
+// Clone get their buffer through Alloc. The rest run as stock, and settle then
+// moves the result into the pool.
+package engine
+
+import (
+	"reflect"
+	"sync/atomic"
+
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/tracker"
+)
+
+//go:generate go run ./gen
+
+// Engine embeds StdEng for its unexported methods, and overrides every exported
+// one that touches data.
+type Engine struct {
+	tensor.StdEng
+	gone  error // if set, the tensor was disposed, and this says how
+	spent bool
+}
+
+// Mode selects an engine for a header.
+type Mode int
+
+const (
+	// Stock leaves results on Go's heap.
+	Stock Mode = iota
+	// Tracked takes results from the pool.
+	Tracked
+	// Spent is Tracked, and lets an elementwise operation overwrite the tensor.
+	Spent
+)
+
+var (
+	std   tensor.StdEng
+	modes = [...]engines{Stock: enginesOf(std), Tracked: enginesOf(new(Engine)), Spent: enginesOf(&Engine{spent: true})}
+
+	lastDead atomic.Pointer[engines]
+)
+
+// deadEngines remembers its last answer, since buffers die in runs with one cause.
+func deadEngines(why error) engines {
+	if last := lastDead.Load(); last != nil && last.engine.(*Engine).gone == why { //nolint:errorlint // identity is the point
+		return *last
+	}
+	e := enginesOf(&Engine{gone: why})
+	lastDead.Store(&e)
+	return e
+}
+
+// NonStdAlloc makes tensor call Alloc.
+func (*Engine) NonStdAlloc() {}
+
+// Alloc serves Clone, Materialize and the matrix products. It does not learn
+// the header; Memcpy and the products attach that afterwards.
+func (*Engine) Alloc(size int64) (tensor.Memory, error) {
+	if size == 0 {
+		return make(bareMemory, 0), nil
+	}
+	_, mem, err := tracker.Alloc(tracker.Request{Size: size})
+	if err != nil {
+		return nil, err
+	}
+	return bareMemory(mem), nil
+}
+
+// Memcpy is called on the engine of src.
+func (e *Engine) Memcpy(dst, src tensor.Memory) error {
+	if e.gone != nil {
+		return e.gone
+	}
+	if err := tracker.Find(start(rawOf(src))).Err(); err != nil {
+		return err
+	}
+	to := rawOf(dst)
+	if len(to) == 0 && len(rawOf(src)) > 0 {
+		return errCopyToEmpty
+	}
+	if b := tracker.Find(start(to)); b.Live() {
+		if d := denseAround(dst); d != nil {
+			attach(b, d)
+		}
+	} else if err := b.Err(); err != nil {
+		return err
+	}
+	return std.Memcpy(dst, src)
+}
+
+// Memset fills a tensor.
+func (e *Engine) Memset(mem tensor.Memory, value any) error {
+	if t, ok := mem.(tensor.Tensor); ok {
+		if err := Err(t); err != nil {
+			return err
+		}
+	}
+	return std.Memset(mem, value)
+}
+
+// Track makes d's results tracked, and reports whether it had to write to d.
+// It leaves alone a tensor that is disposed, holds pointers, or has an engine
+// that may compute something else than Gorgonia's.
+func Track(d *tensor.Dense) bool {
+	if !replaceable(d.Engine()) || !poolable(d.Dtype()) || !d.IsNativelyAccessible() {
+		return false
+	}
+	SetMode(d, Tracked)
+	return true
+}
+
+func replaceable(e tensor.Engine) bool {
+	switch e.(type) {
+	case nil, tensor.StdEng, *tensor.StdEng, tensor.Float32Engine, tensor.Float64Engine:
+		return true
+	case *Engine:
+		return false
+	}
+	// The stock VMs put this one on every value. Naming it would link all of Gorgonia.
+	t := reflect.TypeOf(e)
+	return t.Name() == "StandardEngine" && t.PkgPath() == "gorgonia.org/gorgonia"
+}
+
+// poolable reports whether a dtype can live in memory that is not scanned.
+func poolable(dt tensor.Dtype) bool {
+	return dt.Type != nil && (dt.Kind() <= reflect.Complex128 || dt.Size() > 0 && !tracker.HasPointers(dt.Type))
+}

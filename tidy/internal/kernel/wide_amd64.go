@@ -1,0 +1,57 @@
+//go:build !race && !purego
+
+package kernel
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+//go:noescape
+func wide32(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
+
+//go:noescape
+func wide64(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
+
+// fuses is set if the compiler turns x += a*b into one instruction, which rounds
+// once where the assembly rounds twice. It does from GOAMD64=v3 on.
+var fuses = func() bool {
+	dst, a := []float32{-1}, []float32{1 + 1.0/(1<<13)}
+	portable(MulAdd, dst, a, a)
+	return dst[0] != 1.0/(1<<12)
+}()
+
+// wide does as many whole turns as fit in dst with AVX, and returns how many
+// elements that was. An operand that does not move is laneBytes long.
+func wide[T Float](op Op, dst []T, a, b *T, moveA, moveB bool) int {
+	size := unsafe.Sizeof(*a)
+	turns := uintptr(len(dst)) * size / laneBytes
+	if !cpu.X86.HasAVX || turns == 0 || op == MulAdd && fuses {
+		return 0
+	}
+	switch op {
+	case Lt:
+		op, a, b, moveA, moveB = Gt, b, a, moveB, moveA
+	case Lte:
+		op, a, b, moveA, moveB = Gte, b, a, moveB, moveA
+	}
+	var stepA, stepB uintptr
+	if moveA {
+		stepA = laneBytes
+	}
+	if moveB {
+		stepB = laneBytes
+	}
+	// Assembly cannot be preempted, so it runs in short bursts.
+	const burst = 4096
+	for done := uintptr(0); done < turns; done += burst {
+		to, x, y := unsafe.Add(unsafe.Pointer(&dst[0]), done*laneBytes), unsafe.Add(unsafe.Pointer(a), done*stepA), unsafe.Add(unsafe.Pointer(b), done*stepB)
+		if size == 4 {
+			wide32(op, to, x, y, min(burst, turns-done), stepA, stepB)
+		} else {
+			wide64(op, to, x, y, min(burst, turns-done), stepA, stepB)
+		}
+	}
+	return int(turns * laneBytes / size)
+}
