@@ -21,17 +21,20 @@ func init() {
 		poolsGrew(size)
 		return nil
 	}
-	policy.Closed = func(outermost bool, peak int64) {
+	policy.Closed = func(outermost, idle bool, peak int64) {
 		if outermost && peak >= config.Load().LowerBound {
 			AsNeeded(0)
+		}
+		if !idle && peak >= leastHeadroom {
+			limitHeadroom()
 		}
 		trimCachesIfAsked()
 	}
 }
 
 // restFactor is how many times its own length a fruitless collection makes the
-// next one wait. It holds such collections to about 1% of the time.
-const restFactor = 100
+// next one wait. It holds each kind of forced collection to 0.5% of the time.
+const restFactor = 200
 
 // pace spaces collections out. Its times are those of sys.uptime.
 var pace pacer
@@ -65,7 +68,7 @@ func (p *pacer) due(c *Config, bytes int64) bool {
 // start-up or the last collection. It reports whether it collected.
 //
 // After a collection that freed under an eighth, or left the bytes above
-// UpperBound, it backs off: it waits for Delay and for a hundred times as long as
+// UpperBound, it backs off: it waits for Delay and for 200 times as long as
 // the collection took, or for the bytes to grow by a quarter past UpperBound. It
 // never waits for a tensor to die, nor for another goroutine's collection.
 func AsNeeded(bytesNeeded int64) bool {

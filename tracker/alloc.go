@@ -3,11 +3,14 @@ package tracker
 import (
 	"errors"
 	"fmt"
+	"math"
 	"unsafe"
+
+	"github.com/tensortidy/tensortidy/internal/pool"
 )
 
-// maxSize is beyond any address space, and keeps size arithmetic from overflowing.
-const maxSize = min(1<<47, int64(^uint(0)>>2))
+// maxSize is the largest buffer whose size class fits in an int.
+const maxSize = min(pool.MaxSize, math.MaxInt/4*3)
 
 // Request describes a host buffer to Alloc.
 type Request struct {
@@ -128,7 +131,7 @@ func (c *claim) commit(r *record, reused bool) (Buffer, error) {
 	n := c.node
 	r.size, r.shard = c.size, c.shard
 	if n.checked || n.watched || watchers.Load() != nil {
-		r.trace = newTrace(r)
+		r.trace = newTrace(r, reused)
 	}
 	n.lock()
 	if n.closed.Load() { // by another goroutine, just now

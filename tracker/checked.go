@@ -119,7 +119,7 @@ func Explain(recovered any) error {
 	for _, x := range [...]*index{&small, &large} {
 		if r := x.find(fault.Addr()); r != nil && r.why.Load() != nil {
 			at, _ := faultSite()
-			return fmt.Errorf("%w\n\tused at %s", r.why.Load(), at)
+			return Misuse(fmt.Errorf("%w\n\tused at %s", r.why.Load(), at))
 		}
 	}
 	return nil

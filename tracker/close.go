@@ -33,7 +33,7 @@ func (s *Scope) Exit(results ...any) error {
 			t.leave()
 			idleThreads.Put(t)
 		}
-		policy.Closed(s.parent == nil, totals.peak())
+		s.tellPolicy()
 	}()
 	if t.top.Load() == s && s.node.CompareAndSwap(nil, vacant) {
 		return nil
@@ -76,9 +76,11 @@ func (s *Scope) Close() error {
 		return nil
 	}
 	err := errors.Join(explainUnwinding(), s.closeStack(nil))
-	policy.Closed(s.parent == nil, totals.peak())
+	s.tellPolicy()
 	return err
 }
+
+func (s *Scope) tellPolicy() { policy.Closed(s.parent == nil, s.node.Load() == vacant, totals.peak()) }
 
 // closeStack finishes the scopes from the goroutine's innermost up to s.
 func (s *Scope) closeStack(results []any) (err error) {
@@ -143,8 +145,8 @@ func (n *node) close(results []any) error {
 	var failed []error
 	if x := n.rare; x != nil {
 		failed = x.failed
-		if !x.opened.IsZero() {
-			n.send(Event{Kind: Closed, Scope: n.path(), Named: n.name != "", Elapsed: time.Since(x.opened)})
+		if x.trace != nil {
+			n.send(Event{Kind: Closed, Trace: x.trace, Named: n.name != "", Elapsed: time.Since(x.opened)})
 		}
 	}
 	n.unlock()

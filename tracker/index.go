@@ -17,7 +17,9 @@ type index struct {
 }
 
 const (
-	leafBits, branchBits, rootBits = 10, 14, 14
+	// The tree is small, since the collector scans it. Addresses that are far
+	// apart may therefore share a list.
+	leafBits, branchBits, rootBits = 10, 10, 8
 
 	// smallSpan divides the records between two indexes, so that no list is
 	// long and no record is in very many.

@@ -40,6 +40,7 @@ type node struct {
 type rare struct {
 	watch  func(Event)
 	opened time.Time
+	trace  *Trace
 	op     string
 	failed []error
 }

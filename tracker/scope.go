@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync/atomic"
-	"time"
 )
 
 // Config describes a scope to Open.
@@ -67,9 +66,8 @@ func (s *Scope) open(c *Config, callback bool) {
 	if everChecked.Load() {
 		s.thread.trapFaults()
 	}
-	if watchers.Load() != nil || s.parent != nil && s.parent.Watched() {
-		n := s.ensure()
-		n.extra().opened = time.Now()
+	if watchers.Load() != nil || c != nil && c.Watch != nil || s.parent.hasWatcher() {
+		s.ensure().announce()
 	}
 	s.thread.top.Store(s)
 }
@@ -89,7 +87,7 @@ func (s *Scope) configure(c *Config) {
 	}
 	if c.Watch != nil {
 		n.watched = true
-		n.extra().watch, n.extra().opened = c.Watch, time.Now()
+		n.extra().watch = c.Watch
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 )
 
 // Trace says where a buffer came from. Only buffers that are allocated while
-// checked or watched have one. It does not change once an event has shown it.
+// checked or watched have one. A watched scope has one too, with Scope and Stack.
+// It does not change once an event has shown it.
 type Trace struct {
 	Buffer Buffer
 	Size   int64
@@ -18,14 +19,21 @@ type Trace struct {
 	Scope  string    // the names of the allocating scope and those above it, joined by "/"
 	Op     string    // the graph operation that was running, if any
 	Stack  []uintptr // as from runtime.Callers
+	Heap   int64     // what it added to Go's heap: zero if it came from a pool
+
+	node *node
 }
 
-func newTrace(r *record) *Trace {
-	return &Trace{Size: r.size, Device: r.block != nil, Stack: callers()}
+func newTrace(r *record, reused bool) *Trace {
+	t := &Trace{Size: r.size, Device: r.block != nil, Stack: callers()}
+	if !reused && !t.Device {
+		t.Heap = int64(r.span)
+	}
+	return t
 }
 
 func (t *Trace) place(b Buffer, n *node) {
-	t.Buffer, t.Scope = b, n.path()
+	t.Buffer, t.Scope, t.node = b, n.path(), n
 	for a := n; a != nil && t.Op == ""; a = a.parent {
 		if a.rare != nil {
 			t.Op = a.rare.op

@@ -1,7 +1,7 @@
 package tracker
 
 import (
-	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,12 +11,14 @@ import (
 // EventKind says what an Event reports.
 type EventKind uint8
 
-// The kinds of Event. The first four concern a buffer.
+// The kinds of Event. The first five concern a buffer.
 const (
 	Allocated  EventKind = iota
 	Kept                 // it left its scope by Keep
 	Disposed             // it was freed at once
 	Collected            // it was found unreachable
+	Misused              // it was used after it was disposed; only a checked buffer can tell
+	Opened               // a scope opened
 	Closed               // a scope closed
 	OpDone               // a graph operation ended
 	Collection           // Collect ran
@@ -25,9 +27,9 @@ const (
 // Event is something that happened to a buffer or a scope.
 type Event struct {
 	Kind    EventKind
-	Trace   *Trace        // of the buffer
-	Scope   string        // for Closed, the scope's path
-	Named   bool          // for Closed, whether the path ends in the scope's own name
+	Trace   *Trace        // of the buffer or the scope
+	Err     error         // for Misused
+	Named   bool          // for Closed, whether the scope has a name of its own
 	Op      string        // for OpDone
 	Elapsed time.Duration // for Closed, OpDone and Collection
 }
@@ -40,7 +42,7 @@ var (
 // Watch calls fn for every event in the process until stop is called. It does
 // not hear of buffers that were allocated while nobody watched. fn is called
 // from many goroutines, with locks held: of this package it may use only Bytes,
-// HostUsage and the methods of Trace.
+// HostUsage, Devices and the methods of Trace.
 func Watch(fn func(Event)) (stop func()) {
 	edit := func(change func([]*func(Event)) []*func(Event)) {
 		watchersEdit.Lock()
@@ -86,14 +88,43 @@ func (n *node) send(e Event) {
 	broadcast(e)
 }
 
+// announce sends the Opened event of a watched scope.
+func (n *node) announce() {
+	t := &Trace{Scope: n.path(), Stack: callers()}
+	n.lock()
+	defer n.unlock()
+	n.extra().opened, n.extra().trace = time.Now(), t
+	n.send(Event{Kind: Opened, Trace: t})
+}
+
+// Misuse returns err. If that is the error of a disposed checked buffer, which
+// somebody has just tried to use, it tells the watchers of the buffer's scope.
+func Misuse(err error) error {
+	if err == nil {
+		return nil
+	}
+	if why, ok := errors.AsType[*disposal](err); ok && why.trace != nil {
+		n := why.trace.node
+		n.lock()
+		defer n.unlock()
+		n.send(Event{Kind: Misused, Trace: why.trace, Err: err})
+	}
+	return err
+}
+
 // Watched reports whether the buffers of s get a Trace.
 func (s *Scope) Watched() bool {
-	for ; s != nil; s = s.parent {
-		if n := s.node.Load(); n != nil {
-			return n.watched || n.checked || watchers.Load() != nil
-		}
+	n := s.ensure()
+	return n.watched || n.checked || watchers.Load() != nil
+}
+
+// hasWatcher needs no search, since every scope below a watched one has a node.
+func (s *Scope) hasWatcher() bool {
+	if s == nil {
+		return false
 	}
-	return checkAll || watchers.Load() != nil
+	n := s.node.Load()
+	return n != nil && n.watched
 }
 
 // Op names the graph operation that s runs from now until done is called.
@@ -108,43 +139,4 @@ func (s *Scope) Op(name string) (done func()) {
 		n.rare.op = ""
 		n.send(Event{Kind: OpDone, Op: name, Elapsed: time.Since(start)})
 	}
-}
-
-// ScopeInfo describes an open scope and the open scopes below it.
-type ScopeInfo struct {
-	Name      string
-	Goroutine int64
-	Limit     int64 // negative if none
-	Stats     Stats
-	Below     []*ScopeInfo
-}
-
-// OpenScopes returns the outermost open scopes of the process, by goroutine.
-func OpenScopes() (roots []*ScopeInfo) {
-	var scopes []*Scope
-	infos := map[*Scope]*ScopeInfo{}
-	for i := range buckets {
-		b := &buckets[i]
-		b.mu.Lock()
-		for _, e := range b.entries {
-			for s := e.thread().innermost(); s != nil; s = s.prev {
-				scopes = append(scopes, s)
-				infos[s] = &ScopeInfo{Goroutine: e.id, Limit: -1}
-			}
-		}
-		b.mu.Unlock()
-	}
-	slices.SortStableFunc(scopes, func(a, b *Scope) int { return cmp.Compare(infos[a].Goroutine, infos[b].Goroutine) })
-	for _, s := range scopes {
-		info := infos[s]
-		if n := s.node.Load(); n != nil {
-			info.Name, info.Limit, info.Stats = n.name, n.limit, n.stats()
-		}
-		if above := infos[s.parent]; above != nil {
-			above.Below = append(above.Below, info)
-		} else {
-			roots = append(roots, info)
-		}
-	}
-	return roots
 }

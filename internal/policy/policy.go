@@ -7,9 +7,9 @@ var (
 	// An error refuses the allocation.
 	Miss = func(size int64, host bool) error { return nil }
 
-	// Closed runs after a scope has closed. peak is an upper bound on the
-	// tracked bytes that costs nothing to read.
-	Closed = func(outermost bool, peak int64) {}
+	// Closed runs after a scope has closed. An idle scope allocated nothing. peak
+	// is an upper bound on the tracked bytes that costs nothing to read.
+	Closed = func(outermost, idle bool, peak int64) {}
 )
 
 // DefaultCacheLimit is the cap on idle bytes in the host pool.

@@ -6,9 +6,12 @@ import "math/bits"
 // the collector could not tell when one of them has died.
 const MinSize = 16
 
+// MaxSize is the largest size class, and beyond any address space.
+const MaxSize = 1 << maxBits
+
 const (
-	minBits = 4
-	classes = 4*(63-minBits) + 1
+	minBits, maxBits = 4, 47
+	classes          = 4*(maxBits-minBits) + 1
 )
 
 // Class returns the smallest size class that holds size bytes. There are four

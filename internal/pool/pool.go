@@ -104,7 +104,7 @@ func (p *Pool[T]) SetLimit(limit int64) {
 // Trim drops buffers, largest first, until at most keep bytes are idle.
 func (p *Pool[T]) Trim(keep int64) {
 	excess := p.Bytes() - keep
-	for class := classes - 2; class >= 0 && excess > 0; class-- {
+	for class := classes - 1; class >= 0 && excess > 0; class-- {
 		size := Size(class)
 		for i := range p.shards {
 			p.evict(&p.shards[i], class, func(st *stack[T]) int {

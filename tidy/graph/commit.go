@@ -8,6 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
 
@@ -107,7 +108,10 @@ func (r *run) publish(in *instruction, reg *register) (err error) {
 
 // overwrite copies v into old if it fits, and otherwise into a new untracked value.
 func overwrite(old, v G.Value) (G.Value, error) {
-	if usable(old) != nil || old.Dtype() != v.Dtype() || !slices.Equal(old.Shape(), v.Shape()) {
+	if t, ok := old.(tensor.Tensor); old == nil || ok && (t == (*tensor.Dense)(nil) || tidy.Disposed(t)) {
+		return clone(v, engine.Stock)
+	}
+	if old.Dtype() != v.Dtype() || !slices.Equal(old.Shape(), v.Shape()) {
 		return clone(v, engine.Stock)
 	}
 	to, toDense := old.(*tensor.Dense)

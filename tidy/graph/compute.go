@@ -22,7 +22,7 @@ func (r *run) compute(in *instruction) (G.Value, error) {
 	if len(args) > 0 {
 		first, _ = args[0].(*tensor.Dense)
 	}
-	if first == nil || first.IsScalar() || first.Size() == 0 {
+	if first == nil || first.Size() == 0 || first.IsScalar() && in.shapes == 0 {
 		return op.Do(args...)
 	}
 	var target *tensor.Dense
@@ -52,8 +52,11 @@ func (r *run) compute(in *instruction) (G.Value, error) {
 // operand returns a header that the operation may change as it likes.
 func (r *run) operand(in *instruction, i int) G.Value {
 	reg := &r.registers[in.operands[i]]
+	if i < in.shapes {
+		return reg.shape
+	}
 	d, ok := reg.value.(*tensor.Dense)
-	if !ok || in.kind == size {
+	if !ok {
 		return reg.value
 	}
 	if !engine.Plain(d) {

@@ -18,7 +18,6 @@ const (
 	random
 	read
 	assign
-	size        // reads only its operand's shape
 	binary      // elementwise, so it may overwrite an operand at its last use
 	unary       // the same, and it keeps a lazy transposition
 	product     // hands a lazy transposition to BLAS
@@ -32,7 +31,7 @@ const (
 
 var kinds = map[string]kind{
 	"constantScalar": constant, "constantTensor": constant, "randomOp": random,
-	"readOp": read, "letOp": assign, "sizeOp": size,
+	"readOp": read, "letOp": assign, "sizeOp": general,
 	"elemBinOp": binary, "elemUnaryOp": unary, "linAlgBinOp": product, "transposeOp": permutation,
 
 	"softmaxOp": targetLikeOperand, "softmaxDiffOp": targetLikeOperand, "sliceIncrOp": targetLikeOperand,
@@ -46,18 +45,29 @@ var kinds = map[string]kind{
 	"upsampleOp": general, "upsampleDiffOp": general, "byIndicesOp": general, "byIndicesOpDiffOp": general, "diagFlatOp": general,
 }
 
+// shapeOperands counts the leading operands of which an operation reads only the
+// shape and dtype. The backward pass has many, and they would keep activations alive.
+var shapeOperands = map[string]int{
+	"sizeOp": 1, "sliceIncrOp": 1, "softmaxDiffOp": 1, "maxPoolDiffOp": 2, "avgPoolDiffOp": 2,
+}
+
+// opName returns the type name of a node's operation, if that is Gorgonia's own.
+func opName(n *G.Node) string {
+	t := reflect.TypeOf(n.Op())
+	if t != nil && t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t == nil || t.PkgPath() != "gorgonia.org/gorgonia" {
+		return ""
+	}
+	return t.Name()
+}
+
 func kindOf(n *G.Node) kind {
 	if n.Op() == nil {
 		return variable
 	}
-	t := reflect.TypeOf(n.Op())
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t.PkgPath() != "gorgonia.org/gorgonia" {
-		return foreign
-	}
-	return kinds[t.Name()]
+	return kinds[opName(n)]
 }
 
 // isGiven reports whether a node has its value before the run.

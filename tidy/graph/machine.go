@@ -7,7 +7,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	_ "github.com/tensortidy/tensortidy/tidy" // turns tensor's header pool off, and brings in the policy
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

@@ -10,12 +10,14 @@ import (
 
 // instruction computes one node. Its result lives in the register of the same index.
 type instruction struct {
-	node     *G.Node
-	kind     kind
-	operands []int
-	uses     int // by later instructions, and once more if it is needed after the run
-	result   result
-	addsTo   G.Nodes // the nodes whose dual gradient this is added to
+	node        *G.Node
+	kind        kind
+	operands    []int
+	shapes      int  // how many of the first operands it reads only the shape of
+	leavesShape bool // its shape is read after its data may be gone
+	uses        int  // of its data by later instructions, and once more if it is needed after the run
+	result      result
+	addsTo      G.Nodes // the nodes whose dual gradient this is added to
 }
 
 // result says what becomes of a node's value after the run.
@@ -33,8 +35,7 @@ type vertex struct {
 	kind     kind
 	users    int
 	onlyUser *vertex
-	feedsOn  bool      // a user of it was differentiated
-	sizes    []*vertex // users that read only its shape
+	feedsOn  bool // a user of it was differentiated
 	needed   bool
 	result   result
 	addsTo   G.Nodes
@@ -90,9 +91,6 @@ func (c *compiler) survey(nodes G.Nodes) {
 			operand := add(child)
 			operand.users, operand.onlyUser = operand.users+1, v
 			operand.feedsOn = operand.feedsOn || v.node.Deriv() != nil
-			if v.kind == size {
-				operand.sizes = append(operand.sizes, v)
-			}
 		}
 	}
 	slices.SortFunc(c.all, func(a, b *vertex) int { return int(a.node.ID() - b.node.ID()) })
@@ -193,17 +191,16 @@ func (c *compiler) schedule(v *vertex) {
 	if v.register != 0 {
 		return
 	}
-	in := instruction{node: v.node, kind: v.kind, result: v.result, addsTo: v.addsTo}
-	for _, child := range v.operands() {
-		c.schedule(c.vertices[child]) // nearly always done already
-	}
-	if v.register != 0 {
-		return // as a size of its operand
-	}
-	for _, child := range v.operands() {
-		register := c.vertices[child].register - 1
-		in.operands = append(in.operands, register)
-		c.program[register].uses++
+	in := instruction{node: v.node, kind: v.kind, shapes: shapeOperands[opName(v.node)], result: v.result, addsTo: v.addsTo}
+	for i, child := range v.operands() {
+		operand := c.vertices[child]
+		c.schedule(operand) // nearly always done already
+		in.operands = append(in.operands, operand.register-1)
+		if from := &c.program[operand.register-1]; i < in.shapes {
+			from.leavesShape = true
+		} else {
+			from.uses++
+		}
 	}
 	switch {
 	case v.kind.isGiven() || v.kind.isStatement():
@@ -216,10 +213,4 @@ func (c *compiler) schedule(v *vertex) {
 	}
 	c.program = append(c.program, in)
 	v.register = len(c.program)
-	// The backward pass asks for sizes late. Taking them now frees v sooner.
-	for _, s := range v.sizes {
-		if s.needed {
-			c.schedule(s)
-		}
-	}
 }

@@ -28,6 +28,7 @@ type register struct {
 	value G.Value
 	store *store // nil unless the value lies in a buffer of this run
 	uses  int
+	shape G.Value // the value without its data, if the instruction leaves that
 	copy  G.Value // of a lasting result, to write the next one over
 }
 
@@ -83,11 +84,28 @@ func panicError(p any) error {
 var errUnbound = errors.New("no value is bound to it: call gorgonia.Let first")
 
 func (r *run) execute(in *instruction, out *register) (err error) {
-	out.uses = in.uses
 	if in.kind.isGiven() {
 		out.value = in.node.Value()
-		return usable(out.value)
+		err = usable(out.value)
+	} else {
+		err = r.operate(in, out)
 	}
+	if err != nil {
+		return err
+	}
+	if in.leavesShape {
+		out.shape = out.value
+		if d, ok := out.value.(*tensor.Dense); ok {
+			out.shape = engine.ShapeOnly(d)
+		}
+	}
+	if out.uses = in.uses; out.uses == 0 {
+		out.release()
+	}
+	return nil
+}
+
+func (r *run) operate(in *instruction, out *register) (err error) {
 	if r.scope.Watched() {
 		defer r.scope.Op(fmt.Sprint(in.node.Op()))()
 	}
@@ -101,7 +119,7 @@ func (r *run) execute(in *instruction, out *register) (err error) {
 		return err
 	}
 	r.account(out, in.operands)
-	for _, i := range in.operands {
+	for _, i := range in.operands[in.shapes:] {
 		r.registers[i].use()
 	}
 	return nil
@@ -113,7 +131,7 @@ func usable(v G.Value) error {
 		return errUnbound
 	}
 	if t, ok := v.(tensor.Tensor); ok {
-		return engine.Err(t)
+		return tracker.Misuse(engine.Err(t))
 	}
 	return nil
 }

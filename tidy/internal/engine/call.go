@@ -46,7 +46,7 @@ var errDeviceOperand = errors.New("tidy: one operand is on the host and one on a
 
 func onHost(t tensor.Tensor) error {
 	if d, ok := t.(*tensor.Dense); ok {
-		return denseErr(d)
+		return tracker.Misuse(denseErr(d))
 	}
 	if _, ok := t.(tracker.Holder); ok {
 		return errDeviceOperand

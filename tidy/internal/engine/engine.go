@@ -74,10 +74,10 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 // Memcpy is called on the engine of src.
 func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 	if e.gone != nil {
-		return e.gone
+		return tracker.Misuse(e.gone)
 	}
 	if err := tracker.Find(start(rawOf(src))).Err(); err != nil {
-		return err
+		return tracker.Misuse(err)
 	}
 	to := rawOf(dst)
 	if len(to) == 0 && len(rawOf(src)) > 0 {
@@ -88,7 +88,7 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 			attach(b, d)
 		}
 	} else if err := b.Err(); err != nil {
-		return err
+		return tracker.Misuse(err)
 	}
 	return std.Memcpy(dst, src)
 }
@@ -96,7 +96,7 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 // Memset fills a tensor.
 func (e *Engine) Memset(mem tensor.Memory, value any) error {
 	if t, ok := mem.(tensor.Tensor); ok {
-		if err := Err(t); err != nil {
+		if err := onHost(t); err != nil {
 			return err
 		}
 	}

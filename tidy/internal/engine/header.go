@@ -156,6 +156,13 @@ func Private(d *tensor.Dense, mode Mode) *tensor.Dense {
 	return p
 }
 
+// ShapeOnly returns a tracked header with d's shape and dtype, and no data.
+func ShapeOnly(d *tensor.Dense) *tensor.Dense {
+	s := blank(d.Dtype(), d.Shape(), 0)
+	SetMode(s, Tracked)
+	return s
+}
+
 // SetMode gives d one of this package's engines, or Gorgonia's.
 func SetMode(d *tensor.Dense, mode Mode) {
 	h := headerOf(d)

@@ -31,6 +31,8 @@ const (
 	Sum
 	Max
 	Min
+	SoftMax
+	SoftMaxB
 )
 
 // Vectors sets dst[i] to a[i] op b[i].

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/bench/harness"
+	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/tidy/graph"
+)
+
+// costs measures the bookkeeping itself.
+func costs() []benchmark {
+	stockNew := repeat("1 KB tensor.New", 1000, func() func() error {
+		return func() error { sink = tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(256)); return nil }
+	})
+	stockNew.Stock = true
+	inScope := func(name string, fn func(*tidy.Scope) error) harness.Variant {
+		return repeat(name, 1000, func() func() error { return func() error { return tidy.Do(fn) } })
+	}
+	pair := func(name string, steps int, most float64, variants ...harness.Variant) benchmark {
+		return benchmark{harness.Workload{Name: name, Warmup: max(steps/10, 1), Steps: steps, Variants: variants}, goal{time: most}}
+	}
+	// The same work in ten small pieces and in one large one: 1 is linear.
+	tenfold := func(what string, size, steps int, prepare func(size int) func() error) benchmark {
+		return pair("ten times the "+what, steps, 1.25,
+			repeat(fmt.Sprintf("10 of %d", size), 10, func() func() error {
+				var pieces [10]func() error
+				for i := range pieces {
+					pieces[i] = prepare(size)
+				}
+				next := 0
+				return func() error { next++; return pieces[next%10]() }
+			}),
+			repeat(fmt.Sprintf("1 of %d", 10*size), 1, func() func() error { return prepare(10 * size) }))
+	}
+	return []benchmark{
+		pair("empty scope, 1,000 times", 1000, 0.2, stockNew, inScope("tidy.Do", func(*tidy.Scope) error { return nil })),
+		pair("1 KB New and its disposal, 1,000 times", 1000, 1, stockNew,
+			harness.Variant{Name: "in an open scope", Setup: func() (harness.Program, error) {
+				return harness.Program{Step: func() (float64, error) { return 0, tidy.Do(newAndDispose) }}, nil
+			}},
+			inScope("in a scope each", func(*tidy.Scope) error { sink = newKB(); return nil })),
+		pair("two goroutines, 16 Ki chains", 40, 1/1.7, workers(1, 2000, tidied(16<<10)), workers(2, 2000, tidied(16<<10))),
+		pair("two goroutines, 256-element chains", 20, 1/1.7, workers(1, 20_000, tidied(256)), workers(2, 20_000, tidied(256))),
+		// What the machine itself allows: these share nothing and allocate next to nothing.
+		pair("two goroutines, 16 Ki chains by hand", 20, 0, workers(1, 1000, chain{size: 16 << 10}.byHand), workers(2, 1000, chain{size: 16 << 10}.byHand)),
+		tenfold("buffers in a scope", 1000, 100, manyBuffers),
+		tenfold("objects in a result", 100_000, 20, manyObjects),
+		tenfold("nodes in a graph", 1000, 30, manyNodes),
+	}
+}
+
+var sink *tensor.Dense
+
+func newKB() *tensor.Dense { return tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(256)) }
+
+func newAndDispose(*tidy.Scope) error {
+	for range 1000 {
+		sink = newKB()
+		tidy.Dispose(sink)
+	}
+	return nil
+}
+
+// repeat is a variant whose step calls what prepare returns, times times.
+func repeat(name string, times int, prepare func() func() error) harness.Variant {
+	return harness.Variant{Name: name, Setup: func() (harness.Program, error) {
+		once := prepare()
+		return harness.Program{Step: func() (_ float64, err error) {
+			for i := 0; i < times && err == nil; i++ {
+				err = once()
+			}
+			return 0, err
+		}}, nil
+	}}
+}
+
+func tidied(size int) func() runner {
+	return func() runner { return chain{size: size}.plainOrTidy(true) }
+}
+
+// workers shares a fixed number of chains out between n goroutines.
+func workers(n, chains int, prepare func() runner) harness.Variant {
+	return repeat(fmt.Sprint(n, " at once"), 1, func() func() error {
+		runners := make([]runner, n)
+		for i := range runners {
+			runners[i] = prepare()
+		}
+		return func() error {
+			var group errgroup.Group
+			for _, run := range runners {
+				group.Go(func() (err error) {
+					for i := 0; i < chains/n && err == nil; i++ {
+						err = run(func([]float32) {})
+					}
+					return err
+				})
+			}
+			return group.Wait()
+		}
+	})
+}
+
+func manyBuffers(n int) func() error {
+	return func() error {
+		return tidy.Do(func(*tidy.Scope) error {
+			for range n {
+				sink = tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(16))
+			}
+			return nil
+		})
+	}
+}
+
+func manyObjects(n int) func() error {
+	type item struct {
+		next   *item
+		tensor *tensor.Dense
+	}
+	var list *item
+	for range n {
+		list = &item{next: list}
+	}
+	return func() error {
+		_, err := tidy.Tidy(func(*tidy.Scope) (*item, error) { return &item{list, newKB()}, nil })
+		return err
+	}
+}
+
+// manyNodes compiles a graph and runs it.
+func manyNodes(n int) func() error {
+	g := G.NewGraph()
+	x := G.NewVector(g, G.Float32, G.WithShape(16), G.WithInit(G.Ones()))
+	for range n {
+		x = G.Must(G.Tanh(x))
+	}
+	return func() error {
+		m, err := graph.NewMachine(g)
+		if err != nil {
+			return err
+		}
+		return m.RunAll()
+	}
+}

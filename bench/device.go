@@ -1,0 +1,3 @@
+package main
+
+func deviceFigures() []figure { return nil }

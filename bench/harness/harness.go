@@ -1,0 +1,201 @@
+// Package harness compares ways of doing the same work, each in a process of its
+// own, and checks that they give the same results.
+//
+// A program lists its workloads, calls [Serve] first thing in main, and then
+// [Compare]. Compare starts the same program again for every measurement, and
+// Serve takes those processes over.
+package harness
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"gorgonia.org/tensor"
+)
+
+// Workload is one job and the variants that do it. The first is the baseline.
+type Workload struct {
+	Name          string
+	Warmup, Steps int // unmeasured steps, and then measured ones
+	Variants      []Variant
+}
+
+// Variant is one way to do a Workload.
+type Variant struct {
+	Name string
+	Env  []string // added to its process's environment, as in "GOGC=800"
+
+	// Stock turns tensor's header pool back on, as it is in a program that does
+	// not import tidy.
+	Stock bool
+
+	Setup func() (Program, error)
+}
+
+// Program is a Variant that is ready to run.
+type Program struct {
+	// Step does one unit of work and returns a number, such as its loss. Every
+	// variant must return the same bits at every step.
+	Step func() (float64, error)
+
+	// Final, if set, returns more to compare, such as the weights: anything that
+	// encoding/binary can write. It is not measured.
+	Final func() ([]any, error)
+}
+
+const jobVariable = "TIDY_HARNESS_JOB"
+
+type job struct{ Workload, Variant, Report string }
+
+type report struct {
+	Sample Sample
+	Digest []byte
+}
+
+// Serve does nothing unless Compare started this process. Then it measures one
+// variant and exits.
+func Serve(workloads ...Workload) {
+	text := os.Getenv(jobVariable)
+	if text == "" {
+		return
+	}
+	if err := serve(text, workloads); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func serve(text string, workloads []Workload) error {
+	var j job
+	if err := json.Unmarshal([]byte(text), &j); err != nil {
+		return err
+	}
+	for _, w := range workloads {
+		for _, v := range w.Variants {
+			if w.Name != j.Workload || v.Name != j.Variant {
+				continue
+			}
+			r, err := measure(w, v)
+			if err != nil {
+				return err
+			}
+			data, err := json.Marshal(r)
+			return errors.Join(err, os.WriteFile(j.Report, data, 0o600))
+		}
+	}
+	return errors.New("it was given to Compare but not to Serve")
+}
+
+func measure(w Workload, v Variant) (r report, err error) {
+	if v.Stock {
+		tensor.UsePool()
+	}
+	p, err := v.Setup()
+	if err != nil {
+		return r, err
+	}
+	if p.Step == nil {
+		return r, errors.New("its Program has no Step")
+	}
+	results := make([]float64, w.Warmup+w.Steps)
+	var m *Meter
+	for i := range results {
+		if i == w.Warmup {
+			m = NewMeter(w.Steps)
+		}
+		if results[i], err = p.Step(); err != nil {
+			return r, fmt.Errorf("step %d: %w", i, err)
+		}
+		if m != nil {
+			m.Lap()
+		}
+	}
+	r.Sample = m.Sample()
+	var final []any
+	if p.Final != nil {
+		if final, err = p.Final(); err != nil {
+			return r, err
+		}
+	}
+	h := sha256.New()
+	for _, part := range append(final, results) {
+		if err := binary.Write(h, binary.LittleEndian, part); err != nil {
+			return r, err
+		}
+	}
+	r.Digest = h.Sum(nil)
+	return r, nil
+}
+
+// Compare runs the variants of w in turn, rounds times over, and fails if any
+// gives other results than the baseline.
+func Compare(w Workload, rounds int) (Result, error) {
+	if err := w.check(rounds); err != nil {
+		return Result{}, fmt.Errorf("harness: %s: %w", w.Name, err)
+	}
+	samples := make([][]Sample, len(w.Variants))
+	var want []byte
+	for range rounds {
+		for i, v := range w.Variants {
+			r, err := spawn(w, v)
+			if want == nil {
+				want = r.Digest
+			}
+			if err == nil && !bytes.Equal(r.Digest, want) {
+				err = fmt.Errorf("its results differ from those of the first run of %s", w.Variants[0].Name)
+			}
+			if err != nil {
+				return Result{}, fmt.Errorf("harness: %s, %s: %w", w.Name, v.Name, err)
+			}
+			samples[i] = append(samples[i], r.Sample)
+		}
+	}
+	return summarise(w, samples), nil
+}
+
+func (w Workload) check(rounds int) error {
+	switch {
+	case os.Getenv(jobVariable) != "":
+		return errors.New("main must call Serve before Compare")
+	case rounds < 1 || w.Steps < 1 || w.Warmup < 0 || len(w.Variants) == 0:
+		return errors.New("want at least one round, one step and one variant")
+	}
+	for i, v := range w.Variants {
+		if v.Setup == nil || slices.ContainsFunc(w.Variants[:i], func(o Variant) bool { return o.Name == v.Name }) {
+			return fmt.Errorf("variant %q needs a Setup and a name of its own", v.Name)
+		}
+	}
+	return nil
+}
+
+func spawn(w Workload, v Variant) (r report, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return r, err
+	}
+	file, err := os.CreateTemp("", "harness")
+	if err != nil {
+		return r, err
+	}
+	defer func() { err = errors.Join(err, file.Close(), os.Remove(file.Name())) }()
+	j, err := json.Marshal(job{w.Name, v.Name, file.Name()})
+	if err != nil {
+		return r, err
+	}
+	cmd := exec.Command(self, os.Args[1:]...)
+	cmd.Env = slices.Concat(os.Environ(), v.Env, []string{jobVariable + "=" + string(j)})
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return r, fmt.Errorf("%w: %s", err, strings.TrimSpace(string(out)))
+	}
+	err = json.NewDecoder(file).Decode(&r)
+	return r, err
+}

@@ -1,0 +1,122 @@
+// Command bench measures tensortidy against stock Gorgonia.
+// docs/performance.md gives the method and the figures.
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"slices"
+
+	"github.com/tensortidy/tensortidy/bench/harness"
+)
+
+// benchmark is a workload and the most that its second variant's ratios should be.
+type benchmark struct {
+	harness.Workload
+	goal goal
+}
+
+// goal leaves a figure free if it is zero.
+type goal struct{ time, heap, peak float64 }
+
+// figure is a number that needs no baseline, or whose baseline is in one process.
+type figure struct {
+	Name    string
+	Value   float64
+	AtMost  float64
+	measure func() (float64, error)
+}
+
+type output struct {
+	Results []harness.Result
+	Figures []figure
+	Misses  []string
+}
+
+func main() {
+	benchmarks := slices.Concat(chains(), trainings(), costs())
+	var workloads []harness.Workload
+	for _, b := range benchmarks {
+		workloads = append(workloads, b.Workload)
+	}
+	harness.Serve(workloads...)
+
+	log.SetFlags(0)
+	rounds := flag.Int("rounds", 5, "how many processes to run for each variant")
+	pattern := flag.String("run", "", "measure only what matches this regular expression")
+	asJSON := flag.Bool("json", false, "print JSON, with every sample")
+	flag.Parse()
+	match, err := regexp.Compile(*pattern)
+	if err != nil {
+		log.Fatalf("bench: -run: %v", err)
+	}
+	say := func(format string, args ...any) {
+		if !*asJSON {
+			fmt.Printf(format, args...)
+		}
+	}
+
+	var out output
+	for _, b := range benchmarks {
+		if !match.MatchString(b.Name) {
+			continue
+		}
+		r, err := harness.Compare(b.Workload, *rounds)
+		if err != nil {
+			log.Fatal(err)
+		}
+		say("%v\n", r)
+		out.Results = append(out.Results, r)
+		out.judge(b.Name+", time", r.Rows[1].Time.Median, b.goal.time)
+		out.judge(b.Name+", heap bytes", r.Rows[1].HeapBytes.Median, b.goal.heap)
+		out.judge(b.Name+", peak RSS", r.Rows[1].PeakRSS.Median, b.goal.peak)
+	}
+	for _, f := range slices.Concat(policyFigures(), deviceFigures()) {
+		if !match.MatchString(f.Name) {
+			continue
+		}
+		if f.Value, err = f.measure(); err != nil {
+			log.Fatalf("bench: %s: %v", f.Name, err)
+		}
+		say("%s: %.3g\n", f.Name, f.Value)
+		if out.Figures = append(out.Figures, f); f.Value > f.AtMost {
+			out.miss(f.Name, f.Value, f.AtMost)
+		}
+	}
+	if len(out.Results)+len(out.Figures) == 0 {
+		log.Fatalf("bench: nothing matches -run %q", *pattern)
+	}
+	say("\nAll results were equal. Goals missed: %d\n", len(out.Misses))
+	for _, miss := range out.Misses {
+		say("  %s\n", miss)
+	}
+	if *asJSON {
+		if err := json.NewEncoder(os.Stdout).Encode(out); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func (o *output) judge(name string, ratio, goal float64) {
+	if goal > 0 && ratio > goal {
+		o.miss(name, ratio, goal)
+	}
+}
+
+func (o *output) miss(name string, value, goal float64) {
+	o.Misses = append(o.Misses, fmt.Sprintf("%s: %.3g, goal %.3g", name, value, goal))
+}
+
+// contest is the variants that every comparison with stock Gorgonia has.
+func contest(setup func(tidied bool) (harness.Program, error)) []harness.Variant {
+	stock := func() (harness.Program, error) { return setup(false) }
+	return []harness.Variant{
+		{Name: "stock", Stock: true, Setup: stock},
+		{Name: "tensortidy", Setup: func() (harness.Program, error) { return setup(true) }},
+		{Name: "stock, GOGC=800", Stock: true, Env: []string{"GOGC=800"}, Setup: stock},
+	}
+}

@@ -1,0 +1,139 @@
+package inspect
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/tracker"
+)
+
+// Profile is tidy.Tidy with a Report of what fn allocated, in its scope and those
+// below it. The Report is there even if fn fails. Profiles may nest and overlap.
+func Profile[T any](fn func(*tidy.Scope) (T, error), opts ...tidy.Option) (result T, report Report, err error) {
+	p := &profiler{scopes: table{}, ops: table{}, live: map[*tracker.Trace]struct{}{}}
+	s := new(tracker.Scope)
+	s.Enter(&tracker.Config{Watch: p.hear})
+	defer s.Unwind(&err)
+
+	heap, start := heapAllocated(), time.Now()
+	result, err = tidy.Tidy(fn, opts...)
+	elapsed, heap := time.Since(start), heapAllocated()-heap
+
+	if closeErr := s.Exit(result, err); closeErr != nil {
+		err = errors.Join(err, closeErr)
+	}
+	report = p.report(heap)
+	report.Time, report.PeakBytes = elapsed, s.Stats().PeakBytes
+	return result, report, err
+}
+
+func heapAllocated() int64 {
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.TotalAlloc)
+}
+
+type profiler struct {
+	mu          sync.Mutex
+	scopes, ops table
+	live        map[*tracker.Trace]struct{}
+	kept        []*tracker.Trace
+	poolGrowth  int64
+}
+
+// table gathers Rows by name.
+type table map[string]*tally
+
+type tally struct {
+	Row
+	bytes int64
+}
+
+func (t table) row(name string) *tally {
+	const mostRows = 256
+	if t[name] == nil && len(t) >= mostRows {
+		name = other
+	}
+	if t[name] == nil {
+		t[name] = &tally{Row: Row{Name: name}}
+	}
+	return t[name]
+}
+
+// each calls change for the rows that a buffer counts in.
+func (p *profiler) each(t *tracker.Trace, change func(*tally)) {
+	change(p.scopes.row(t.Scope))
+	if t.Op != "" {
+		change(p.ops.row(t.Op))
+	}
+}
+
+func (p *profiler) hear(e tracker.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch e.Kind {
+	case tracker.Allocated:
+		p.live[e.Trace] = struct{}{}
+		p.poolGrowth += e.Trace.Heap
+		p.each(e.Trace, func(t *tally) {
+			t.Buffers++
+			t.NewBytes += e.Trace.Size
+			t.bytes += e.Trace.Size
+			t.PeakBytes = max(t.PeakBytes, t.bytes)
+		})
+	case tracker.Disposed, tracker.Collected, tracker.Kept:
+		if _, ok := p.live[e.Trace]; ok {
+			p.each(e.Trace, func(t *tally) { t.bytes -= e.Trace.Size })
+			delete(p.live, e.Trace)
+			if e.Kind == tracker.Kept {
+				p.keep(e.Trace)
+			}
+		}
+	case tracker.Closed:
+		if e.Named {
+			p.scopes.row(e.Trace.Scope).Time += e.Elapsed
+		}
+	case tracker.OpDone:
+		p.ops.row(e.Op).Time += e.Elapsed
+	default:
+	}
+}
+
+// keep remembers a buffer that has left the scope, whose end will not be heard.
+func (p *profiler) keep(t *tracker.Trace) {
+	if len(p.kept) == cap(p.kept) {
+		p.kept = slices.Grow(slices.DeleteFunc(p.kept, func(t *tracker.Trace) bool { return !t.Buffer.Live() }), len(p.kept)/2)
+	}
+	p.kept = append(p.kept, t)
+}
+
+func (p *profiler) report(heap int64) Report {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := Report{UntrackedBytes: max(heap-p.poolGrowth, 0)}
+	for _, t := range slices.AppendSeq(p.kept, maps.Keys(p.live)) {
+		if t.Buffer.Live() {
+			r.SurvivingBytes += t.Size
+			p.each(t, func(row *tally) { row.SurvivingBytes += t.Size })
+		}
+	}
+	r.Scopes, r.Ops = p.scopes.sorted(), p.ops.sorted()
+	for _, row := range r.Scopes {
+		r.Buffers, r.NewBytes = r.Buffers+row.Buffers, r.NewBytes+row.NewBytes
+	}
+	return r
+}
+
+func (t table) sorted() (rows []Row) {
+	for _, row := range t {
+		rows = append(rows, row.Row)
+	}
+	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(cmp.Compare(b.NewBytes, a.NewBytes), cmp.Compare(a.Name, b.Name)) })
+	return rows
+}

@@ -1,0 +1,57 @@
+package inspect
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tensortidy/tensortidy/internal/units"
+)
+
+// Report is what Profile measured.
+type Report struct {
+	Time           time.Duration // recording included
+	Buffers        int           // allocated
+	NewBytes       int64         // their size
+	SurvivingBytes int64         // of those, still live: returned or kept
+	PeakBytes      int64         // the most that the scope held at once
+
+	// UntrackedBytes went on Go's heap outside any buffer. It covers the whole
+	// process, and about 1 KB for each buffer is headers and the recording itself.
+	UntrackedBytes int64
+
+	Scopes []Row // by the path of the allocating scope, most bytes first
+	Ops    []Row // by graph operation, likewise
+}
+
+// Row is the part of a Report that one scope name or operation accounts for.
+type Row struct {
+	Name                                string
+	Time                                time.Duration // of a named scope, with those below it, or of an operation
+	Buffers                             int
+	NewBytes, SurvivingBytes, PeakBytes int64
+}
+
+// String gives the totals and the two tables.
+func (r Report) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%v: %s new in %d buffers, %s surviving, %s at the peak, %s untracked\n", r.Time.Round(time.Microsecond),
+		units.Bytes(r.NewBytes), r.Buffers, units.Bytes(r.SurvivingBytes), units.Bytes(r.PeakBytes), units.Bytes(r.UntrackedBytes))
+	if r.UntrackedBytes > r.NewBytes+int64(r.Buffers)<<11+16<<10 {
+		b.WriteString("Most memory was not tracked. Did each operation's first operand come from tidy.New or tidy.Track?\n")
+	}
+	for i, rows := range [...][]Row{r.Scopes, r.Ops} {
+		const line = "%10v %10v %10v %8v %10v  %s\n"
+		if len(rows) > 0 {
+			fmt.Fprintf(&b, line, "new", "surviving", "peak", "buffers", "time", [...]string{"scope", "operation"}[i])
+		}
+		for _, row := range rows {
+			took := "-"
+			if row.Time > 0 {
+				took = row.Time.Round(time.Microsecond).String()
+			}
+			fmt.Fprintf(&b, line, units.Bytes(row.NewBytes), units.Bytes(row.SurvivingBytes), units.Bytes(row.PeakBytes), row.Buffers, took, row.Name)
+		}
+	}
+	return b.String()
+}
