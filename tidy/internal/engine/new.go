@@ -2,11 +2,10 @@ package engine
 
 import (
 	"errors"
-	"fmt"
-	"math"
-	"math/bits"
 
 	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/shapes"
 )
 
 // New is tensor.New with its data in the pool. Like it, it panics on bad options.
@@ -30,7 +29,7 @@ func construct(d *tensor.Dense, opts []tensor.ConsOpt) (err error) {
 	defer func() {
 		// tensor.WithShape says this and no more.
 		if p := recover(); p == "negative dimension size does not make sense" {
-			err = negative(d.Shape())
+			_, err = shapes.Bytes(1, d.Shape())
 		} else if p != nil {
 			panic(p)
 		}
@@ -44,7 +43,7 @@ func construct(d *tensor.Dense, opts []tensor.ConsOpt) (err error) {
 	if d.Dtype().Type == nil {
 		return errors.New("tidy: New needs a dtype: pass tensor.Of or tensor.WithBacking")
 	}
-	size, err := byteSize(d.Dtype(), d.Shape())
+	size, err := shapes.Bytes(d.Dtype().Size(), d.Shape())
 	if err != nil || size == 0 || d.Raw != nil || !poolable(d.Dtype()) {
 		return err
 	}
@@ -52,24 +51,4 @@ func construct(d *tensor.Dense, opts []tensor.ConsOpt) (err error) {
 		return nil
 	}
 	return back(d, size, false)
-}
-
-func negative(shape tensor.Shape) error {
-	return fmt.Errorf("tidy: shape %v has a negative dimension", shape)
-}
-
-func byteSize(dt tensor.Dtype, shape tensor.Shape) (int64, error) {
-	size, overflowed := uint64(dt.Size()), false
-	for _, n := range shape {
-		if n < 0 {
-			return 0, negative(shape.Clone())
-		}
-		var high uint64
-		high, size = bits.Mul64(size, uint64(n))
-		overflowed = n != 0 && (overflowed || high != 0 || size > math.MaxInt)
-	}
-	if overflowed {
-		return 0, fmt.Errorf("tidy: the size of a %v tensor of shape %v overflows", dt, shape.Clone())
-	}
-	return int64(size), nil
 }

@@ -5,6 +5,7 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/shapes"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -78,7 +79,7 @@ func back(d *tensor.Dense, size int64, dirty bool) error {
 // Result returns a tracked plain tensor of a shape that is not empty. If dirty,
 // the caller must write every element.
 func Result(dt tensor.Dtype, shape tensor.Shape, dirty bool) (*tensor.Dense, error) {
-	size, err := byteSize(dt, shape)
+	size, err := shapes.Bytes(dt.Size(), shape)
 	if err != nil {
 		return nil, err
 	}

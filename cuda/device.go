@@ -1,0 +1,107 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/tensortidy/tensortidy/cuda/internal/caching"
+	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/tracker"
+)
+
+// Device is a GPU with an allocator and a stream, or the host. It is safe across
+// goroutines. Open it once and share it: tensors of two Devices do not mix.
+type Device struct {
+	context    driver.Context     `tidy:"-"` // nil for the host
+	memory     *caching.Allocator `tidy:"-"`
+	stream     driver.Stream
+	unregister func() `tidy:"-"`
+
+	mu     sync.RWMutex // held for reading across each use of the context
+	closed bool
+}
+
+// IsGPU reports whether d's tensors are a *Tensor, rather than a *tensor.Dense.
+func (d *Device) IsGPU() bool { return d.context != nil }
+
+// Name is "host", or "cuda:" and the ordinal.
+func (d *Device) Name() string {
+	if !d.IsGPU() {
+		return "host"
+	}
+	return d.memory.Name()
+}
+
+// Usage returns the counters of d's allocator.
+func (d *Device) Usage() tracker.Usage {
+	if !d.IsGPU() {
+		return tracker.HostUsage()
+	}
+	return d.memory.Usage()
+}
+
+// Stream returns the CUstream on which all of d's work is queued, or zero for the
+// host. Work of your own that is queued on it is in order with d's.
+func (d *Device) Stream() uintptr { return uintptr(d.stream) }
+
+// Bind calls fn on a thread on which d's context is current, for calls of your
+// own to the driver or cuBLAS. d must not be closed until it returns.
+func (d *Device) Bind(fn func() error) error {
+	if fn == nil {
+		return errors.New("cuda: Bind of a nil function")
+	}
+	if err := d.with(func() error { return nil }); err != nil {
+		return err
+	}
+	if !d.IsGPU() {
+		return fn()
+	}
+	return d.context.Bind(fn) // without the lock, so that fn can use d
+}
+
+// Sync waits for all the work that is queued on the GPU, and reports if any failed.
+func (d *Device) Sync() error {
+	return d.with(func() error {
+		if !d.IsGPU() {
+			return nil
+		}
+		return d.memory.Sync()
+	})
+}
+
+// Close disposes every tensor that is on the GPU and frees its memory. Calling it
+// again does nothing. On the host, tensors stay as they are.
+func (d *Device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	wasClosed := d.closed
+	if d.closed = true; wasClosed || !d.IsGPU() {
+		return nil
+	}
+	d.unregister()
+	buffers := d.memory.Live()
+	err := d.memory.Close()
+	for _, b := range buffers {
+		b.Dispose()
+	}
+	return errors.Join(err, d.failed("destroy the stream", driver.Insist(func() error { return d.context.DestroyStream(d.stream) })),
+		d.failed("release the context", d.context.Close()))
+}
+
+// with runs fn while d cannot close. It must not be nested.
+func (d *Device) with(fn func() error) error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.closed {
+		return fmt.Errorf("cuda: %s is closed", d.Name())
+	}
+	return fn()
+}
+
+func (d *Device) failed(doing string, err error) error {
+	if err != nil {
+		return fmt.Errorf("cuda: %s: cannot %s: %w", d.Name(), doing, err)
+	}
+	return nil
+}

@@ -1,0 +1,10 @@
+//go:build tidycuda
+
+package cuda
+
+import (
+	"github.com/tensortidy/tensortidy/cuda/internal/cudriver"
+	"github.com/tensortidy/tensortidy/internal/driver"
+)
+
+func init() { driver.Use(cudriver.Driver{}) }

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Tests package cuda through the real gorgonia.org/cu, against the test
+# libcuda.so.1 in internal/testdriver. It needs Linux and a C compiler, and no GPU.
+#
+#   cuda/test.sh [go test flags]   run the tests
+#   cuda/test.sh -- COMMAND...     run a command that builds and runs with -tags tidycuda
+#
+# The headers come from CUDA_HOME, or else micromamba fetches those of
+# TIDY_CUDA_VERSION into .cache. With neither it skips, or under CI=true fails.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+version=${TIDY_CUDA_VERSION:-12.4.127}
+
+home=${CUDA_HOME:-$root/.cache/cuda-$version}
+if [ -z "${CUDA_HOME:-}" ] && [ ! -e "$home/targets/x86_64-linux/lib/stubs/libcuda.so" ] && command -v micromamba >/dev/null; then
+	micromamba create -q -y -p "$home" -c conda-forge --no-deps \
+		"cuda-cudart-dev_linux-64=$version" "cuda-driver-dev_linux-64=$version" >&2 || true
+fi
+first() { for path in "$@"; do if [ -e "$path" ]; then echo "$path"; return; fi; done; }
+header=$(first "$home"/include/cuda.h "$home"/targets/*/include/cuda.h)
+stub=$(first "$home"/lib{64,}/stubs/libcuda.so "$home"/targets/*/lib/stubs/libcuda.so)
+if [ -z "$header" ] || [ -z "$stub" ]; then
+	echo "cuda/test.sh: no cuda.h and stubs/libcuda.so under $home: set CUDA_HOME, or install micromamba" >&2
+	if [ "${CI:-}" = true ] || [ -n "${CUDA_HOME:-}" ] || [ "${1:-}" = -- ]; then exit 1; fi
+	echo "cuda/test.sh: skipped" >&2
+	exit 0
+fi
+
+# Every function that the stub exports gets a weak definition that answers "not supported".
+lib=$(mktemp -d)
+trap 'rm -rf "$lib"' EXIT
+nm -D --defined-only "$stub" | awk '$2 == "T" && $3 ~ /^cu/ { print "__attribute__((weak)) int " $3 "(void) { return 801; }" }' >"$lib/weak.c"
+"${CC:-cc}" -shared -fPIC -O2 -Wall -Wextra -Werror -pthread -I"$(dirname "$header")" -Wl,-soname,libcuda.so.1 -o "$lib/libcuda.so.1" \
+	"$root/cuda/internal/testdriver/libcuda/libcuda.c" "$lib/weak.c" -lm
+
+export CGO_ENABLED=1
+export CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations '-I$root/cuda/compat' '-I$(dirname "$header")'"
+export CGO_LDFLAGS="'-L$(dirname "$stub")'"
+export LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+if [ "${1:-}" = -- ]; then
+	shift
+	"$@"
+else
+	cd "$root"
+	go test -tags tidycuda -count=1 "$@" ./cuda/... ./examples/device
+fi

@@ -1,0 +1,38 @@
+package driver
+
+// Kernel is the name of a function in cuda/kernels/kernels.cu.
+type Kernel string
+
+// The kernels.
+const (
+	Map32 Kernel = "tidy_map32"
+	Map64 Kernel = "tidy_map64"
+	Fill  Kernel = "tidy_fill"
+)
+
+// Args are the parameters of every kernel, in order, each of 8 bytes. A map sets
+// Count elements at Dst to A Op B, where a zero A or B stands for the number whose
+// bits are in Scalar. Fill sets Count elements of Op bytes each to those bits.
+type Args struct {
+	Op        Op
+	Count     uint64
+	Dst, A, B Pointer
+	Scalar    uint64
+}
+
+// Op is an operation of a map kernel. The values are those in kernels.cu.
+type Op uint64
+
+// The operations. DivInf gives +Inf for any zero divisor, as Gorgonia's division
+// of two tensors does on the host.
+const (
+	Add Op = iota
+	Sub
+	Mul
+	Div
+	DivInf
+	Neg
+	Exp
+	Tanh
+	Sqrt
+)
