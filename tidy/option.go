@@ -56,6 +56,9 @@ func configure(opts []Option) (c tracker.Config, err error) {
 			if o.parent == nil {
 				return c, errors.New("tidy: Parent of a nil scope")
 			}
+			if !o.parent.core.Opened() {
+				return c, errors.New("tidy: Parent of a scope that did not come from Open, Tidy or Do")
+			}
 			c.Parent = &o.parent.core
 		case checkedOption:
 			c.Checked = true

@@ -72,7 +72,7 @@ func (s *Scope) Unwind(err *error) {
 // Close closes s, after the scopes that its goroutine opened below it. It does
 // nothing if s is closed.
 func (s *Scope) Close() error {
-	if s.thread == nil || s.isClosed() {
+	if !s.Opened() || s.isClosed() {
 		return nil
 	}
 	err := errors.Join(explainUnwinding(), s.closeStack(nil))
@@ -123,7 +123,8 @@ func (s *Scope) runDefers(n *node) (err error) {
 	n.lock()
 	if l := s.later; l != nil && len(l.defers) > 0 {
 		last := len(l.defers) - 1
-		fn, l.defers = l.defers[last], slices.Delete(l.defers, last, last+1)
+		fn = l.defers[last]
+		l.defers = slices.Delete(l.defers, last, last+1)
 	}
 	n.unlock()
 	if fn == nil {

@@ -36,7 +36,14 @@ func hostRecord(shard uint8, size int64, checked bool) (r *record, reused bool, 
 	if checked {
 		return newRecord(pages.New(size), guarded), false, nil
 	}
-	return newRecord(make([]byte, pool.Size(class)), class), false, nil
+	return pooledRecord(class), false, nil
+}
+
+// pooledRecord aligns its memory to 16 bytes, as Go does for any size but 24.
+// Gonum's sums depend on that in their last bits.
+func pooledRecord(class int) *record {
+	size := pool.Size(class)
+	return newRecord(make([]byte, size, (size+15)&^15), class)
 }
 
 // anchorRecord returns memory for an Anchor. A checked one is never reused, so
@@ -46,7 +53,7 @@ func anchorRecord(shard uint8, checked bool) *record {
 		if r, ok := hostPool.Get(int(shard), 0); ok {
 			return r
 		}
-		return newRecord(make([]byte, pool.MinSize), 0)
+		return pooledRecord(0)
 	}
 	return newRecord(make([]byte, pool.MinSize), guarded)
 }
@@ -75,7 +82,7 @@ func Scratch(size int64, use func([]byte)) {
 	shard, class := int(shardOf(thisThread())), pool.Class(size)
 	r, ok := hostPool.Get(shard, class)
 	if !ok {
-		r = newRecord(make([]byte, pool.Size(class)), class)
+		r = pooledRecord(class)
 	}
 	defer func() { hostPool.Put(shard, class, r, reserved.Load()) }()
 	use(r.bytes()[:size])

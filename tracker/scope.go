@@ -124,6 +124,9 @@ func (s *Scope) standIn() *node {
 	return n
 }
 
+// Opened reports whether Open or Enter has been called on s.
+func (s *Scope) Opened() bool { return s.thread != nil }
+
 func (s *Scope) isClosed() bool {
 	n := s.node.Load()
 	return n != nil && n.closed.Load()
@@ -131,7 +134,7 @@ func (s *Scope) isClosed() bool {
 
 // lockOpen returns the scope's node, locked. It panics if the scope is not open.
 func (s *Scope) lockOpen(method string) *node {
-	if s.thread == nil {
+	if !s.Opened() {
 		panic("tidy: " + method + " on a scope that did not come from Open, Tidy or Do")
 	}
 	n := s.ensure()

@@ -54,9 +54,9 @@ func onHost(t tensor.Tensor) error {
 	return nil
 }
 
-// asTensor returns a scalar operand if it is a tensor, and otherwise nil.
-func asTensor(scalar any) tensor.Tensor {
-	t, _ := scalar.(tensor.Tensor)
+// asTensor returns an operand if it is a tensor, and otherwise nil.
+func asTensor(operand any) tensor.Tensor {
+	t, _ := operand.(tensor.Tensor)
 	return t
 }
 

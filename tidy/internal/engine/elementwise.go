@@ -104,6 +104,9 @@ func withScalar(f family, op kernel.Op, run scalarFunc, t tensor.Tensor, s any, 
 		return nil, err
 	}
 	x := plain(t)
+	if op == kernel.Div && !left && o.fresh() && x != nil && !isSpent(x) {
+		op = kernel.None // stock makes this a division of two tensors
+	}
 	if direct(f, op, o, x, x) {
 		if s, ok := s.(float32); ok && x.Dtype() == tensor.Float32 {
 			return scalarKernel(op, o, x, s, left)

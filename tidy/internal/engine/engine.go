@@ -76,6 +76,9 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 	if e.gone != nil {
 		return tracker.Misuse(e.gone)
 	}
+	if _, err := begin(nil, asTensor(dst), asTensor(src)); err != nil {
+		return err
+	}
 	if err := tracker.Find(start(rawOf(src))).Err(); err != nil {
 		return tracker.Misuse(err)
 	}
@@ -95,10 +98,8 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 
 // Memset fills a tensor.
 func (e *Engine) Memset(mem tensor.Memory, value any) error {
-	if t, ok := mem.(tensor.Tensor); ok {
-		if err := onHost(t); err != nil {
-			return err
-		}
+	if err := onHost(asTensor(mem)); err != nil {
+		return err
 	}
 	return std.Memset(mem, value)
 }

@@ -136,12 +136,17 @@ func blank(dt tensor.Dtype, shape []int, order tensor.DataOrder) *tensor.Dense {
 }
 
 // Private returns a header over d's data that shares nothing else with d, so
-// that an operation may transpose or reshape it. It is no view if it is plain.
+// that an operation may transpose or reshape it. A plain view stops being a
+// view, which saves the copy that stock makes of one, unless that copy would be
+// aligned differently: the order in which BLAS adds depends on the alignment.
 func Private(d *tensor.Dense, mode Mode) *tensor.Dense {
 	from := headerOf(d)
 	var p *tensor.Dense
 	if Plain(d) {
 		p = blank(from.dtype, d.Shape(), d.DataOrder())
+		if uintptr(Data(d))%64 != 0 {
+			headerOf(p).viewOf = from.viewOf
+		}
 	} else {
 		p = new(tensor.Dense)
 		h := headerOf(p)
