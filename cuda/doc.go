@@ -11,10 +11,3 @@
 //
 // This package has been run against a test driver, and not yet on a real GPU.
 package cuda
-
-import _ "embed"
-
-//go:generate bash kernels/build.sh
-
-//go:embed kernels/kernels.ptx
-var ptx string

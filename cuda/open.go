@@ -90,7 +90,7 @@ func countGPUs(drv driver.Driver) (int, error) {
 }
 
 func openGPU(drv driver.Driver, s settings) (*Device, error) {
-	context, err := drv.Open(s.ordinal, ptx)
+	context, err := drv.Open(s.ordinal)
 	if err != nil {
 		return nil, err
 	}

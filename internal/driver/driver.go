@@ -24,7 +24,7 @@ type Driver interface {
 	// Count returns the number of devices, or why there are none.
 	Count() (int, error)
 	// Open retains a device's primary context and loads the kernels into it.
-	Open(ordinal int, ptx string) (Context, error)
+	Open(ordinal int) (Context, error)
 }
 
 // Context is one device. Any goroutine may call any method.

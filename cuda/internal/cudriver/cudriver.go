@@ -12,6 +12,7 @@ import (
 
 	"gorgonia.org/cu"
 
+	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
 	"github.com/tensortidy/tensortidy/internal/driver"
 	"github.com/tensortidy/tensortidy/internal/logs"
 )
@@ -28,7 +29,7 @@ func (Driver) Count() (int, error) {
 }
 
 // Open uses the primary context, which the CUDA runtime and cuBLAS use too.
-func (Driver) Open(ordinal int, ptx string) (driver.Context, error) {
+func (Driver) Open(ordinal int) (driver.Context, error) {
 	device, err := cu.GetDevice(ordinal)
 	if err != nil {
 		return nil, err
@@ -39,7 +40,7 @@ func (Driver) Open(ordinal int, ptx string) (driver.Context, error) {
 	}
 	c := &context{device: device, primary: primary, kernels: map[driver.Kernel]cu.Function{}}
 	err = c.Bind(func() error {
-		module, err := cu.LoadData(ptx)
+		module, err := cu.LoadData(kernels.PTX)
 		if err != nil {
 			return fmt.Errorf("loading the kernels, which need a driver for CUDA 12 or later: %w", err)
 		}

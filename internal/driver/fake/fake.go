@@ -109,7 +109,7 @@ func (d *Driver) handle(size int64) uintptr {
 // Count is 2.
 func (d *Driver) Count() (int, error) { return 2, d.call(func() error { return nil }) }
 
-// Open ignores the PTX.
-func (d *Driver) Open(ordinal int, _ string) (driver.Context, error) {
+// Open returns one of the two.
+func (d *Driver) Open(ordinal int) (driver.Context, error) {
 	return &context{d, ordinal}, d.call(func() error { d.contexts++; return nil })
 }

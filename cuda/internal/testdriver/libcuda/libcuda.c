@@ -17,7 +17,7 @@
 
 static struct { unsigned x; } blockIdx, blockDim, threadIdx, gridDim;
 #define KERNEL static
-#include "../../../kernels/kernels.cu"
+#include "../../kernels/kernels.cu"
 
 enum { DEVICES = 2, MOST_CONTEXTS = 16 };
 

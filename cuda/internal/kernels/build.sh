@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 if [ -z "${NVCC:-}" ]; then
-	tools=$PWD/../../.cache/nvcc
+	tools=$PWD/../../../.cache/nvcc
 	[ -x "$tools/bin/nvcc" ] || micromamba create -q -y -p "$tools" -c conda-forge --no-deps \
 		cuda-nvcc-tools=12.0.76 cuda-nvcc-dev_linux-64=12.0.76 cuda-nvcc-impl=12.0.76 cuda-cudart-dev_linux-64=12.0.107
 	NVCC=$tools/bin/nvcc
