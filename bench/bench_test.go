@@ -1,10 +1,13 @@
 package main
 
 import (
+	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 // BenchmarkWorkloads runs the second variant of each workload in this process, for profiling.
@@ -20,5 +23,38 @@ func BenchmarkWorkloads(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestEveryWorkloadGivesTheSameResultsOnEveryVariant(t *testing.T) {
+	small := []benchmark{chain{size: 1000}.benchmark("chain", 1, goal{}), chain{size: 1000, sweep: true, objects: 10}.benchmark("sweep", 1, goal{})}
+	if !testkit.Race { // under which they take minutes
+		small = append(small, trainings()...)
+	}
+	for _, w := range small {
+		var want []any
+		for _, v := range w.Variants {
+			if v.Env != nil {
+				continue
+			}
+			p, err := v.Setup()
+			require.NoError(t, err)
+			result, err := p.Step()
+			require.NoError(t, err)
+			got, err := p.Final()
+			require.NoError(t, err)
+			if got = append(got, result); want == nil {
+				want = got
+			}
+			require.True(t, reflect.DeepEqual(want, got), "%s, %s", w.Name, v.Name)
+		}
+	}
+}
+
+func TestDeviceGoalsThatNeedNoClock(t *testing.T) {
+	for _, f := range deviceFigures()[:2] {
+		value, err := f.measure()
+		require.NoError(t, err)
+		require.LessOrEqual(t, value, f.AtMost, f.Name)
 	}
 }

@@ -14,7 +14,7 @@ import (
 // pressure at Info, emergency cleanups at Warn and failed frees at Error.
 func SetLogger(l *slog.Logger) { logs.Set(l) }
 
-// AllRanks, given to HintRank, makes every worker log hints.
+// AllRanks is the HintRank that makes every worker log hints.
 const AllRanks = -1
 
 var hinted sync.Map

@@ -297,7 +297,7 @@ func TestHotPathsAllocateLittle(t *testing.T) {
 		t.Skip("sync.Pool drops entries under the race detector")
 	}
 	require.LessOrEqual(t, testing.AllocsPerRun(100, func() { _ = tidy.Do(func(*tidy.Scope) error { return nil }) }), 1.0)
-	do(t, func(s *tidy.Scope) {
+	do(t, func(*tidy.Scope) {
 		x := filled(256, 1)
 		require.LessOrEqual(t, testing.AllocsPerRun(100, func() { tidy.Dispose(must(x.Add(x))) }), 2.0, "a header and its shape")
 	})

@@ -190,7 +190,8 @@ func (n *node) cull(w *walker, c cause, survive func(*record)) (dead *record) {
 		w.done()
 	}
 	// The chain ends up oldest first, so the pool hands out the newest next.
-	for r, next := n.newest, (*record)(nil); r != nil; r = next {
+	for next := n.newest; next != nil; {
+		r := next
 		next = r.next
 		spared := r.spared
 		r.spared = false

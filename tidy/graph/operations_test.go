@@ -235,7 +235,7 @@ func TestEveryOperationEqualsTheTapeMachine(t *testing.T) {
 						continue
 					}
 					soil(t)
-					require.NoError(t, tidy.Do(func(s *tidy.Scope) error {
+					require.NoError(t, tidy.Do(func(*tidy.Scope) error {
 						require.Equal(t, want, outcome(t, ours, dt, all[name], backward, eval), "%v, backward %v, eval %v", dt, backward, eval)
 						return nil
 					}))

@@ -102,8 +102,8 @@ func TestAFailureNamesItsNodeLeaksNothingAndTheMachineRunsAgain(t *testing.T) {
 	}{
 		"error":    {spoil: func(r rig) { r.op.mischief = func(tensor.Tensor) error { return planned } }, want: `"twice": planned`, is: planned},
 		"panic":    {spoil: func(r rig) { r.op.mischief = func(tensor.Tensor) error { panic("oops") } }, want: `"twice": panic: oops`},
-		"NaN":      {spoil: set(-1), want: `"logarithm": NaN found`},
-		"Inf":      {spoil: set(0), want: `"logarithm": Inf found`},
+		"NaN":      {spoil: set(-1), want: `"logarithm": its value holds a NaN`},
+		"Inf":      {spoil: set(0), want: `"logarithm": its value holds an Inf`},
 		"limit":    {spoil: func(rig) {}, limit: 200, want: `node "`, is: tidy.ErrOutOfMemory},
 		"disposed": {spoil: func(r rig) { d := tidy.Track(tensor.Ones(G.Float32, 5, 7)).Clone(); _ = G.Let(r.x, d); tidy.Dispose(d) }, want: `"x": tidy: tensor was disposed`, is: tidy.ErrDisposed},
 	} {

@@ -28,10 +28,10 @@ func (s *settings) watch(v G.Value) error {
 func scan[T float32 | float64](s *settings, data ...T) error {
 	for _, x := range data {
 		if s.watchNaN && math.IsNaN(float64(x)) {
-			return errors.New("NaN found in its value")
+			return errors.New("its value holds a NaN")
 		}
 		if s.watchInf && math.IsInf(float64(x), 0) {
-			return errors.New("Inf found in its value")
+			return errors.New("its value holds an Inf")
 		}
 	}
 	return nil

@@ -104,7 +104,7 @@ func (m *maker) tensor() *tensor.Dense { return m.shaped(m.shape...) }
 func (m *maker) axis() int { return m.IntN(max(len(m.shape), 1)) }
 
 func (m *maker) options(name string) []tensor.FuncOpt {
-	comparison := strings.Contains("Gte Lte ElEq ElNe", strings.TrimSuffix(name, "Scalar"))
+	comparison := slices.Contains(strings.Fields("Gt Gte Lt Lte ElEq ElNe Eq Ne"), strings.TrimSuffix(name, "Scalar"))
 	switch m.IntN(9) {
 	case 0:
 		return []tensor.FuncOpt{tensor.UseUnsafe()}
@@ -370,7 +370,7 @@ func TestEveryOperationReportsALimitAsAnError(t *testing.T) {
 		for seed := range uint64(20) {
 			m := &maker{Rand: rand.New(rand.NewPCG(seed, 0)), dt: dtypes[seed%3], shape: tensor.Shape{2, 3}, tracked: true}
 			args := m.arguments(name, reflect.ValueOf(ours).MethodByName(name).Type())
-			require.NoError(t, tidy.Do(func(s *tidy.Scope) error {
+			require.NoError(t, tidy.Do(func(*tidy.Scope) error {
 				_, err := call(ours, name, args)
 				if errors.Is(err, tidy.ErrOutOfMemory) {
 					refused++

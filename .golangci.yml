@@ -1,0 +1,16 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, usetesting, wastedassign]
+  settings:
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: unused-parameter
+        - name: redefines-builtin-id
+        - name: indent-error-flow
+        - name: receiver-naming
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

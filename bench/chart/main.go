@@ -1,0 +1,72 @@
+// Command chart draws the output of "bench -json" as an SVG:
+//
+//	go run ./bench -json | go run ./bench/chart > docs/performance.svg
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"image/color"
+	"io"
+	"log"
+	"os"
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
+
+	"github.com/tensortidy/tensortidy/bench/harness"
+)
+
+func main() {
+	log.SetFlags(0)
+	if err := draw(os.Stdin, os.Stdout); err != nil {
+		log.Fatal("chart: ", err)
+	}
+}
+
+func draw(in io.Reader, out io.Writer) error {
+	var input struct{ Results []harness.Result }
+	if err := json.NewDecoder(in).Decode(&input); err != nil {
+		return fmt.Errorf("want the output of bench -json: %w", err)
+	}
+	var names []string
+	var times, peaks plotter.Values
+	for _, r := range slices.Backward(input.Results) {
+		if len(r.Rows) > 1 && r.Rows[1].Variant == "tensortidy" {
+			names = append(names, r.Workload)
+			times, peaks = append(times, r.Rows[1].Time.Median), append(peaks, r.Rows[1].PeakRSS.Median)
+		}
+	}
+	if len(names) == 0 {
+		return errors.New("the input compares nothing with stock Gorgonia")
+	}
+
+	p := plot.New()
+	p.Title.Text = "tensortidy as a fraction of stock Gorgonia (lower is better)"
+	p.NominalY(names...)
+	p.Legend.Top = true
+	grid := plotter.NewGrid()
+	grid.Horizontal.Color, grid.Vertical.Color = nil, color.Gray{Y: 220}
+	p.Add(grid)
+	const thickness = 10
+	for i, values := range []plotter.Values{times, peaks} {
+		bars, err := plotter.NewBarChart(values, thickness)
+		if err != nil {
+			return err
+		}
+		bars.Horizontal, bars.LineStyle.Width, bars.Offset = true, 0, thickness*(0.5-vg.Length(i))
+		bars.Color = []color.RGBA{{0, 114, 178, 255}, {230, 159, 0, 255}}[i]
+		p.Add(bars)
+		p.Legend.Add([]string{"time", "peak RSS"}[i], bars)
+	}
+	p.X.Max = max(p.X.Max, 1) + 0.15
+	p.X.Tick.Marker = plot.ConstantTicks{{Value: 0, Label: "0"}, {Value: 0.25, Label: "0.25"}, {Value: 0.5, Label: "0.5"}, {Value: 0.75, Label: "0.75"}, {Value: 1, Label: "stock"}}
+	svg, err := p.WriterTo(620, 300, "svg")
+	if err == nil {
+		_, err = svg.WriteTo(out)
+	}
+	return err
+}

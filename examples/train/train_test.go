@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensortidy/tensortidy/internal/testkit"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv("TIDY_TRAIN_AS_COMMAND") != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func command(args ...string) (string, error) {
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), "TIDY_TRAIN_AS_COMMAND=1")
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func TestTheModelLearns(t *testing.T) {
+	if testkit.Race {
+		t.Skip("it takes minutes under the race detector")
+	}
+	o, err := train(tidied, settings{steps: 80, seed: 1})
+	require.NoError(t, err)
+	require.Greater(t, o.Accuracy, 0.7)
+}
+
+func TestTheCommandComparesBothRunsAndWritesAReport(t *testing.T) {
+	report := filepath.Join(t.TempDir(), "report.html")
+	out, err := command("-steps", "2", "-data", "sample", "-report", report)
+	require.NoError(t, err, out)
+	require.Regexp(t, `(?s)final loss.*held-out accuracy.*time per step.*heap bytes per step.*GC cycles.*last bit at all 2 steps`, out)
+	page, err := os.ReadFile(report)
+	require.NoError(t, err)
+	require.Contains(t, string(page), "forward and backward")
+	require.ErrorContains(t, sameLosses([]uint32{1, 2}, []uint32{1, 3}), "differs at step 2")
+}
+
+func TestTheCommandFailsWithTheCause(t *testing.T) {
+	for want, args := range map[string][]string{
+		"above the stop fraction":            {"-steps", "1", "-capacity", "8"},
+		"train-images-idx3-ubyte is missing": {"-data", t.TempDir()},
+		"main.go is not a folder":            {"-data", "main.go"},
+		"-steps is 0":                        {"-steps", "0"},
+		"-report: ":                          {"-report", "no/such/folder.html"},
+	} {
+		out, err := command(args...)
+		require.Error(t, err)
+		require.Contains(t, out, want)
+	}
+}
+
+func idx(dataBytes int, header ...uint32) []byte {
+	data, _ := binary.Append(nil, binary.BigEndian, header)
+	return append(data, bytes.Repeat([]byte{3}, dataBytes)...)
+}
+
+func zipped(data []byte) []byte {
+	var b bytes.Buffer
+	w := gzip.NewWriter(&b)
+	_, _ = w.Write(data)
+	_ = w.Close()
+	return b.Bytes()
+}
+
+func TestIDXFiles(t *testing.T) {
+	const name = "train-images-idx3-ubyte"
+	images, labels := idx(2*pixels, 0x803, 2, side, side), idx(2, 0x801, 2)
+	load := func(name string, images, labels []byte) (dataset, error) {
+		return source{fstest.MapFS{name: {Data: images}, "train-labels-idx1-ubyte": {Data: labels}}, "data"}.load("train")
+	}
+	for _, name := range []string{name, name + ".gz", "train-images.idx3-ubyte", name + "/" + name} {
+		for _, content := range [][]byte{images, zipped(images)} {
+			d, err := load(name, content, labels)
+			require.NoError(t, err)
+			require.Equal(t, dataset{images[16:], labels[8:]}, d)
+		}
+	}
+	whole := zipped(images)
+	damaged := bytes.Clone(whole)
+	damaged[len(damaged)-6]++
+	for _, c := range []struct {
+		images, labels []byte
+		want           string
+	}{
+		{nil, labels, "idx3-ubyte: truncated in its header"},
+		{images[:100], labels, "idx3-ubyte: truncated: it ends after 84 of 1568"},
+		{whole[:len(whole)-4], labels, "idx3-ubyte: truncated"},
+		{damaged, labels, "idx3-ubyte: damaged"},
+		{idx(0, 0x803, 1<<32-1, side, side), labels, "idx3-ubyte: truncated"},
+		{idx(2*pixels, 0x803, 1, side, side), labels, "idx3-ubyte: it has more data"},
+		{idx(0, 0x803, 0, side, side), labels, "idx3-ubyte: it holds no items"},
+		{idx(4, 0x803, 1, 2, 2), labels, "idx3-ubyte: its items have shape [2 2]"},
+		{images, images, "idx1-ubyte: not the IDX file"},
+		{images, idx(3, 0x801, 3), "idx1-ubyte has 3 labels"},
+		{images, append(idx(1, 0x801, 2), 10), "idx1-ubyte: label 1 is 10"},
+	} {
+		_, err := load(name, c.images, c.labels)
+		require.ErrorContains(t, err, c.want)
+	}
+}

@@ -1,0 +1,37 @@
+package graph_test
+
+import (
+	"fmt"
+	"log"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/tidy/graph"
+)
+
+func Example() {
+	g := G.NewGraph()
+	w := G.NewVector(g, G.Float64, G.WithShape(2), G.WithName("w"), G.WithInit(G.Zeroes()))
+	target := G.NodeFromAny(g, tensor.New(tensor.WithBacking([]float64{3, -1})), G.WithName("target"))
+	cost := G.Must(G.Sum(G.Must(G.Square(G.Must(G.Sub(w, target))))))
+	if _, err := G.Grad(cost, w); err != nil {
+		log.Fatal(err)
+	}
+
+	vm, err := graph.NewMachine(g, graph.BindDualValues(w))
+	if err != nil {
+		log.Fatal(err)
+	}
+	solver := G.NewVanillaSolver(G.WithLearnRate(0.1))
+	for range 100 {
+		if err := vm.RunAll(); err != nil {
+			log.Fatal(err)
+		}
+		if err := graph.Step(solver, G.NodesToValueGrads(G.Nodes{w})); err != nil {
+			log.Fatal(err)
+		}
+	}
+	fmt.Printf("%.3f\n", w.Value().Data())
+	// Output: [3.000 -1.000]
+}
