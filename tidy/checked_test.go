@@ -115,3 +115,23 @@ func TestTheQuarantineIsBounded(t *testing.T) {
 		require.InDelta(t, 1, neighbours[0].GetF32(0), 0)
 	})
 }
+
+func TestAFaultOutsideEveryScopeIsExplainedAfterTheCrash(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("it needs /bin/sh")
+	}
+	out, err := testkit.InChild(t, func() {
+		var data []float32
+		for i := range 9000 { // more than the quarantine holds
+			do(t, func(*tidy.Scope) {
+				if d := filled(4, 1); i == 8990 {
+					data = d.Float32s()
+				}
+			}, tidy.Checked(), tidy.Name(fmt.Sprint(`$(step) %s `, i)))
+		}
+		sink = data[3]
+	})
+	require.Error(t, err)
+	require.Regexp(t, `\nThe fault above was a use after dispose.\n.*\n\t16 B allocated in scope "\$\(step\) %s 8990" at \S+\n\tdisposed at \S+\n$`, out)
+	require.Equal(t, 1, strings.Count(out, "The fault above"))
+}

@@ -9,10 +9,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
-
-	"github.com/tensortidy/tensortidy/internal/pages"
 )
 
 var (
@@ -31,69 +28,6 @@ func checkedByEnv() bool {
 		slog.Warn("tidy: ignoring TIDY_CHECKED: want 1 or 0", "value", text)
 	}
 	return on
-}
-
-// The quarantine's bounds. Each protected buffer can cost two memory mappings,
-// and Linux allows a process 65,530.
-const (
-	quarantineBuffers = 8192
-	quarantineBytes   = 256 << 20
-)
-
-// quarantine holds disposed checked buffers whose pages are protected, oldest
-// first. One that leaves is poisoned and left to the collector, never reused.
-var quarantine struct {
-	sync.Mutex
-	cells []cell
-	bytes int
-	stuck [][]byte // could not be unprotected, so the collector must never have them
-}
-
-type cell struct {
-	rec *record
-	mem []byte
-}
-
-var (
-	protect          = pages.Protect
-	warnOfPoisonOnce sync.Once
-)
-
-// condemn makes every later use of a disposed buffer fail as loudly as it can.
-func condemn(r *record, why disposal, site []uintptr) {
-	why.trace, why.site = r.trace, site
-	r.why.Store(&why)
-	trapped := r.class == guarded && r.block == nil && confine(cell{r, r.bytes()})
-	if !trapped {
-		pages.Poison(r.bytes())
-	}
-	if r.header != nil {
-		r.empty(r.header, r.pinned, &why, trapped)
-	}
-}
-
-func confine(c cell) bool {
-	if err := protect(c.mem); err != nil {
-		warnOfPoisonOnce.Do(func() {
-			slog.Warn("tidy: cannot protect pages, so disposed memory is filled with NaN instead and a stale slice will not fault", "error", err)
-		})
-		return false
-	}
-	q := &quarantine
-	q.Lock()
-	defer q.Unlock()
-	q.cells, q.bytes = append(q.cells, c), q.bytes+len(c.mem)
-	for len(q.cells) > quarantineBuffers || q.bytes > quarantineBytes && len(q.cells) > 1 {
-		old := q.cells[0].mem
-		q.cells[0] = cell{}
-		q.cells, q.bytes = q.cells[1:], q.bytes-len(old)
-		if pages.Unprotect(old) != nil {
-			q.stuck = append(q.stuck, old)
-			continue
-		}
-		pages.Poison(old)
-	}
-	return true
 }
 
 // trapFaults turns a touch of protected pages into a panic, for this goroutine.

@@ -49,7 +49,7 @@ type compiler struct {
 	program  []instruction
 }
 
-// compile orders the nodes that a run needs. Nodes run in the order in which
+// compile orders the nodes that a run needs. Nodes mostly run in the order in which
 // they were made, which puts each gradient soon after the one that it needs, and
 // batch norm's forward pass before the backward one that reads its state.
 func compile(g *G.ExprGraph, s settings) ([]instruction, error) {
@@ -188,13 +188,17 @@ func (v *vertex) operands() G.Nodes {
 }
 
 func (c *compiler) schedule(v *vertex) {
+	for _, child := range v.operands() {
+		if operand := c.vertices[child]; operand.register == 0 { // which is rare
+			c.schedule(operand)
+		}
+	}
 	if v.register != 0 {
 		return
 	}
 	in := instruction{node: v.node, kind: v.kind, shapes: shapeOperands[opName(v.node)], result: v.result, addsTo: v.addsTo}
 	for i, child := range v.operands() {
 		operand := c.vertices[child]
-		c.schedule(operand) // nearly always done already
 		in.operands = append(in.operands, operand.register-1)
 		if from := &c.program[operand.register-1]; i < in.shapes {
 			from.leavesShape = true
@@ -213,4 +217,11 @@ func (c *compiler) schedule(v *vertex) {
 	}
 	c.program = append(c.program, in)
 	v.register = len(c.program)
+
+	// An elementwise operation can overwrite v, so running it early never costs
+	// memory. It saves much where G.Grad adds up a shared weight's gradients last.
+	if next := v.onlyUser; v.users == 1 && next.needed && next.kind == binary && !v.kind.isGiven() &&
+		!slices.ContainsFunc(next.operands(), func(n *G.Node) bool { return c.vertices[n].register == 0 }) {
+		c.schedule(next)
+	}
 }

@@ -79,6 +79,17 @@ func TestIntermediatesAreFreedAtTheirLastUseOrOverwritten(t *testing.T) {
 	}))
 }
 
+func TestTheGradientsOfASharedWeightAreAddedAsTheyCome(t *testing.T) {
+	b := newBuilder(G.Float32)
+	const weightBytes = 100 * 100 * 4
+	h, w := b.fixed(b.value(-1, 2, 100)), b.v(100, 100)
+	for range 30 {
+		h = G.Must(G.Tanh(G.Must(G.Mul(h, w))))
+	}
+	must(G.Grad(cost(h), w))
+	require.NoError(t, tidy.Do(func(*tidy.Scope) error { return ours.machine(b.g).RunAll() }, tidy.Limit(4*weightBytes)))
+}
+
 func TestResultsShareNoMemory(t *testing.T) {
 	testkit.Balanced(t)
 	b := newBuilder(G.Float64)
