@@ -127,7 +127,7 @@ func TestAFaultOutsideEveryScopeIsExplainedAfterTheCrash(t *testing.T) {
 				if d := filled(4, 1); i == 8990 {
 					data = d.Float32s()
 				}
-			}, tidy.Checked(), tidy.Name(fmt.Sprint(`$(step) %s `, i)))
+			}, tidy.Checked(), tidy.Name(fmt.Sprintf("$(step) %%s %d", i)))
 		}
 		sink = data[3]
 	})
