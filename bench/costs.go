@@ -10,6 +10,7 @@ import (
 	"github.com/tensortidy/tensortidy/bench/harness"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/seeded"
 )
 
 // costs measures the bookkeeping itself.
@@ -46,6 +47,7 @@ func costs() []benchmark {
 			inScope("in a scope each", func(*tidy.Scope) error { sink = newKB(); return nil })),
 		pair("two goroutines, 16 Ki chains", 40, 1/1.7, workers(1, 2000, tidied(16<<10)), workers(2, 2000, tidied(16<<10))),
 		pair("two goroutines, 256-element chains", 20, 1/1.7, workers(1, 20_000, tidied(256)), workers(2, 20_000, tidied(256))),
+		pair("two goroutines, inference on shared weights", 40, 1/1.7, workers(1, 100, inference()), workers(2, 100, inference())),
 		// What the machine itself allows: these share nothing and allocate next to nothing.
 		pair("two goroutines, 16 Ki chains by hand", 20, 0, workers(1, 1000, chain{size: 16 << 10}.byHand), workers(2, 1000, chain{size: 16 << 10}.byHand)),
 		tenfold("buffers in a scope", 1000, 100, manyBuffers),
@@ -83,8 +85,28 @@ func tidied(size int) func() runner {
 	return func() runner { return chain{size: size}.plainOrTidy(true) }
 }
 
-// workers shares a fixed number of chains out between n goroutines.
-func workers(n, chains int, prepare func() runner) harness.Variant {
+// inference makes a machine for each goroutine, as a server would. Its products
+// are too small for BLAS to use a second core by itself.
+func inference() func() runner {
+	w := tensor.New(tensor.WithShape(64, 64), tensor.WithBacking(seeded.New(1).GlorotNormal(1)(tensor.Float32, 64, 64)))
+	return func() runner {
+		n := &network{g: G.NewGraph(), random: seeded.New(2)}
+		h, shared := n.input(64, 64), G.NodeFromAny(n.g, w, G.WithName("w"))
+		for range 4 {
+			h = G.Must(G.Tanh(G.Must(G.Mul(h, shared))))
+		}
+		m, err := graph.NewMachine(n.g)
+		return func(func([]float32)) error {
+			if err != nil {
+				return err
+			}
+			return tidy.Do(func(*tidy.Scope) error { return m.RunAll() })
+		}
+	}
+}
+
+// workers shares a fixed number of runs out between n goroutines.
+func workers(n, runs int, prepare func() runner) harness.Variant {
 	return repeat(fmt.Sprint(n, " at once"), 1, func() func() error {
 		runners := make([]runner, n)
 		for i := range runners {
@@ -94,7 +116,7 @@ func workers(n, chains int, prepare func() runner) harness.Variant {
 			var group errgroup.Group
 			for _, run := range runners {
 				group.Go(func() (err error) {
-					for i := 0; i < chains/n && err == nil; i++ {
+					for i := 0; i < runs/n && err == nil; i++ {
 						err = run(func([]float32) {})
 					}
 					return err

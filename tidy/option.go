@@ -40,6 +40,9 @@ func Parent(s *Scope) Option { return Option{kind: parentOption, parent: s} }
 // view or a slice too, and name the lines that allocated and disposed it. Scopes
 // below inherit it. It is slow, and recycles nothing. TIDY_CHECKED=1 turns it on
 // everywhere.
+//
+// To explain a fault that no scope catches, it starts one /bin/sh that waits for
+// the process's crash report, and so replaces any debug.SetCrashOutput.
 func Checked() Option { return Option{kind: checkedOption} }
 
 func configure(opts []Option) (c tracker.Config, err error) {

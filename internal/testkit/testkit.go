@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/pages"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -46,6 +47,22 @@ func Balanced(t *testing.T) {
 		m := Settle()
 		require.Equal(t, [3]int64{}, [3]int64{int64(m.Buffers), m.Bytes, m.UnscopedBytes}, "buffers, bytes and unscoped bytes at the end")
 	})
+}
+
+// Soil fills the pool's small classes with NaN, so that a result that is not
+// wholly written, or a tensor that was recycled too soon, shows.
+func Soil(t *testing.T) {
+	t.Helper()
+	var s tracker.Scope
+	s.Open(nil)
+	for size := int64(16); size < 32<<10; size += size / 8 {
+		for range 4 {
+			_, mem, err := tracker.Alloc(tracker.Request{Size: size, Empty: NoHeader})
+			require.NoError(t, err)
+			pages.Poison(mem)
+		}
+	}
+	require.NoError(t, s.Close())
 }
 
 // Value is a tensor or one of Gorgonia's scalars.

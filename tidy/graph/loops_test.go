@@ -114,7 +114,7 @@ func TestAPoolOfMachinesReturnsRawSlices(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	soil(t)
+	testkit.Soil(t)
 	for i, x := range inputs {
 		require.NoError(t, G.Let(shared.x, x))
 		require.Equal(t, reference(shared.out, map[node]G.Value{}).Data(), answers[i])
@@ -145,7 +145,7 @@ func TestStockMachinesStayCorrectInsideAScope(t *testing.T) {
 						return s.step(solver, b.vars[1:])
 					}
 					require.NoError(t, tidy.Do(step))
-					soil(t)
+					testkit.Soil(t)
 				}
 				return append(bits, testkit.Bits(w))
 			})
@@ -166,7 +166,7 @@ func TestBatchNormCarriesItsStatisticsIntoEvalMode(t *testing.T) {
 				require.NoError(t, op.SetTraining(false))
 			}
 			require.NoError(t, tidy.Do(func(*tidy.Scope) error { run(t, vm); return nil }))
-			soil(t)
+			testkit.Soil(t)
 		}
 		return []string{testkit.Bits(read)}
 	})

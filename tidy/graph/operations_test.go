@@ -11,7 +11,6 @@ import (
 	"gorgonia.org/tensor"
 	"pgregory.net/rapid"
 
-	"github.com/tensortidy/tensortidy/internal/pages"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
@@ -207,18 +206,6 @@ func outcome(t require.TestingT, s side, dt tensor.Dtype, lay layout, backward, 
 	return bits
 }
 
-// soil fills the pool with NaN, so that a result that is not wholly written shows.
-func soil(t *testing.T) {
-	require.NoError(t, tidy.Do(func(*tidy.Scope) error {
-		for size := 16; size < 16<<10; size += size / 8 {
-			for range 4 {
-				pages.Poison(tidy.New(tensor.Of(tensor.Uint8), tensor.WithShape(size)).Raw)
-			}
-		}
-		return nil
-	}))
-}
-
 func TestEveryOperationEqualsTheTapeMachine(t *testing.T) {
 	testkit.Balanced(t)
 	all := layouts()
@@ -234,7 +221,7 @@ func TestEveryOperationEqualsTheTapeMachine(t *testing.T) {
 						forwardOnly = append(forwardOnly, name)
 						continue
 					}
-					soil(t)
+					testkit.Soil(t)
 					require.NoError(t, tidy.Do(func(*tidy.Scope) error {
 						require.Equal(t, want, outcome(t, ours, dt, all[name], backward, eval), "%v, backward %v, eval %v", dt, backward, eval)
 						return nil

@@ -55,7 +55,7 @@ func TestWhatIsReadableAfterARun(t *testing.T) {
 	want := [2]string{testkit.Bits(held), testkit.Bits(heldLoss)}
 	x.Value().(*tensor.Dense).Zero()
 	run(t, vm)
-	soil(t)
+	testkit.Soil(t)
 	require.Equal(t, want, [2]string{testkit.Bits(held), testkit.Bits(heldLoss)}, "outside a scope a result is safe to hold")
 }
 
@@ -208,7 +208,7 @@ func TestDropoutAndRandomNodesHaveTheirProperties(t *testing.T) {
 	vm := must(graph.NewMachine(g, graph.Outputs(dropped)))
 	run(t, vm)
 	first := slices.Clone(data(uniform))
-	soil(t)
+	testkit.Soil(t)
 	run(t, vm)
 	require.NotEqual(t, first, data(uniform))
 	for node, want := range map[node]float64{dropped: 1, uniform: 3, normal: 5, binomial: 2} {

@@ -15,6 +15,9 @@ import (
 // Step calls s.Step(model). The solver's temporaries, and the state that it
 // replaces, are recycled. The state that it keeps belongs to no scope.
 //
+// For the length of the step it gives the weights tidy's engine, so no other
+// goroutine may use them meanwhile, unless they went through tidy.Track.
+//
 // State is what s reaches, so a solver that keeps a tensor in a package variable
 // must tidy.Keep it. If s reaches a function or channel, nothing is recycled. As
 // with any failed step, one that runs out of memory may have updated some weights.

@@ -69,7 +69,7 @@ func TestEverySolverEqualsStockAndHoldsConstantMemory(t *testing.T) {
 								steady = tidy.Memory().Buffers
 							}
 							require.NoError(t, tidy.Do(func(*tidy.Scope) error { run(t, vm); return s.step(solver, r.vars) }))
-							soil(t)
+							testkit.Soil(t)
 						}
 						if s == ours && name != "a closure" && name != "a user's" {
 							require.LessOrEqual(t, tidy.Memory().Buffers, steady, "with no help from the collector")
@@ -101,7 +101,7 @@ func TestASolverSteppedBareInAScopeIsRightOrLoud(t *testing.T) {
 					}); err != nil {
 						return nil, err
 					}
-					soil(t)
+					testkit.Soil(t)
 				}
 				return values(r.vars), nil
 			}

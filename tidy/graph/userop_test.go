@@ -71,7 +71,7 @@ func TestAUsersOperationMayKeepItsOperandAndWhatItAllocates(t *testing.T) {
 	for range 3 {
 		require.NoError(t, tidy.Do(func(*tidy.Scope) error { return vm.RunAll() }))
 	}
-	soil(t)
+	testkit.Soil(t)
 	for i, k := range kept {
 		require.Equal(t, want[i], testkit.Bits(k))
 	}
