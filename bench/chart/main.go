@@ -36,7 +36,7 @@ func draw(in io.Reader, out io.Writer) error {
 	var times, peaks plotter.Values
 	for _, r := range slices.Backward(input.Results) {
 		if len(r.Rows) > 1 && r.Rows[1].Variant == "tensortidy" {
-			names = append(names, r.Workload)
+			names = append(names, "\u00a0\u00a0"+r.Workload) // a margin, for fonts wider than the one measured
 			times, peaks = append(times, r.Rows[1].Time.Median), append(peaks, r.Rows[1].PeakRSS.Median)
 		}
 	}
@@ -46,6 +46,7 @@ func draw(in io.Reader, out io.Writer) error {
 
 	p := plot.New()
 	p.Title.Text = "tensortidy as a fraction of stock Gorgonia (lower is better)"
+	p.Title.Padding = 8
 	p.NominalY(names...)
 	p.Legend.Top = true
 	grid := plotter.NewGrid()

@@ -46,7 +46,7 @@ func direct(f family, op kernel.Op, o options, a, b *tensor.Dense) bool {
 		return false
 	case o.incr != nil:
 		to := plain(o.incr)
-		return op == kernel.Mul && alike(a, to) && !clash(to, a) && !clash(to, b)
+		return op == kernel.Mul && !kernel.MayFuse && alike(a, to) && !clash(to, a) && !clash(to, b)
 	case o.unsafe:
 		return f == arithmetic && !clash(a, b)
 	}

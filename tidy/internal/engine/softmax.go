@@ -14,6 +14,9 @@ func softmax(op kernel.Op, axis int, opts []tensor.FuncOpt, run func(...tensor.F
 	if err != nil {
 		return nil, err
 	}
+	if op == kernel.SoftMaxB && kernel.MayFuse {
+		op = kernel.None
+	}
 	x, grad, r := plain(operands[0]), plain(operands[len(operands)-1]), plain(o.reuse)
 	hasTarget := o.unsafe && o.incr == nil && alike(x, r) && apart(r, x) && apart(r, grad)
 	if op != kernel.None && isFloat(x) && alike(x, grad) && (axis == -1 || axis == x.Dims()-1) && (o.fresh() || hasTarget) {

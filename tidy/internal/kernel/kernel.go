@@ -97,7 +97,7 @@ func portable[T Float](op Op, dst, a, b []T) {
 		}
 	case MulAdd:
 		for i := range dst {
-			dst[i] += a[i] * b[i] // fused wherever the compiler fuses stock's
+			dst[i] += T(a[i] * b[i]) // the conversion forbids fusing
 		}
 	case Lt:
 		portable(Gt, dst, b, a)

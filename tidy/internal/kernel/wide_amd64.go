@@ -14,20 +14,12 @@ func wide32(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
 //go:noescape
 func wide64(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
 
-// fuses is set if the compiler turns x += a*b into one instruction, which rounds
-// once where the assembly rounds twice. It does from GOAMD64=v3 on.
-var fuses = func() bool {
-	dst, a := []float32{-1}, []float32{1 + 1.0/(1<<13)}
-	portable(MulAdd, dst, a, a)
-	return dst[0] != 1.0/(1<<12)
-}()
-
 // wide does as many whole turns as fit in dst with AVX, and returns how many
 // elements that was. An operand that does not move is laneBytes long.
 func wide[T Float](op Op, dst []T, a, b *T, moveA, moveB bool) int {
 	size := unsafe.Sizeof(*a)
 	turns := uintptr(len(dst)) * size / laneBytes
-	if !cpu.X86.HasAVX || turns == 0 || op == MulAdd && fuses {
+	if !cpu.X86.HasAVX || turns == 0 {
 		return 0
 	}
 	switch op {
