@@ -97,7 +97,7 @@ func portable[T Float](op Op, dst, a, b []T) {
 		}
 	case MulAdd:
 		for i := range dst {
-			dst[i] += T(a[i] * b[i]) // the conversion forbids fusing
+			dst[i] += T(a[i] * b[i]) //nolint:unconvert // the conversion forbids fusing
 		}
 	case Lt:
 		portable(Gt, dst, b, a)
