@@ -70,7 +70,7 @@ func (p *pacer) due(c *Config, bytes int64) bool {
 // After a collection that freed under an eighth, or left the bytes above
 // UpperBound, it backs off: it waits for Delay and for 200 times as long as
 // the collection took, or for the bytes to grow by a quarter past UpperBound. It
-// never waits for a tensor to die, nor for another goroutine's collection.
+// never waits for a tensor to die, and does nothing while another call collects.
 func AsNeeded(bytesNeeded int64) bool {
 	c := config.Load()
 	needed := min(max(bytesNeeded, 0), math.MaxInt64/4)

@@ -3,17 +3,32 @@ package tracker
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// reaping lets Collect wait for a cleanup that has already begun.
-var reaping sync.RWMutex
+var (
+	// collecting keeps one Collect's search out of another's collection. Reading
+	// a weak pointer while the collector marks would keep its memory alive.
+	collecting  sync.Mutex
+	collections atomic.Int64 // begun
+
+	// reaping lets Collect wait for a cleanup that has already begun.
+	reaping sync.RWMutex
+)
 
 // Collect runs Go's collector. When it returns, every weakly held buffer that
 // was unreachable has been freed and counted.
 func Collect() {
-	start := time.Now()
 	ownPin().mem.Store(nil)
+	before := collections.Load()
+	collecting.Lock()
+	defer collecting.Unlock()
+	if collections.Load() != before {
+		return // one began and ended while this call waited
+	}
+	collections.Add(1)
+	start := time.Now()
 	runtime.GC()
 	for _, x := range [...]*index{&small, &large} {
 		x.each(func(r *record) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -55,6 +56,24 @@ func TestACollectedAddressIsNotMistakenForABuffer(t *testing.T) {
 			require.Zero(t, tracker.Find(unsafe.Pointer(&make([]byte, 256)[0])))
 		}
 	}
+}
+
+func TestCollectFreesGarbageWhileOthersCollect(t *testing.T) {
+	testkit.Balanced(t)
+	var wg sync.WaitGroup
+	for range 8 {
+		wg.Go(func() {
+			for range 20 {
+				buffers := make([]tracker.Buffer, 100)
+				for i := range buffers {
+					buffers[i], _ = alloc(t, 64)
+				}
+				tracker.Collect()
+				assert.False(t, slices.ContainsFunc(buffers, tracker.Buffer.Live))
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func TestCountersAddUpWhenGoroutinesRaceForBuffers(t *testing.T) {
