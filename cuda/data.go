@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 
 	"gorgonia.org/tensor"
 
@@ -42,16 +43,12 @@ func (t *Tensor) Uintptr() uintptr {
 
 // element returns a view of the element at coords.
 func (t *Tensor) element(coords []int) (*Tensor, error) {
+	if !slices.EqualFunc(coords, t.shape, func(c, size int) bool { return 0 <= c && c < size }) {
+		return nil, fmt.Errorf("cuda: coordinates %v are not within shape %v", coords, t.shape)
+	}
 	at := 0
 	for i, c := range coords {
-		if len(coords) != len(t.shape) || c < 0 || c >= t.shape[i] {
-			at = -1
-			break
-		}
 		at = at*t.shape[i] + c
-	}
-	if at < 0 || len(coords) != len(t.shape) {
-		return nil, fmt.Errorf("cuda: coordinates %v are not within shape %v", coords, t.shape)
 	}
 	return &Tensor{device: t.device, dtype: t.dtype, owner: t.owner, pointer: t.pointer + driver.Pointer(uintptr(at)*t.dtype.Size())}, nil
 }
@@ -96,7 +93,7 @@ func (t *Tensor) Memset(v any) error {
 	}
 	return t.use(func(d *Device) error {
 		args := driver.Args{Op: driver.Op(t.dtype.Size()), Count: uint64(t.Size()), Dst: t.pointer, Scalar: bits}
-		return d.failed("fill a tensor", d.context.Launch(driver.Fill, args, d.stream))
+		return d.memory.Failed("fill a tensor", d.context.Launch(driver.Fill, args, d.stream))
 	})
 }
 
@@ -108,7 +105,7 @@ func (t *Tensor) Clone() any {
 	var clone *Tensor
 	err := t.use(func(d *Device) (err error) {
 		clone, err = d.makeLocked(t.dtype, t.shape, t.size(), func(to *Tensor) error {
-			return d.failed("copy a tensor", d.context.Copy(to.pointer, t.pointer, t.size(), d.stream))
+			return d.memory.Failed("copy a tensor", d.context.Copy(to.pointer, t.pointer, t.size(), d.stream))
 		})
 		return err
 	})

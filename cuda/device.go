@@ -85,8 +85,8 @@ func (d *Device) Close() error {
 	for _, b := range buffers {
 		b.Dispose()
 	}
-	return errors.Join(err, d.failed("destroy the stream", driver.Insist(func() error { return d.context.DestroyStream(d.stream) })),
-		d.failed("release the context", d.context.Close()))
+	return errors.Join(err, d.memory.Failed("destroy the stream", driver.Insist(func() error { return d.context.DestroyStream(d.stream) })),
+		d.memory.Failed("release the context", d.context.Close()))
 }
 
 // with runs fn while d cannot close. It must not be nested.
@@ -97,11 +97,4 @@ func (d *Device) with(fn func() error) error {
 		return fmt.Errorf("cuda: %s is closed", d.Name())
 	}
 	return fn()
-}
-
-func (d *Device) failed(doing string, err error) error {
-	if err != nil {
-		return fmt.Errorf("cuda: %s: cannot %s: %w", d.Name(), doing, err)
-	}
-	return nil
 }

@@ -113,7 +113,7 @@ func (t *Tensor) launch(args driver.Args, other *Tensor, opts []tensor.FuncOpt) 
 	err := t.use(func(d *Device) error {
 		run := func(to *Tensor) error {
 			args.Dst = to.pointer
-			return d.failed("launch a kernel", d.context.Launch(kernel, args, d.stream))
+			return d.memory.Failed("launch a kernel", d.context.Launch(kernel, args, d.stream))
 		}
 		if err := other.err(); err != nil {
 			return err

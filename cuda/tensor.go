@@ -101,7 +101,9 @@ func (t *Tensor) use(fn func(d *Device) error) error {
 func (t *Tensor) size() int64 { return int64(t.Size()) * int64(t.dtype.Size()) }
 
 func (t *Tensor) read(raw []byte) error {
-	return t.use(func(d *Device) error { return d.failed("download", d.context.Download(raw, t.pointer, d.stream)) })
+	return t.use(func(d *Device) error {
+		return d.memory.Failed("download", d.context.Download(raw, t.pointer, d.stream))
+	})
 }
 
 // Device returns the device that t is on.

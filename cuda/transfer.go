@@ -27,7 +27,7 @@ func (d *Device) New(dt tensor.Dtype, shape ...int) (result tensor.Tensor, err e
 		return asTensor(onHost(dt, shape, nil))
 	}
 	return asTensor(d.make(dt, shape, size, func(t *Tensor) error {
-		return d.failed("zero a tensor", d.context.Zero(t.pointer, size, d.stream))
+		return d.memory.Failed("zero a tensor", d.context.Zero(t.pointer, size, d.stream))
 	}))
 }
 
@@ -82,7 +82,7 @@ func (d *Device) Upload(from tensor.Tensor) (tensor.Tensor, error) {
 		return t, err
 	}
 	return asTensor(d.make(dense.Dtype(), dense.Shape(), int64(len(raw)), func(t *Tensor) error {
-		return d.failed("upload", d.context.Upload(t.pointer, raw, d.stream))
+		return d.memory.Failed("upload", d.context.Upload(t.pointer, raw, d.stream))
 	}))
 }
 

@@ -1,16 +1,14 @@
 package gc
 
 import (
-	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/tensortidy/tensortidy/internal/gauge"
+	"github.com/tensortidy/tensortidy/internal/registry"
 )
 
 var caches struct {
-	sync.Mutex
-	list  []*func(Level)
+	list  registry.List[func(Level)]
 	asked atomic.Int64 // the Level that the runtime has met and not yet passed on
 }
 
@@ -25,22 +23,12 @@ func RegisterCache(trim func(Level)) (unregister func()) {
 	if trim == nil {
 		panic("gc: RegisterCache of a nil function")
 	}
-	caches.Lock()
-	defer caches.Unlock()
-	caches.list = append(caches.list, &trim)
-	return func() {
-		caches.Lock()
-		defer caches.Unlock()
-		caches.list = slices.DeleteFunc(caches.list, func(p *func(Level)) bool { return p == &trim })
-	}
+	return caches.list.Add(trim)
 }
 
 func trimCaches(level Level) {
-	caches.Lock()
-	list := slices.Clone(caches.list)
-	caches.Unlock()
-	for _, trim := range list {
-		(*trim)(level)
+	for trim := range caches.list.All() {
+		trim(level)
 	}
 }
 

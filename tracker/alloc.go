@@ -130,7 +130,7 @@ func (c *claim) fail(err error) error {
 func (c *claim) commit(r *record, reused bool) (Buffer, error) {
 	n := c.node
 	r.size, r.shard = c.size, c.shard
-	if n.checked || n.watched || watchers.Load() != nil {
+	if n.checked || n.watched || !watchers.Empty() {
 		r.trace = newTrace(r, reused)
 	}
 	n.lock()

@@ -3,9 +3,9 @@ package tracker
 import (
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/tensortidy/tensortidy/internal/policy"
+	"github.com/tensortidy/tensortidy/internal/registry"
 )
 
 // Allocator supplies memory that Go's collector cannot see, such as a GPU's.
@@ -54,10 +54,7 @@ type Holder interface {
 	IsView() bool
 }
 
-var devices struct {
-	sync.Mutex
-	list []*Allocator
-}
+var devices registry.List[Allocator]
 
 // Register adds a to the devices that Memory and package gc read, trim and
 // synchronise, until unregister is called.
@@ -65,26 +62,11 @@ func Register(a Allocator) (unregister func()) {
 	if a == nil {
 		panic("tidy: Register of a nil allocator")
 	}
-	devices.Lock()
-	defer devices.Unlock()
-	devices.list = append(devices.list, &a)
-	return func() {
-		devices.Lock()
-		defer devices.Unlock()
-		devices.list = slices.DeleteFunc(devices.list, func(p *Allocator) bool { return p == &a })
-	}
+	return devices.Add(a)
 }
 
 // Devices returns the registered allocators, oldest first.
-func Devices() []Allocator {
-	devices.Lock()
-	defer devices.Unlock()
-	var list []Allocator
-	for _, a := range devices.list {
-		list = append(list, *a)
-	}
-	return list
-}
+func Devices() []Allocator { return slices.Collect(devices.All()) }
 
 func deviceBlock(a Allocator, size int64) (b Block, reused bool, err error) {
 	if b := a.Reuse(size); b != nil {

@@ -66,7 +66,7 @@ func (s *Scope) open(c *Config, callback bool) {
 	if everChecked.Load() {
 		s.thread.trapFaults()
 	}
-	if watchers.Load() != nil || c != nil && c.Watch != nil || s.parent.hasWatcher() {
+	if !watchers.Empty() || c != nil && c.Watch != nil || s.parent.hasWatcher() {
 		s.ensure().announce()
 	}
 	s.thread.top.Store(s)

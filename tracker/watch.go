@@ -2,10 +2,9 @@ package tracker
 
 import (
 	"errors"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/tensortidy/tensortidy/internal/registry"
 )
 
 // EventKind says what an Event reports.
@@ -34,42 +33,17 @@ type Event struct {
 	Elapsed time.Duration // for Closed, OpDone and Collection
 }
 
-var (
-	watchers     atomic.Pointer[[]*func(Event)] // nil if there are none
-	watchersEdit sync.Mutex
-)
+var watchers registry.List[func(Event)]
 
 // Watch calls fn for every event in the process until stop is called. It does
 // not hear of buffers that were allocated while nobody watched. fn is called
 // from many goroutines, with locks held: of this package it may use only Bytes,
 // HostUsage, Devices and the methods of Trace.
-func Watch(fn func(Event)) (stop func()) {
-	edit := func(change func([]*func(Event)) []*func(Event)) {
-		watchersEdit.Lock()
-		defer watchersEdit.Unlock()
-		var list []*func(Event)
-		if old := watchers.Load(); old != nil {
-			list = slices.Clone(*old)
-		}
-		if list = change(list); len(list) == 0 {
-			watchers.Store(nil)
-		} else {
-			watchers.Store(&list)
-		}
-	}
-	edit(func(list []*func(Event)) []*func(Event) { return append(list, &fn) })
-	return func() {
-		edit(func(list []*func(Event)) []*func(Event) {
-			return slices.DeleteFunc(list, func(p *func(Event)) bool { return p == &fn })
-		})
-	}
-}
+func Watch(fn func(Event)) (stop func()) { return watchers.Add(fn) }
 
 func broadcast(e Event) {
-	if list := watchers.Load(); list != nil {
-		for _, fn := range *list {
-			(*fn)(e)
-		}
+	for fn := range watchers.All() {
+		fn(e)
 	}
 }
 
@@ -115,7 +89,7 @@ func Misuse(err error) error {
 // Watched reports whether the buffers of s get a Trace.
 func (s *Scope) Watched() bool {
 	n := s.ensure()
-	return n.watched || n.checked || watchers.Load() != nil
+	return n.watched || n.checked || !watchers.Empty()
 }
 
 // hasWatcher needs no search, since every scope below a watched one has a node.

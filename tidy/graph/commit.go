@@ -16,40 +16,30 @@ import (
 // that a refusal changes nothing.
 func (r *run) commit() (survivors []G.Value, err error) {
 	var assigned []G.Value
-	for _, stage := range [...]func(*instruction, *register) error{
-		func(in *instruction, reg *register) error {
-			if in.result != fresh || reg.value.Shape().IsScalar() {
-				return nil
-			}
-			err := r.isolate(reg)
-			survivors = append(survivors, reg.value)
-			return err
-		},
-		r.publish,
-		func(in *instruction, reg *register) error {
-			for _, n := range in.addsTo {
-				if err := accumulate(n, reg.value); err != nil {
-					return fmt.Errorf("adding it to the gradient of %q: %w", n.Name(), err)
-				}
-			}
+	isolateSurvivor := func(in *instruction, reg *register) error {
+		if !survives(in, reg) {
 			return nil
-		},
-		// Assignments read everything before they write anything, so that two can swap.
-		func(in *instruction, _ *register) error {
-			if in.kind != assign {
-				return nil
-			}
-			v, err := clone(r.registers[in.operands[0]].value, engine.Stock)
-			assigned = append(assigned, v)
-			return err
-		},
-		func(in *instruction, _ *register) (err error) {
-			if in.kind == assign {
-				err, assigned = assignTo((*childrenOf(in.node))[0], assigned[0]), assigned[1:]
-			}
-			return err
-		},
-	} {
+		}
+		err := r.isolate(reg)
+		survivors = append(survivors, reg.value)
+		return err
+	}
+	// Assignments read everything before they write anything, so that two can swap.
+	readAssignment := func(in *instruction, _ *register) error {
+		if in.kind != assign {
+			return nil
+		}
+		v, err := clone(r.registers[in.operands[0]].value, engine.Stock)
+		assigned = append(assigned, v)
+		return err
+	}
+	writeAssignment := func(in *instruction, _ *register) (err error) {
+		if in.kind == assign {
+			err, assigned = assignTo((*childrenOf(in.node))[0], assigned[0]), assigned[1:]
+		}
+		return err
+	}
+	for _, stage := range [...]func(*instruction, *register) error{isolateSurvivor, r.publish, addToGradients, readAssignment, writeAssignment} {
 		for i := range r.program {
 			r.current = r.program[i].node
 			if err := stage(&r.program[i], &r.registers[i]); err != nil {
@@ -58,11 +48,16 @@ func (r *run) commit() (survivors []G.Value, err error) {
 		}
 	}
 	for i := range r.program {
-		if reg := &r.registers[i]; r.program[i].result != fresh || reg.value.Shape().IsScalar() {
+		if reg := &r.registers[i]; !survives(&r.program[i], reg) {
 			reg.release()
 		}
 	}
 	return survivors, nil
+}
+
+// survives reports whether the register's own tensor outlives the run.
+func survives(in *instruction, reg *register) bool {
+	return in.result == fresh && !reg.value.Shape().IsScalar()
 }
 
 // isolate gives a register a tracked tensor that shares no memory with another value.
@@ -93,7 +88,7 @@ func (r *run) publish(in *instruction, reg *register) (err error) {
 		}
 		*target, err = overwrite(*target, r.registers[in.operands[0]].value)
 	case in.result == dropped:
-	case in.result == fresh && !reg.value.Shape().IsScalar():
+	case survives(in, reg):
 		bind(in.node, reg.value)
 	default:
 		if len(in.addsTo) == 0 || reg.value.Shape().IsScalar() {
@@ -137,6 +132,15 @@ func assignTo(n *G.Node, v G.Value) error {
 		bind(n, v)
 	}
 	return err
+}
+
+func addToGradients(in *instruction, reg *register) error {
+	for _, n := range in.addsTo {
+		if err := accumulate(n, reg.value); err != nil {
+			return fmt.Errorf("adding it to the gradient of %q: %w", n.Name(), err)
+		}
+	}
+	return nil
 }
 
 // accumulate adds one run's gradient to n's dual value.

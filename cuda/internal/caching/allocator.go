@@ -125,7 +125,7 @@ func (a *Allocator) grow(size int64) (tracker.Block, error) {
 	}
 	p, err := a.config.Context.Alloc(whole)
 	if err != nil {
-		return nil, a.failed("allocate", err)
+		return nil, a.Failed("allocate", err)
 	}
 	a.segments[p] = whole
 	a.usage.Reserved += whole
@@ -133,7 +133,8 @@ func (a *Allocator) grow(size int64) (tracker.Block, error) {
 	return a.lend((&Block{Pointer: p, from: a, size: whole, list: a.listFor(size)}).split(size)), nil
 }
 
-func (a *Allocator) failed(doing string, err error) error {
+// Failed names the device and the action in a driver's error. Nil stays nil.
+func (a *Allocator) Failed(doing string, err error) error {
 	if err != nil {
 		return fmt.Errorf("cuda: %s: cannot %s: %w", a.Name(), doing, err)
 	}
@@ -178,12 +179,12 @@ func (a *Allocator) trim(keep int64) (err error) {
 		}
 		if !synced { // the driver does not promise to wait for queued work
 			if err := a.config.Context.SyncStream(a.config.Stream); err != nil {
-				return a.failed("wait before a free", err)
+				return a.Failed("wait before a free", err)
 			}
 			synced = true
 		}
 		if freeErr := a.config.Context.Free(b.Pointer); freeErr != nil {
-			err = errors.Join(err, a.failed("free", freeErr)) // it stays, for another try
+			err = errors.Join(err, a.Failed("free", freeErr)) // it stays, for another try
 			continue
 		}
 		b.list.remove(b)
@@ -227,14 +228,14 @@ func (a *Allocator) Close() error {
 		return nil
 	}
 	c := a.config.Context
-	err := a.failed("wait", driver.Insist(c.Sync))
+	err := a.Failed("wait", driver.Insist(c.Sync))
 	for _, b := range a.waiting {
 		for _, e := range b.events {
-			err = errors.Join(err, a.failed("destroy an event", driver.Insist(func() error { return c.DestroyEvent(e) })))
+			err = errors.Join(err, a.Failed("destroy an event", driver.Insist(func() error { return c.DestroyEvent(e) })))
 		}
 	}
 	for _, p := range slices.Sorted(maps.Keys(a.segments)) {
-		err = errors.Join(err, a.failed("free", driver.Insist(func() error { return c.Free(p) })))
+		err = errors.Join(err, a.Failed("free", driver.Insist(func() error { return c.Free(p) })))
 	}
 	a.closed, a.segments, a.live, a.waiting, a.small.blocks, a.large.blocks = true, nil, nil, nil, nil, nil
 	a.usage.Allocated, a.usage.Reserved = 0, 0

@@ -24,7 +24,7 @@ func (a *Allocator) wait(b *Block) error {
 		e, err := a.config.Context.Record(s)
 		if err != nil {
 			b.state = unknown
-			return a.failed("mark the end of a block's use on another stream", err)
+			return a.Failed("mark the end of a block's use on another stream", err)
 		}
 		b.events = append(b.events, e)
 	}
@@ -62,7 +62,7 @@ func (a *Allocator) Sync() error {
 
 func (a *Allocator) settle() error {
 	if err := a.config.Context.Sync(); err != nil {
-		return a.failed("wait", err)
+		return a.Failed("wait", err)
 	}
 	for _, b := range a.waiting {
 		b.state = waiting

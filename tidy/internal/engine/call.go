@@ -100,8 +100,8 @@ func into(dt tensor.Dtype, shape tensor.Shape, dirty bool, run func(target tenso
 	return t, err
 }
 
-func with(opts []tensor.FuncOpt, more ...tensor.FuncOpt) []tensor.FuncOpt {
-	return append(opts[:len(opts):len(opts)], more...)
+func with(opts []tensor.FuncOpt, one tensor.FuncOpt) []tensor.FuncOpt {
+	return append(opts[:len(opts):len(opts)], one)
 }
 
 func checked[T tensor.Tensor](t T, err error) (tensor.Tensor, error) {

@@ -10,8 +10,8 @@ import (
 
 // product runs a matrix product whose result tensor has already allocated.
 func product(run func(a, b, result tensor.Tensor) error, a, b, result tensor.Tensor) error {
-	if d, ok := result.(*tensor.Dense); ok && attach(tracker.Find(Data(d)), d) && isSpent(d) {
-		SetMode(d, Tracked)
+	if d, ok := result.(*tensor.Dense); ok {
+		attach(tracker.Find(Data(d)), d)
 	}
 	if _, err := begin(nil, a, b, result); err != nil {
 		return err
