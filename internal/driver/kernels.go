@@ -23,14 +23,12 @@ type Args struct {
 // Op is an operation of a map kernel. The values are those in kernels.cu.
 type Op uint64
 
-// The operations. DivInf gives +Inf for any zero divisor, as Gorgonia's division
-// of two tensors does on the host.
+// The operations.
 const (
 	Add Op = iota
 	Sub
 	Mul
 	Div
-	DivInf
 	Neg
 	Exp
 	Tanh

@@ -46,10 +46,7 @@ func apply(op driver.Op, x, y float64) float64 {
 		return x - y
 	case driver.Mul:
 		return x * y
-	case driver.Div, driver.DivInf:
-		if op == driver.DivInf && y == 0 {
-			return math.Inf(1)
-		}
+	case driver.Div:
 		return x / y
 	case driver.Neg:
 		return -x

@@ -17,7 +17,6 @@ GLOBL sign64<>(SB), RODATA|NOPTR, $8
 
 // Each of these turns Y0, which holds a, into the result for the 32 bytes at off.
 #define BINARY(I, J, off)  I off(DX), Y0, Y0
-#define MULADD(I, J, off)  I off(DX), Y0, Y0; J off(DI), Y0, Y0
 #define COMPARE(I, J, off) I J, off(DX), Y0, Y0; VANDPS Y15, Y0, Y0
 #define NEGATE(I, J, off)  VXORPS Y14, Y0, Y0
 #define UNARY(I, J, off)   I Y0, Y0
@@ -43,18 +42,17 @@ next:
 
 // 30 and 29 are the quiet, ordered predicates for > and >=.
 #define KERNELS(ADD, SUB, MUL, DIV, CMP, SQRT) \
-	KERNEL($const_Add, add, notAdd, BINARY, ADD, 0)            \
-	KERNEL($const_Sub, sub, notSub, BINARY, SUB, 0)            \
-	KERNEL($const_Mul, mul, notMul, BINARY, MUL, 0)            \
-	KERNEL($const_Div, div, notDiv, BINARY, DIV, 0)            \
-	KERNEL($const_MulAdd, mulAdd, notMulAdd, MULADD, MUL, ADD) \
-	KERNEL($const_Gt, gt, notGt, COMPARE, CMP, $30)            \
-	KERNEL($const_Gte, gte, notGte, COMPARE, CMP, $29)         \
-	KERNEL($const_Neg, neg, notNeg, NEGATE, 0, 0)              \
-	KERNEL($const_Sqrt, sqrt, notSqrt, UNARY, SQRT, 0)         \
+	KERNEL($const_opAdd, add, notAdd, BINARY, ADD, 0)            \
+	KERNEL($const_opSub, sub, notSub, BINARY, SUB, 0)            \
+	KERNEL($const_opMul, mul, notMul, BINARY, MUL, 0)            \
+	KERNEL($const_opDiv, div, notDiv, BINARY, DIV, 0)            \
+	KERNEL($const_opGt, gt, notGt, COMPARE, CMP, $30)            \
+	KERNEL($const_opGte, gte, notGte, COMPARE, CMP, $29)         \
+	KERNEL($const_opNeg, neg, notNeg, NEGATE, 0, 0)              \
+	KERNEL($const_opSqrt, sqrt, notSqrt, UNARY, SQRT, 0)         \
 	UNDEF
 
-// func wide32(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
+// func wide32(op ir.Func, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
 TEXT ·wide32(SB), NOSPLIT, $0-56
 	MOVBLZX      op+0(FP), AX
 	MOVQ         dst+8(FP), DI
@@ -67,7 +65,7 @@ TEXT ·wide32(SB), NOSPLIT, $0-56
 	VBROADCASTSS one32<>(SB), Y15
 	KERNELS(VADDPS, VSUBPS, VMULPS, VDIVPS, VCMPPS, VSQRTPS)
 
-// func wide64(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
+// func wide64(op ir.Func, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
 TEXT ·wide64(SB), NOSPLIT, $0-56
 	MOVBLZX      op+0(FP), AX
 	MOVQ         dst+8(FP), DI

@@ -6,27 +6,38 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+)
+
+// The functions that have a wide loop, under names that the assembly can see.
+const (
+	opAdd, opSub, opMul, opDiv = ir.Add, ir.Sub, ir.Mul, ir.Div
+	opGt, opGte, opNeg, opSqrt = ir.Gt, ir.Gte, ir.Neg, ir.Sqrt
 )
 
 //go:noescape
-func wide32(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
+func wide32(op ir.Func, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
 
 //go:noescape
-func wide64(op Op, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
+func wide64(op ir.Func, dst, a, b unsafe.Pointer, turns, stepA, stepB uintptr)
 
 // wide does as many whole turns as fit in dst with AVX, and returns how many
 // elements that was. An operand that does not move is laneBytes long.
-func wide[T Float](op Op, dst []T, a, b *T, moveA, moveB bool) int {
+func wide[T Float](op ir.Func, dst []T, a, b *T, moveA, moveB bool) int {
 	size := unsafe.Sizeof(*a)
 	turns := uintptr(len(dst)) * size / laneBytes
 	if !cpu.X86.HasAVX || turns == 0 {
 		return 0
 	}
 	switch op {
-	case Lt:
-		op, a, b, moveA, moveB = Gt, b, a, moveB, moveA
-	case Lte:
-		op, a, b, moveA, moveB = Gte, b, a, moveB, moveA
+	case opAdd, opSub, opMul, opDiv, opGt, opGte, opNeg, opSqrt:
+	case ir.Lt:
+		op, a, b, moveA, moveB = ir.Gt, b, a, moveB, moveA
+	case ir.Lte:
+		op, a, b, moveA, moveB = ir.Gte, b, a, moveB, moveA
+	default:
+		return 0
 	}
 	var stepA, stepB uintptr
 	if moveA {

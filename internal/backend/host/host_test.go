@@ -1,0 +1,20 @@
+package host_test
+
+import (
+	"testing"
+
+	"gonum.org/v1/gonum/blas/gonum"
+
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
+	"github.com/tensortidy/tensortidy/internal/backend/host"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+)
+
+func TestTheHostPassesTheSuite(t *testing.T) {
+	backendtest.Run(t, backendtest.Subject{
+		Backend:  host.Backend{BLAS: func() kernel.BLAS { return gonum.Implementation{} }},
+		Upload:   func(raw []byte) backend.Memory { return backend.Memory{Bytes: raw} },
+		Download: func(m backend.Memory) []byte { return m.Bytes },
+	})
+}

@@ -1,0 +1,104 @@
+package host
+
+import (
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+)
+
+func prepareCopy(values []ir.Value, in *ir.Instr) backend.Kernel {
+	size := int(values[in.Out[0].Value].Type.Size)
+	if size == 0 {
+		return nil
+	}
+	return run(func(memory []backend.Memory) error {
+		for i, to := range in.Out {
+			kernel.Copy(size, memory[to.Value].Bytes, to, memory[in.In[i].Value].Bytes, in.In[i])
+		}
+		return nil
+	})
+}
+
+func prepareConvert(values []ir.Value, in *ir.Instr) backend.Kernel {
+	to := values[in.Out[0].Value].Type
+	switch values[in.In[0].Value].Type {
+	case ir.Float32:
+		return convertFrom[float32](to, in)
+	case ir.Float64:
+		return convertFrom[float64](to, in)
+	case ir.Int32:
+		return convertFrom[int32](to, in)
+	case ir.Int64:
+		return convertFrom[int64](to, in)
+	}
+	return nil
+}
+
+func convertFrom[S kernel.Number](to ir.Type, in *ir.Instr) backend.Kernel {
+	switch to {
+	case ir.Float32:
+		return convertWith(kernel.Convert[float32, S], in)
+	case ir.Float64:
+		return convertWith(kernel.Convert[float64, S], in)
+	case ir.Int32:
+		return convertWith(kernel.Convert[int32, S], in)
+	case ir.Int64:
+		return convertWith(kernel.Convert[int64, S], in)
+	case ir.Bool:
+		return convertWith(kernel.NonZero[S], in)
+	}
+	return nil
+}
+
+func convertWith[D, S any](convert func([]D, []S), in *ir.Instr) backend.Kernel {
+	return run(func(memory []backend.Memory) error {
+		convert(dense[D](memory, &in.Out[0]), dense[S](memory, &in.In[0]))
+		return nil
+	})
+}
+
+func prepareGather(values []ir.Value, in *ir.Instr) backend.Kernel {
+	size := int(values[in.Out[0].Value].Type.Size)
+	switch values[in.In[1].Value].Type {
+	case ir.Int32:
+		return gatherBy[int32](size, in)
+	case ir.Int64:
+		return gatherBy[int64](size, in)
+	}
+	return nil
+}
+
+func gatherBy[I kernel.Index](size int, in *ir.Instr) backend.Kernel {
+	from, to := &in.In[0], &in.Out[0]
+	return run(func(memory []backend.Memory) error {
+		indices := dense[I](memory, &in.In[1])
+		if err := kernel.CheckIndices(indices, from.Shape[1]); err != nil {
+			return err
+		}
+		dst := memory[to.Value].Bytes[to.Offset*size:][:to.Size()*size]
+		kernel.Gather(dst, memory[from.Value].Bytes[from.Offset*size:], indices, from.Shape[1], from.Shape[2]*size)
+		return nil
+	})
+}
+
+func prepareScatter[T kernel.Float](values []ir.Value, in *ir.Instr) backend.Kernel {
+	switch values[in.In[1].Value].Type {
+	case ir.Int32:
+		return scatterBy[T, int32](in)
+	case ir.Int64:
+		return scatterBy[T, int64](in)
+	}
+	return nil
+}
+
+func scatterBy[T kernel.Float, I kernel.Index](in *ir.Instr) backend.Kernel {
+	to := &in.Out[0]
+	return run(func(memory []backend.Memory) error {
+		indices := dense[I](memory, &in.In[1])
+		if err := kernel.CheckIndices(indices, to.Shape[1]); err != nil {
+			return err
+		}
+		kernel.Scatter(dense[T](memory, to), dense[T](memory, &in.In[0]), indices, to.Shape[1], to.Shape[2])
+		return nil
+	})
+}

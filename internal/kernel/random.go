@@ -1,0 +1,74 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+)
+
+// Random carries out op with the given key, for the elements from a position on.
+func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
+	base := mix(mix(key) ^ mix(op.Stream+golden))
+	unit := func(counter int) float64 { return float64(mix(base+uint64(counter)*golden)>>11) * 0x1p-53 }
+	switch op.Distribution {
+	case ir.Uniform:
+		for i := range dst {
+			x := T(op.A + float64((op.B-op.A)*unit(position+i)))
+			dst[i] = choose(x == T(op.B), T(op.A), x) // rounding can reach the bound
+		}
+	case ir.Normal:
+		for i := range dst {
+			radius, angle := math.Sqrt(-2*math.Log(1-unit(2*(position+i)))), 2*math.Pi*unit(2*(position+i)+1)
+			dst[i] = T(op.A + float64(op.B*radius*math.Cos(angle)))
+		}
+	case ir.Binomial:
+		b := newBinomial(math.Trunc(op.A), op.B)
+		for i := range dst {
+			dst[i] = T(b.draw(unit(position + i)))
+		}
+	}
+}
+
+// golden and mix are SplitMix64's step and its finaliser.
+const golden = 0x9e3779b97f4a7c15
+
+func mix(z uint64) uint64 {
+	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
+	z = (z ^ z>>27) * 0x94d049bb133111eb
+	return z ^ z>>31
+}
+
+// binomial inverts the distribution outwards from its mode, which takes about a
+// standard deviation's steps.
+type binomial struct{ trials, odds, mode, chanceOfMode float64 }
+
+func newBinomial(trials, p float64) binomial {
+	if p == 0 || p == 1 {
+		return binomial{mode: trials * p, chanceOfMode: 1}
+	}
+	mode := math.Min(math.Floor((trials+1)*p), trials)
+	logFactorial := func(n float64) float64 {
+		log, _ := math.Lgamma(n + 1)
+		return log
+	}
+	ways := logFactorial(trials) - logFactorial(mode) - logFactorial(trials-mode)
+	return binomial{trials, p / (1 - p), mode, math.Exp(ways + mode*math.Log(p) + (trials-mode)*math.Log1p(-p))}
+}
+
+func (b binomial) draw(u float64) float64 {
+	const negligible = 1e-20
+	low, high, below, above := b.mode, b.mode, b.chanceOfMode, b.chanceOfMode
+	for u -= b.chanceOfMode; u >= 0 && below+above > negligible; {
+		above *= (b.trials - high) / (high + 1) * b.odds
+		high++
+		if u -= above; u < 0 {
+			return high
+		}
+		below *= low / (b.trials - low + 1) / b.odds
+		low--
+		if u -= below; u < 0 {
+			return low
+		}
+	}
+	return b.mode
+}

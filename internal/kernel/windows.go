@@ -1,0 +1,140 @@
+package kernel
+
+import "github.com/tensortidy/tensortidy/internal/ir"
+
+// Plane is the height and the width of one channel of an image.
+type Plane [2]int
+
+// Size returns the number of its elements.
+func (p Plane) Size() int { return p[0] * p[1] }
+
+// inside returns the window's first position along an axis when it is at a place,
+// and the range of its taps that are not padding.
+func inside(w *ir.Window, in Plane, axis, place int) (start, low, high int) {
+	start, high = place*w.Stride[axis]-w.Pad[axis], w.Size[axis]
+	for low < high && start+low*w.Dilation[axis] < 0 {
+		low++
+	}
+	for high > low && start+(high-1)*w.Dilation[axis] >= in[axis] {
+		high--
+	}
+	return start, low, high
+}
+
+// Unfold carries out ir.Unfold for one image.
+func Unfold[T Float](columns, image []T, w *ir.Window, in Plane) {
+	taps := w.Size[0] * w.Size[1]
+	width := len(image) / in.Size() * taps
+	for down := range w.Places[0] {
+		top, r0, r1 := inside(w, in, 0, down)
+		for across := range w.Places[1] {
+			left, c0, c1 := inside(w, in, 1, across)
+			row := columns[(down*w.Places[1]+across)*width:][:width]
+			if (r1-r0)*(c1-c0) < taps {
+				clear(row)
+			}
+			for plane, to := 0, 0; to < width; plane, to = plane+in.Size(), to+taps {
+				for r := r0; r < r1; r++ {
+					line, at := row[to+r*w.Size[1]:], plane+(top+r*w.Dilation[0])*in[1]+left
+					for c := c0; c < c1; c++ {
+						line[c] = image[at+c*w.Dilation[1]]
+					}
+				}
+			}
+		}
+	}
+}
+
+// Refold carries out ir.Refold for one image.
+func Refold[T Float](image, columns []T, w *ir.Window, in Plane) {
+	clear(image)
+	taps := w.Size[0] * w.Size[1]
+	width := len(image) / in.Size() * taps
+	for down := range w.Places[0] {
+		top, r0, r1 := inside(w, in, 0, down)
+		for across := range w.Places[1] {
+			left, c0, c1 := inside(w, in, 1, across)
+			row := columns[(down*w.Places[1]+across)*width:][:width]
+			for plane, from := 0, 0; from < width; plane, from = plane+in.Size(), from+taps {
+				for r := r0; r < r1; r++ {
+					line, at := row[from+r*w.Size[1]:], plane+(top+r*w.Dilation[0])*in[1]+left
+					for c := c0; c < c1; c++ {
+						image[at+c*w.Dilation[1]] += line[c]
+					}
+				}
+			}
+		}
+	}
+}
+
+// area is the rows and columns of a plane that a window with no dilation covers.
+type area struct{ top, bottom, left, right int }
+
+func areaAt(w *ir.Window, in Plane, down, across int) area {
+	top, left := down*w.Stride[0]-w.Pad[0], across*w.Stride[1]-w.Pad[1]
+	return area{max(top, 0), min(top+w.Size[0], in[0]), max(left, 0), min(left+w.Size[1], in[1])}
+}
+
+// MaxPool carries out ir.MaxPool for one plane. winners may be nil. As on stock, a
+// NaN loses to any number, and a window of padding alone gives the least finite one.
+func MaxPool[T Float](dst []T, winners []int32, plane []T, w *ir.Window, in Plane) {
+	for down := range w.Places[0] {
+		for across := range w.Places[1] {
+			a := areaAt(w, in, down, across)
+			best, winner := -greatest[T](), -1
+			for r := a.top; r < a.bottom; r++ {
+				for at := r*in[1] + a.left; at < r*in[1]+a.right; at++ {
+					if v := plane[at]; winner < 0 || v > best || best != best { //nolint:gocritic // the test for a NaN
+						best, winner = v, at
+					}
+				}
+			}
+			dst[down*w.Places[1]+across] = best
+			if winners != nil {
+				winners[down*w.Places[1]+across] = int32(winner)
+			}
+		}
+	}
+}
+
+// Unpool carries out ir.Unpool for one plane.
+func Unpool[T Float](plane, grad []T, winners []int32) {
+	clear(plane)
+	for i, at := range winners {
+		if at >= 0 {
+			plane[at] += grad[i]
+		}
+	}
+}
+
+// MeanPool carries out ir.MeanPool for one plane.
+func MeanPool[T Float](dst, plane []T, w *ir.Window, in Plane) {
+	for down := range w.Places[0] {
+		for across := range w.Places[1] {
+			a := areaAt(w, in, down, across)
+			var sum T
+			for r := a.top; r < a.bottom; r++ {
+				for c := a.left; c < a.right; c++ {
+					sum += plane[r*in[1]+c]
+				}
+			}
+			dst[down*w.Places[1]+across] = sum / T(w.Size[0]*w.Size[1])
+		}
+	}
+}
+
+// MeanUnpool carries out ir.MeanUnpool for one plane.
+func MeanUnpool[T Float](plane, grad []T, w *ir.Window, in Plane) {
+	clear(plane)
+	for down := range w.Places[0] {
+		for across := range w.Places[1] {
+			a := areaAt(w, in, down, across)
+			share := grad[down*w.Places[1]+across] / T(w.Size[0]*w.Size[1])
+			for r := a.top; r < a.bottom; r++ {
+				for c := a.left; c < a.right; c++ {
+					plane[r*in[1]+c] += share
+				}
+			}
+		}
+	}
+}
