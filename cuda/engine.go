@@ -63,7 +63,7 @@ func (engine) MulScalar(t operand, s any, left bool, opts ...option) (operand, e
 }
 
 func (engine) Div(a, b operand, opts ...option) (operand, error) {
-	return binaryOp(driver.DivInf, a, b, opts)
+	return binaryOp(driver.Div, a, b, opts)
 }
 
 func (engine) DivScalar(t operand, s any, left bool, opts ...option) (operand, error) {

@@ -35,10 +35,6 @@ func scalarOp(op driver.Op, t tensor.Tensor, s any, left bool, opts []tensor.Fun
 			return nil, err
 		}
 	}
-	// In these cases the host divides two tensors.
-	if o := tensor.ParseFuncOpts(opts...); op == driver.Div && o.Reuse() == nil && o.Incr() == nil && (x.Size() == 1 || !left && o.Safe()) {
-		op = driver.DivInf
-	}
 	args := driver.Args{Op: op, A: x.pointer}
 	if !left {
 		args.A, args.B = 0, x.pointer
@@ -93,9 +89,6 @@ func (t *Tensor) launch(args driver.Args, other *Tensor, opts []tensor.FuncOpt) 
 	}
 	o := tensor.ParseFuncOpts(opts...)
 	target, incr := o.IncrReuse()
-	if target != nil && !incr && args.Op == driver.DivInf {
-		args.Op = driver.Div // as on the host
-	}
 	if target == nil && !o.Safe() {
 		target = t
 	}

@@ -89,7 +89,7 @@ func TestOperationsEqualTheHosts(t *testing.T) {
 
 			// Each form runs on host copies and on device copies.
 			both := func(form func(x, y tensor.Tensor) (tensor.Tensor, error)) (want, got *tensor.Dense) {
-				want = must(form(a.Clone().(tensor.Tensor), b.Clone().(tensor.Tensor))).(*tensor.Dense)
+				want = must(form(tidy.Track(a.Clone().(tensor.Tensor)), tidy.Track(b.Clone().(tensor.Tensor)))).(*tensor.Dense)
 				got = must(tidy.Tidy(func(*tidy.Scope) (*tensor.Dense, error) {
 					result := must(form(must(d.Upload(a)), must(d.Upload(b))))
 					require.IsType(r, new(Tensor), result)
@@ -114,6 +114,10 @@ func TestOperationsEqualTheHosts(t *testing.T) {
 					return y, errorOf(op(x, a.Get(3), tensor.WithIncr(y)))
 				})
 			}
+			_, quotient := both(func(_, y tensor.Tensor) (tensor.Tensor, error) {
+				return tensor.Div(must(tensor.Sub(must(tensor.Mul(y, zero)), reflect.ValueOf(1).Convert(dt.Type).Interface())), y)
+			})
+			require.Equal(r, "-Inf +Inf", fmt.Sprint(quotient.Get(0), quotient.Get(1)), "-1 over 0 and over -0")
 			exact("Neg", func(x, _ tensor.Tensor) (tensor.Tensor, error) { return tensor.Neg(x) })
 			exact("Sqrt", func(x, _ tensor.Tensor) (tensor.Tensor, error) { return tensor.Sqrt(x) })
 			for name, op := range map[string]unaryFunc{"Exp": tensor.Exp, "Tanh": tensor.Tanh} {

@@ -64,14 +64,16 @@ type world struct{ shared, twins []twin }
 
 var matrixOps = []func(a, b *tensor.Dense) (tensor.Tensor, error){
 	func(a, b *tensor.Dense) (tensor.Tensor, error) { return tensor.Add(a, b) },
-	func(a, b *tensor.Dense) (tensor.Tensor, error) { return tensor.Div(a, b) },
+	func(a, b *tensor.Dense) (tensor.Tensor, error) {
+		return tensor.Div(a, b, tensor.WithReuse(a.Clone().(tensor.Tensor))) // with no target, stock gets a zero divisor wrong
+	},
 	func(a, b *tensor.Dense) (tensor.Tensor, error) { return tensor.MatMul(a, b) },
 	func(a, b *tensor.Dense) (tensor.Tensor, error) { return tensor.MaxBetween(a, b) },
 	func(a, b *tensor.Dense) (tensor.Tensor, error) { return tensor.Gt(a, b, tensor.AsSameType()) },
 	func(a, b *tensor.Dense) (tensor.Tensor, error) { return tensor.Sum(must(a.Stack(0, b)), 0) },
 	func(a, _ *tensor.Dense) (tensor.Tensor, error) { return tensor.Sub(float32(0.5), a) },
 	func(a, _ *tensor.Dense) (tensor.Tensor, error) { return tensor.Tanh(a) },
-	func(a, _ *tensor.Dense) (tensor.Tensor, error) { return tensor.SoftMax(a, 1) },
+	func(a, _ *tensor.Dense) (tensor.Tensor, error) { return tensor.SoftMax(a, 0) },
 	func(a, _ *tensor.Dense) (tensor.Tensor, error) { return tensor.Transpose(a) },
 	func(a, _ *tensor.Dense) (tensor.Tensor, error) { return a.Clone().(tensor.Tensor), nil },
 }

@@ -13,13 +13,12 @@ typedef unsigned long long u64;
 #define EACH(i) \
 	for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x)
 
-enum { ADD, SUB, MUL, DIV, DIV_INF, NEG, EXP, TANH, SQRT };
+enum { ADD, SUB, MUL, DIV, NEG, EXP, TANH, SQRT };
 
-#define MAP(name, T, BITS, INF, exp, tanh, sqrt)                       \
+#define MAP(name, T, BITS, exp, tanh, sqrt)                            \
 	KERNEL void name(PARAMETERS) {                                     \
-		union { BITS bits; T number; } s, inf;                         \
+		union { BITS bits; T number; } s;                              \
 		s.bits = (BITS)scalar;                                         \
-		inf.bits = INF;                                                \
 		EACH(i) {                                                      \
 			T x = a ? ((const T *)a)[i] : s.number;                    \
 			T y = b ? ((const T *)b)[i] : s.number;                    \
@@ -28,7 +27,6 @@ enum { ADD, SUB, MUL, DIV, DIV_INF, NEG, EXP, TANH, SQRT };
 			case SUB: x = x - y; break;                                \
 			case MUL: x = x * y; break;                                \
 			case DIV: x = x / y; break;                                \
-			case DIV_INF: x = y == 0 ? inf.number : x / y; break;      \
 			case NEG: x = -x; break;                                   \
 			case EXP: x = exp(x); break;                               \
 			case TANH: x = tanh(x); break;                             \
@@ -38,8 +36,8 @@ enum { ADD, SUB, MUL, DIV, DIV_INF, NEG, EXP, TANH, SQRT };
 		}                                                              \
 	}
 
-MAP(tidy_map32, float, unsigned, 0x7f800000u, expf, tanhf, sqrtf)
-MAP(tidy_map64, double, u64, 0x7ff0000000000000ull, exp, tanh, sqrt)
+MAP(tidy_map32, float, unsigned, expf, tanhf, sqrtf)
+MAP(tidy_map64, double, u64, exp, tanh, sqrt)
 
 KERNEL void tidy_fill(PARAMETERS) {
 	(void)a;

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"gorgonia.org/tensor"
@@ -74,6 +75,10 @@ func stock(o options, run func() (tensor.Tensor, error), operands ...tensor.Tens
 	}()
 	if t, err = run(); err != nil || t == o.reuse || t == o.incr {
 		return t, err
+	}
+	if d, ok := t.(*tensor.Dense); ok && !slices.Contains(operands, t) && !d.IsView() && hasGaps(d) {
+		defer Owned(d).Dispose()
+		return checked(pack(d)) // stock cloned a view, gaps and all
 	}
 	return checked(t, settle(t, operands...))
 }

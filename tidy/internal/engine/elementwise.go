@@ -5,7 +5,8 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 type (
@@ -31,7 +32,8 @@ func alike(a, b *tensor.Dense) bool {
 	return a != nil && b != nil && a.Dtype() == b.Dtype() && slices.Equal(a.Shape(), b.Shape())
 }
 
-func isSpent(d *tensor.Dense) bool { return d.Engine() == modes[Spent].engine }
+// none stands for an operation that has no kernel.
+const none = ir.Input
 
 // clash reports whether writing to dst could change an element of src that is still to be read.
 func clash(dst, src *tensor.Dense) bool {
@@ -40,55 +42,68 @@ func clash(dst, src *tensor.Dense) bool {
 }
 
 // direct reports whether a kernel can serve a call on the plain floats a and b.
-func direct(f family, op kernel.Op, o options, a, b *tensor.Dense) bool {
+func direct(f family, op ir.Func, o options, a, b *tensor.Dense) bool {
 	switch {
-	case op == kernel.None || !isFloat(a) || !alike(a, b) || o.reuse != nil:
+	case op == none || !isFloat(a) || !alike(a, b) || o.reuse != nil:
 		return false
 	case o.incr != nil:
 		to := plain(o.incr)
-		return op == kernel.Mul && !kernel.MayFuse && alike(a, to) && !clash(to, a) && !clash(to, b)
+		return op == ir.Mul && !kernel.MayFuse && alike(a, to) && !clash(to, a) && !clash(to, b)
 	case o.unsafe:
 		return f == arithmetic && !clash(a, b)
 	}
 	return f == arithmetic || o.same
 }
 
-// target returns the tensor that a direct call writes to, and the kernel for it.
-func target(op kernel.Op, o options, a, b *tensor.Dense) (*tensor.Dense, kernel.Op, error) {
+// compute serves a call that is direct, with a and b as slices: those of x and y, or one scalar.
+func compute[T kernel.Float](op ir.Func, o options, x *tensor.Dense, a, b []T) (r *tensor.Dense, err error) {
 	switch {
 	case o.incr != nil:
-		return o.incr.(*tensor.Dense), kernel.MulAdd, nil
-	case o.unsafe, isSpent(a):
-		return a, op, nil
-	case isSpent(b):
-		return b, op, nil
+		r = o.incr.(*tensor.Dense)
+		sum := kernel.Elements[T](r.Raw)
+		kernel.Ternary(ir.MulAdd, sum, a, b, sum)
+		return r, nil
+	case o.unsafe:
+		r = x
+	default:
+		if r, err = like(x); err != nil {
+			return nil, err
+		}
 	}
-	r, err := like(a)
-	return r, op, err
+	if op.Arity() == 1 {
+		kernel.Unary(op, kernel.Elements[T](r.Raw), a)
+	} else {
+		kernel.Binary(op, kernel.Elements[T](r.Raw), a, b)
+	}
+	return r, nil
 }
 
-func binary(f family, op kernel.Op, run binaryFunc, a, b tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+func computeTensors(op ir.Func, o options, x, y *tensor.Dense) (tensor.Tensor, error) {
+	if x.Dtype() == tensor.Float32 {
+		return checked(compute(op, o, x, kernel.Elements[float32](x.Raw), kernel.Elements[float32](y.Raw)))
+	}
+	return checked(compute(op, o, x, kernel.Elements[float64](x.Raw), kernel.Elements[float64](y.Raw)))
+}
+
+func computeScalar[T kernel.Float](op ir.Func, o options, x *tensor.Dense, s T, left bool) (tensor.Tensor, error) {
+	a, b := kernel.Elements[T](x.Raw), []T{s}
+	if !left {
+		a, b = b, a
+	}
+	return checked(compute(op, o, x, a, b))
+}
+
+func binary(f family, op ir.Func, run binaryFunc, a, b tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	o, err := begin(opts, a, b)
 	if err != nil {
 		return nil, err
 	}
 	x, y := plain(a), plain(b)
-	if op == kernel.Div && x != nil && isSpent(x) && direct(f, op, o, x, y) {
-		// Stock's division of two tensors gives +Inf for every zero divisor,
-		// unless it has a target. The tape machine gives it one in just this case.
-		return run(a, b, tensor.WithReuse(a))
+	if direct(f, op, o, x, y) {
+		return computeTensors(op, o, x, y)
 	}
-	if op != kernel.Div && direct(f, op, o, x, y) {
-		r, op, err := target(op, o, x, y)
-		if err != nil {
-			return nil, err
-		}
-		if x.Dtype() == tensor.Float32 {
-			kernel.Vectors(op, elements[float32](r.Raw), elements[float32](x.Raw), elements[float32](y.Raw))
-		} else {
-			kernel.Vectors(op, elements[float64](r.Raw), elements[float64](x.Raw), elements[float64](y.Raw))
-		}
-		return r, nil
+	if r, err := mended(op, o, a, a, b); r != nil || err != nil {
+		return r, err
 	}
 	if f != arithmetic && o.fresh() && alike(x, y) {
 		return into(resultType(f, o, x), x.Shape(), true, func(target tensor.FuncOpt) (tensor.Tensor, error) {
@@ -98,22 +113,26 @@ func binary(f family, op kernel.Op, run binaryFunc, a, b tensor.Tensor, opts []t
 	return stock(o, func() (tensor.Tensor, error) { return run(a, b, opts...) }, a, b)
 }
 
-func withScalar(f family, op kernel.Op, run scalarFunc, t tensor.Tensor, s any, left bool, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+func withScalar(f family, op ir.Func, run scalarFunc, t tensor.Tensor, s any, left bool, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	o, err := begin(opts, t, asTensor(s))
 	if err != nil {
 		return nil, err
 	}
 	x := plain(t)
-	if op == kernel.Div && !left && o.fresh() && x != nil && !isSpent(x) {
-		op = kernel.None // stock makes this a division of two tensors
-	}
 	if direct(f, op, o, x, x) {
 		if s, ok := s.(float32); ok && x.Dtype() == tensor.Float32 {
-			return scalarKernel(op, o, x, s, left)
+			return computeScalar(op, o, x, s, left)
 		}
 		if s, ok := s.(float64); ok && x.Dtype() == tensor.Float64 {
-			return scalarKernel(op, o, x, s, left)
+			return computeScalar(op, o, x, s, left)
 		}
+	}
+	operands := [...]any{t, s}
+	if !left {
+		operands = [...]any{s, t}
+	}
+	if r, err := mended(op, o, t, operands[:]...); r != nil || err != nil {
+		return r, err
 	}
 	if f != arithmetic && o.fresh() && x != nil {
 		return into(resultType(f, o, x), x.Shape(), true, func(target tensor.FuncOpt) (tensor.Tensor, error) {
@@ -123,15 +142,6 @@ func withScalar(f family, op kernel.Op, run scalarFunc, t tensor.Tensor, s any, 
 	return stock(o, func() (tensor.Tensor, error) { return run(t, s, left, opts...) }, t, asTensor(s))
 }
 
-func scalarKernel[T kernel.Float](op kernel.Op, o options, x *tensor.Dense, s T, left bool) (tensor.Tensor, error) {
-	r, op, err := target(op, o, x, x)
-	if err != nil {
-		return nil, err
-	}
-	kernel.Scalar(op, elements[T](r.Raw), elements[T](x.Raw), s, left)
-	return r, nil
-}
-
 func resultType(f family, o options, x *tensor.Dense) tensor.Dtype {
 	if f == comparison && !o.same {
 		return tensor.Bool
@@ -139,42 +149,41 @@ func resultType(f family, o options, x *tensor.Dense) tensor.Dtype {
 	return x.Dtype()
 }
 
-func unary(op kernel.Op, run unaryFunc, a tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+func unary(op ir.Func, run unaryFunc, a tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	o, err := begin(opts, a)
 	if err != nil {
 		return nil, err
 	}
 	x := plain(a)
 	if !isFloat(x) || o.reuse != nil || o.incr != nil {
+		if r, err := mended(op, o, a, a); r != nil || err != nil {
+			return r, err
+		}
 		return stock(o, func() (tensor.Tensor, error) { return run(a, opts...) }, a)
 	}
-	r, _, err := target(op, o, x, x)
-	switch {
-	case err != nil:
-		return nil, err
-	case op == kernel.None:
-		if r != x {
-			copy(r.Raw, x.Raw)
-		}
-		return run(r, tensor.UseUnsafe())
-	case x.Dtype() == tensor.Float32:
-		kernel.Unary(op, elements[float32](r.Raw), elements[float32](x.Raw))
-	default:
-		kernel.Unary(op, elements[float64](r.Raw), elements[float64](x.Raw))
+	if op != none {
+		return computeTensors(op, o, x, x)
 	}
-	return r, nil
+	r := x
+	if !o.unsafe {
+		if r, err = like(x); err != nil {
+			return nil, err
+		}
+		copy(r.Raw, x.Raw)
+	}
+	return run(r, tensor.UseUnsafe())
 }
 
 // Clamp is StdEng's.
 func (*Engine) Clamp(a tensor.Tensor, low, high any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(kernel.None, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return unary(none, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 		return std.Clamp(a, low, high, opts...)
 	}, a, opts)
 }
 
 // Map is StdEng's.
 func (*Engine) Map(fn any, a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(kernel.None, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return unary(none, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 		return std.Map(fn, a, opts...)
 	}, a, opts)
 }

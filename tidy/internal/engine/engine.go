@@ -1,10 +1,10 @@
 // Package engine is the tensor.Engine that joins Gorgonia to the tracker.
 //
-// It computes what tensor.StdEng computes, bit for bit, and differs only in
-// where results live. An operation takes one of three routes. Common ones on
-// plain operands write straight into a pooled buffer. Those that stock builds on
-// Clone get their buffer through Alloc. The rest run as stock, and settle then
-// moves the result into the pool.
+// It gives tensor.StdEng's bits wherever those are right, and the right value
+// elsewhere. An operation takes one of three routes. Common ones on plain operands,
+// and those that stock gets wrong, write straight into a pooled buffer. Those that
+// stock builds on Clone get their buffer through Alloc. The rest run as stock, and
+// settle then moves the result into the pool.
 package engine
 
 import (
@@ -22,8 +22,7 @@ import (
 // one that touches data.
 type Engine struct {
 	tensor.StdEng
-	gone  error // if set, the tensor was disposed, and this says how
-	spent bool
+	gone error // if set, the tensor was disposed, and this says how
 }
 
 // Mode selects an engine for a header.
@@ -34,13 +33,11 @@ const (
 	Stock Mode = iota
 	// Tracked takes results from the pool.
 	Tracked
-	// Spent is Tracked, and lets an elementwise operation overwrite the tensor.
-	Spent
 )
 
 var (
 	std   tensor.StdEng
-	modes = [...]engines{Stock: enginesOf(std), Tracked: enginesOf(new(Engine)), Spent: enginesOf(&Engine{spent: true})}
+	modes = [...]engines{Stock: enginesOf(std), Tracked: enginesOf(new(Engine))}
 
 	lastDead atomic.Pointer[engines]
 )

@@ -258,9 +258,12 @@ func call(e tensor.Engine, name string, args []any) (results []any, err error) {
 	return results, err
 }
 
-func describe(results []any, operands []*tensor.Dense) (lines []string) {
+// describe gives a result's layout too, unless asElements is set.
+func describe(results []any, operands []*tensor.Dense, asElements bool) (lines []string) {
 	for _, r := range results {
-		if d, ok := r.(*tensor.Dense); ok {
+		if d, ok := r.(*tensor.Dense); ok && asElements && !d.IsMasked() {
+			lines = append(lines, testkit.Bits(d))
+		} else if ok {
 			lines = append(lines, fmt.Sprint(d.Dtype(), d.Shape(), d.Strides(), d.DataOrder().IsColMajor(), d.Mask(), d.Data(), slices.Index(operands, d)))
 		} else {
 			lines = append(lines, fmt.Sprint(r))
@@ -303,20 +306,74 @@ func TestEveryOperationIsCoveredTrackedAndEqualToStock(t *testing.T) {
 	}
 }
 
-// compare makes one call on both engines, and reports whether stock's succeeded.
+func tensorsIn(args []any) (list []*tensor.Dense) {
+	for _, arg := range args {
+		if d, ok := arg.(*tensor.Dense); ok {
+			list = append(list, d)
+		}
+	}
+	return list
+}
+
+func hasGaps(d *tensor.Dense) bool { return d.DataSize() > d.Size() }
+
+// mayBeWrongOnStock picks the calls that the tests in mended_test.go check instead.
+func mayBeWrongOnStock(name string, args []any) bool {
+	ts := tensorsIn(args)
+	isScattered := slices.ContainsFunc(ts, func(d *tensor.Dense) bool { return !engine.Plain(d) && !d.IsMasked() })
+	opts, _ := args[len(args)-1].([]tensor.FuncOpt)
+	o := tensor.ParseFuncOpts(opts...)
+	hasTarget := o.Incr() != nil || o.Reuse() != nil || !o.Safe() && ts[0].IsScalar() || strings.HasPrefix(name, "FMA")
+	if hasTarget && (ts[0].Size() == 1 || slices.ContainsFunc(ts, func(d *tensor.Dense) bool { return d.DataOrder().IsColMajor() })) {
+		return true
+	}
+	switch name {
+	case "Div", "DivScalar":
+		return slices.ContainsFunc(args, func(arg any) bool {
+			if d, ok := arg.(*tensor.Dense); ok {
+				arg = d.Data()
+			}
+			return slices.ContainsFunc(strings.Fields(strings.Trim(fmt.Sprint(arg), "[]")), func(x string) bool { return x == "0" || x == "-0" })
+		})
+	case "Sum", "Max", "Min":
+		return ts[0].Dims() == 4 && slices.Contains(args[1].([]int), 2)
+	case "Reduce", "OptimizedReduce":
+		return isScattered || ts[0].Dims() == 4
+	case "SoftMax", "LogSoftMax":
+		text := fmt.Sprint(ts[0].Data())
+		return isScattered || strings.Contains(text, "NaN") || strings.Contains(text, "Inf")
+	case "SelectByIndices":
+		return isScattered || args[2] != 0 || !o.Safe()
+	case "SelectByIndicesB":
+		return isScattered || args[3] != 0 || ts[0].Dims() == 1 || ts[0].Dtype() == tensor.Bool
+	case "SoftMaxB", "LogSoftMaxB", "Argmax", "Argmin", "Repeat", "RepeatReuse":
+		return isScattered
+	case "MatMul", "MatVecMul", "Dot":
+		return slices.ContainsFunc(ts, hasGaps)
+	}
+	return false
+}
+
+// compare makes one call on both engines, and reports whether it compared their results.
 func compare(t *testing.T, ours tensor.Engine, name string, build func(tracked bool) (*maker, []any)) bool {
 	stock, args := build(false)
 	require.NotNil(t, args, "no case for this method")
 	want, wantErr := call(tensor.StdEng{}, name, args)
 	m, args := build(true)
+	isWrong, gaps := mayBeWrongOnStock(name, args), slices.ContainsFunc(tensorsIn(args), hasGaps)
 	require.NoError(t, tidy.Do(func(*tidy.Scope) error {
 		got, err := call(ours, name, args)
 		if wantErr != nil {
 			return nil // ours may succeed where stock fails on a valid call
 		}
+		if isWrong && err != nil {
+			return nil
+		}
 		about := fmt.Sprint(m.dt, m.shape, args[1:])
 		require.NoError(t, err, about)
-		require.Equal(t, describe(want, stock.made), describe(got, m.made), about)
+		if !isWrong {
+			require.Equal(t, describe(want, stock.made, gaps), describe(got, m.made, gaps), about)
+		}
 		for _, r := range got {
 			d, ok := r.(*tensor.Dense)
 			if !ok || d.IsView() || slices.Contains(m.made, d) {
@@ -328,7 +385,7 @@ func compare(t *testing.T, ours tensor.Engine, name string, build func(tracked b
 		}
 		return nil
 	}))
-	return wantErr == nil
+	return wantErr == nil && !isWrong
 }
 
 func TestEveryOperationRefusesADisposedOperand(t *testing.T) {

@@ -89,11 +89,13 @@ func enginesOf(e tensor.Engine) engines {
 // Data returns where d's data starts.
 func Data(d *tensor.Dense) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(d.Raw)) }
 
-// elements returns raw as the numbers that it holds.
-func elements[T any](raw []byte) []T {
-	var one T
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(raw))), len(raw)/int(unsafe.Sizeof(one)))
+// BytesOf returns the memory that a pointer to a number points at.
+func BytesOf(pointer reflect.Value) []byte {
+	return unsafe.Slice((*byte)(pointer.UnsafePointer()), pointer.Type().Elem().Size())
 }
+
+// Flipped reports whether d is a row-major tensor with a pending transposition.
+func Flipped(d *tensor.Dense) bool { return !headerOf(d).old.IsZero() && d.DataOrder().IsRowMajor() }
 
 // Plain reports whether d's data is exactly its elements, in row-major order,
 // with no mask and no pending transposition.
@@ -161,11 +163,12 @@ func Private(d *tensor.Dense, mode Mode) *tensor.Dense {
 	return p
 }
 
-// ShapeOnly returns a tracked header with d's shape and dtype, and no data.
-func ShapeOnly(d *tensor.Dense) *tensor.Dense {
-	s := blank(d.Dtype(), d.Shape(), 0)
-	SetMode(s, Tracked)
-	return s
+// Over returns a plain header over mem. It does not own a buffer that mem lies in.
+func Over(dt tensor.Dtype, shape []int, mem []byte, mode Mode) *tensor.Dense {
+	d := blank(dt, shape, 0)
+	d.Raw = mem
+	SetMode(d, mode)
+	return d
 }
 
 // SetMode gives d one of this package's engines, or Gorgonia's.

@@ -13,10 +13,13 @@ func product(run func(a, b, result tensor.Tensor) error, a, b, result tensor.Ten
 	if d, ok := result.(*tensor.Dense); ok {
 		attach(tracker.Find(Data(d)), d)
 	}
-	if _, err := begin(nil, a, b, result); err != nil {
+	if _, err := begin(nil, result); err != nil {
 		return err
 	}
-	return run(a, b, result)
+	_, err := onCopies(hasGaps, nil, func(_ options, ts []tensor.Tensor) (struct{}, error) {
+		return struct{}{}, run(ts[0], ts[1], result)
+	}, a, b)
+	return err
 }
 
 // MatMul is StdEng's.
@@ -48,15 +51,14 @@ func private(t tensor.Tensor) tensor.Tensor {
 
 // Dot is StdEng's.
 func (*Engine) Dot(x, y tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return delegate(opts, func() (tensor.Tensor, error) { return std.Dot(x, private(y), opts...) }, x, y)
+	return onCopies(hasGaps, opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		return stock(o, func() (tensor.Tensor, error) { return std.Dot(ts[0], private(ts[1]), opts...) }, ts...)
+	}, x, y)
 }
 
 // Inner is StdEng's.
 func (*Engine) Inner(a, b tensor.Tensor) (any, error) {
-	if _, err := begin(nil, a, b); err != nil {
-		return nil, err
-	}
-	return std.Inner(a, b)
+	return onCopies(hasGaps, nil, func(_ options, ts []tensor.Tensor) (any, error) { return std.Inner(ts[0], ts[1]) }, a, b)
 }
 
 // Trace is StdEng's.

@@ -5,7 +5,8 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -21,7 +22,7 @@ func (*Engine) Transpose(a tensor.Tensor, strides []int) error {
 	}
 	tracker.Scratch(int64(len(d.Raw)), func(scratch []byte) {
 		copy(scratch, d.Raw)
-		gather(d.Raw, scratch, d.Dtype(), d.Shape(), d.Strides())
+		kernel.Copy(int(d.Dtype().Size()), d.Raw, ir.Whole(0, d.Shape()), scratch, ir.View{Shape: d.Shape(), Strides: d.Strides()})
 	})
 	return nil
 }
@@ -30,35 +31,6 @@ func gatherable(d *tensor.Dense) bool {
 	size := int(d.Dtype().Size())
 	return (size == 4 || size == 8) && poolable(d.Dtype()) && len(d.Mask()) == 0 && !d.IsView() && d.DataOrder().IsRowMajor() &&
 		d.Dims() >= 2 && len(d.Strides()) == d.Dims() && len(d.Raw) > 0 && d.Size()*size == len(d.Raw)
-}
-
-func gather(dst, src []byte, dt tensor.Dtype, shape, strides []int) {
-	if dt.Size() == 4 {
-		kernel.Gather(elements[uint32](dst), elements[uint32](src), shape, strides)
-	} else {
-		kernel.Gather(elements[uint64](dst), elements[uint64](src), shape, strides)
-	}
-}
-
-// Permuted is tensor.Transpose of a plain tensor in one pass. It returns nil for
-// a tensor or axes that it cannot serve.
-func Permuted(d *tensor.Dense, axes []int) (*tensor.Dense, error) {
-	if plain(d) == nil || !gatherable(d) || d.IsVector() || len(axes) != d.Dims() {
-		return nil, nil
-	}
-	shape, strides := make([]int, len(axes)), make([]int, len(axes))
-	for i, axis := range axes {
-		if axis < 0 || axis >= len(axes) || slices.Contains(axes[:i], axis) {
-			return nil, nil
-		}
-		shape[i], strides[i] = d.Shape()[axis], d.Strides()[axis]
-	}
-	r, err := Result(d.Dtype(), shape, true)
-	if err != nil {
-		return nil, err
-	}
-	gather(r.Raw, d.Raw, d.Dtype(), shape, strides)
-	return r, nil
 }
 
 // interleave fills a new tensor with outer rounds of one chunk from each part.
@@ -134,76 +106,30 @@ func (*Engine) StackDense(t tensor.DenseTensor, axis int, others ...tensor.Dense
 
 // Repeat is StdEng's.
 func (*Engine) Repeat(t tensor.Tensor, axis int, repeats ...int) (tensor.Tensor, error) {
-	o, err := begin(nil, t)
-	if err != nil {
-		return nil, err
-	}
-	d, ok := t.(*tensor.Dense)
-	if !ok || !poolable(d.Dtype()) || !Plain(d) || len(repeats) != 1 || repeats[0] < 2 || axis < 0 || axis >= d.Dims() {
-		return stock(o, func() (tensor.Tensor, error) { return std.Repeat(t, axis, repeats...) }, t)
-	}
-	shape := slices.Clone(d.Shape())
-	shape[axis] *= repeats[0]
-	r, err := Result(d.Dtype(), shape, true)
-	if err != nil {
-		return nil, err
-	}
-	switch inner := shape[axis+1:].TotalSize(); d.Dtype().Size() {
-	case 4:
-		kernel.Repeat(elements[uint32](r.Raw), elements[uint32](d.Raw), inner)
-	case 8:
-		kernel.Repeat(elements[uint64](r.Raw), elements[uint64](d.Raw), inner)
-	default:
-		kernel.Repeat(r.Raw, d.Raw, inner*int(d.Dtype().Size()))
-	}
-	return r, nil
+	return onPacked(nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		d, ok := ts[0].(*tensor.Dense)
+		if !ok || !movable(d) || !Plain(d) || len(repeats) != 1 || repeats[0] < 2 || axis < 0 || axis >= d.Dims() {
+			return stock(o, func() (tensor.Tensor, error) { return std.Repeat(ts[0], axis, repeats...) }, ts[0])
+		}
+		shape := slices.Clone(d.Shape())
+		shape[axis] *= repeats[0]
+		r, err := Result(d.Dtype(), shape, true)
+		if err != nil {
+			return nil, err
+		}
+		inner := shape[axis+1:].TotalSize()
+		from := ir.View{Shape: []int{d.Size() / inner, repeats[0], inner}, Strides: []int{inner, 0, 1}}
+		kernel.Copy(int(d.Dtype().Size()), r.Raw, ir.Whole(0, from.Shape), d.Raw, from)
+		return r, nil
+	}, t)
 }
 
 // RepeatReuse is StdEng's.
 func (*Engine) RepeatReuse(t, reuse tensor.Tensor, axis int, repeats ...int) (tensor.Tensor, error) {
-	if _, err := begin(nil, t, reuse); err != nil {
-		return nil, err
-	}
-	if d, ok := t.(*tensor.Dense); ok {
-		t = Private(d, Stock) // see denseAround
-	}
-	return std.RepeatReuse(t, reuse, axis, repeats...)
-}
-
-// SelectByIndices is StdEng's.
-func (*Engine) SelectByIndices(a, indices tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	o, err := begin(opts, a, indices)
-	if err != nil {
-		return nil, err
-	}
-	d, at := plain(a), plain(indices)
-	if d == nil || at == nil || axis != 0 || !o.fresh() || at.Dtype() != tensor.Int || at.Dims() != 1 ||
-		slices.Min(at.Ints()) < 0 || slices.Max(at.Ints()) >= d.Shape()[0] {
-		return stock(o, func() (tensor.Tensor, error) { return std.SelectByIndices(a, indices, axis, opts...) }, a)
-	}
-	shape := slices.Clone(d.Shape())
-	shape[0] = at.Size()
-	r, err := Result(d.Dtype(), shape, true)
-	if err != nil {
-		return nil, err
-	}
-	row := len(d.Raw) / d.Shape()[0]
-	for i, index := range at.Ints() {
-		copy(r.Raw[i*row:], d.Raw[index*row:(index+1)*row])
-	}
-	return r, nil
-}
-
-// SelectByIndicesB is StdEng's.
-func (*Engine) SelectByIndicesB(input, grad, indices tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	o, err := begin(opts, input, grad, indices)
-	if err != nil {
-		return nil, err
-	}
-	if d := plain(input); d != nil && o.fresh() {
-		return into(d.Dtype(), d.Shape(), false, func(target tensor.FuncOpt) (tensor.Tensor, error) {
-			return std.SelectByIndicesB(input, grad, indices, axis, target)
-		})
-	}
-	return stock(o, func() (tensor.Tensor, error) { return std.SelectByIndicesB(input, grad, indices, axis, opts...) }, input)
+	return onPacked([]tensor.FuncOpt{tensor.WithReuse(reuse)}, func(_ options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		if d, ok := ts[0].(*tensor.Dense); ok {
+			ts[0] = Private(d, Stock) // see denseAround
+		}
+		return std.RepeatReuse(ts[0], reuse, axis, repeats...)
+	}, t)
 }

@@ -5,100 +5,117 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
-// Sum is StdEng's.
+type reduceFunc = func(tensor.Tensor, ...int) (tensor.Tensor, error)
+
+// Sum is StdEng's, on any axis.
 func (*Engine) Sum(a tensor.Tensor, along ...int) (tensor.Tensor, error) {
-	return reduce(kernel.Sum, std.Sum, a, along)
+	return reduce(ir.Sums, std.Sum, a, along)
 }
 
-// Max is StdEng's.
+// Max is StdEng's, on any axis.
 func (*Engine) Max(a tensor.Tensor, along ...int) (tensor.Tensor, error) {
-	return reduce(kernel.Max, std.Max, a, along)
+	return reduce(ir.Maxima, std.Max, a, along)
 }
 
-// Min is StdEng's.
+// Min is StdEng's, on any axis.
 func (*Engine) Min(a tensor.Tensor, along ...int) (tensor.Tensor, error) {
-	return reduce(kernel.Min, std.Min, a, along)
+	return reduce(ir.Minima, std.Min, a, along)
 }
 
-func reduce(op kernel.Op, run func(tensor.Tensor, ...int) (tensor.Tensor, error), a tensor.Tensor, along []int) (tensor.Tensor, error) {
-	o, err := begin(nil, a)
-	if err != nil {
-		return nil, err
-	}
+func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tensor.Tensor, error) {
 	along = slices.Clone(along) // stock sorts it in place, and a graph's operation may be shared
-	d, ok := a.(*tensor.Dense)
-	if !ok {
-		return stock(o, func() (tensor.Tensor, error) { return run(a, along...) }, a)
-	}
-	return stock(o, func() (tensor.Tensor, error) {
-		if d.IsMaterializable() {
-			d = d.Materialize().(*tensor.Dense)
-			defer Owned(d).Dispose()
-		}
-		axes := slices.Sorted(slices.Values(along))
-		if !isFloat(plain(d)) || len(axes) == 0 || len(axes) >= d.Dims() || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
-			return run(d, along...)
+	axes := slices.Sorted(slices.Values(along))
+	isWhole := len(along) == 0 || len(along) == a.Dims() && slices.IsSorted(along)
+	needsCopy := func(d *tensor.Dense) bool { return isScattered(d) && (!isWhole || d.IsMaterializable() || hasGaps(d)) }
+	return onCopies(needsCopy, nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		d := plain(ts[0])
+		if d == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
+			return stock(o, func() (tensor.Tensor, error) { return run(ts[0], along...) }, ts[0])
 		}
 		from := d
 		for done, axis := range axes {
-			r, err := reduceAxis(op, run, from, axis-done)
+			r, err := reduceAxis(folds, run, from, axis-done)
 			if from != d {
 				Owned(from).Dispose()
 			}
 			if err != nil {
 				return nil, err
 			}
-			from = r
+			from = r.(*tensor.Dense)
 		}
 		return from, nil
 	}, a)
 }
 
-func reduceAxis(op kernel.Op, run func(tensor.Tensor, ...int) (tensor.Tensor, error), d *tensor.Dense, axis int) (*tensor.Dense, error) {
-	shape := d.Shape()
-	last := axis == len(shape)-1
-	if axis > 1 && !last {
-		// Stock steps through such an axis in a way of its own, and results must equal stock's.
-		t, err := run(d, axis)
-		if err != nil {
-			return nil, err
-		}
-		return t.(*tensor.Dense), nil
+func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tensor.Tensor, error) {
+	if !isFloat(d) {
+		return alongAnyAxis(options{}, d, axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) { return run(t, axis) })
 	}
-	r, err := Result(d.Dtype(), slices.Delete(slices.Clone(shape), axis, axis+1), true)
+	shape := slices.Clone(d.Shape())
+	shape[axis] = 1
+	path := kernel.PathOf(ir.Whole(0, shape).Broadcast(d.Shape()))
+	r, err := Result(d.Dtype(), slices.Delete(shape, axis, axis+1), true)
 	if err != nil {
 		return nil, err
 	}
-	where := kernel.Axis{Size: shape[axis], Inner: shape[axis+1:].TotalSize(), First: axis == 0, Last: last}
-	if d.Dtype() == tensor.Float32 {
-		kernel.Reduce(op, elements[float32](r.Raw), elements[float32](d.Raw), where)
+	if fold := folds.Along(axis, d.Dims()); d.Dtype() == tensor.Float32 {
+		kernel.Fold(fold, kernel.Elements[float32](r.Raw), &path, 0, kernel.Elements[float32](d.Raw), kernel.Elements[float32](d.Raw))
 	} else {
-		kernel.Reduce(op, elements[float64](r.Raw), elements[float64](d.Raw), where)
+		kernel.Fold(fold, kernel.Elements[float64](r.Raw), &path, 0, kernel.Elements[float64](d.Raw), kernel.Elements[float64](d.Raw))
 	}
 	return r, nil
 }
 
-// Reduce is StdEng's.
-func (*Engine) Reduce(fn any, a tensor.Tensor, axis int, initial any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return delegate(opts, func() (tensor.Tensor, error) { return std.Reduce(fn, a, axis, initial, opts...) }, a)
+// alongAnyAxis runs one of stock's reductions. That steps wrongly along an axis
+// that is neither one of the first two nor the last, so it gets that as the second of three.
+func alongAnyAxis(o options, a tensor.Tensor, axis int, run func(tensor.Tensor, int) (tensor.Tensor, error)) (tensor.Tensor, error) {
+	d := plain(a)
+	if d == nil || axis < 2 || axis >= d.Dims()-1 {
+		return stock(o, func() (tensor.Tensor, error) { return run(a, axis) }, a)
+	}
+	shape := d.Shape()
+	three := Over(d.Dtype(), []int{shape[:axis].TotalSize(), shape[axis], shape[axis+1:].TotalSize()}, d.Raw, Stock)
+	r, err := stock(o, func() (tensor.Tensor, error) { return run(three, 1) }, three)
+	if err != nil {
+		return nil, err
+	}
+	return r, r.Reshape(slices.Delete(shape.Clone(), axis, axis+1)...)
 }
 
-// OptimizedReduce is StdEng's.
+// Reduce is StdEng's, on any axis.
+func (*Engine) Reduce(fn any, a tensor.Tensor, axis int, initial any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		return alongAnyAxis(o, ts[0], axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) {
+			return std.Reduce(fn, t, axis, initial, opts...)
+		})
+	}, a)
+}
+
+// OptimizedReduce is StdEng's, on any axis.
 func (*Engine) OptimizedReduce(a tensor.Tensor, axis int, first, last, middle, initial any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return delegate(opts, func() (tensor.Tensor, error) {
-		return std.OptimizedReduce(a, axis, first, last, middle, initial, opts...)
+	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		return alongAnyAxis(o, ts[0], axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) {
+			return std.OptimizedReduce(t, axis, first, last, middle, initial, opts...)
+		})
 	}, a)
 }
 
 // Argmax is StdEng's.
 func (*Engine) Argmax(t tensor.Tensor, axis int) (tensor.Tensor, error) {
-	return delegate(nil, func() (tensor.Tensor, error) { return std.Argmax(t, axis) }, t)
+	return position(std.Argmax, t, axis)
 }
 
 // Argmin is StdEng's.
 func (*Engine) Argmin(t tensor.Tensor, axis int) (tensor.Tensor, error) {
-	return delegate(nil, func() (tensor.Tensor, error) { return std.Argmin(t, axis) }, t)
+	return position(std.Argmin, t, axis)
+}
+
+func position(run func(tensor.Tensor, int) (tensor.Tensor, error), t tensor.Tensor, axis int) (tensor.Tensor, error) {
+	return onPacked(nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		return stock(o, func() (tensor.Tensor, error) { return run(ts[0], axis) }, ts[0])
+	}, t)
 }

@@ -3,61 +3,68 @@ package engine
 import (
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
-// softmax gives stock a target, which it honours only together with UseUnsafe.
-// Along the last axis a kernel serves instead, where stock starts a goroutine
-// for each row.
-func softmax(op kernel.Op, axis int, opts []tensor.FuncOpt, run func(...tensor.FuncOpt) (tensor.Tensor, error), operands ...tensor.Tensor) (tensor.Tensor, error) {
-	o, err := begin(opts, operands...)
-	if err != nil {
-		return nil, err
-	}
-	if op == kernel.SoftMaxB && kernel.MayFuse {
-		op = kernel.None
-	}
-	x, grad, r := plain(operands[0]), plain(operands[len(operands)-1]), plain(o.reuse)
-	hasTarget := o.unsafe && o.incr == nil && alike(x, r) && apart(r, x) && apart(r, grad)
-	if op != kernel.None && isFloat(x) && alike(x, grad) && (axis == -1 || axis == x.Dims()-1) && (o.fresh() || hasTarget) {
-		if !hasTarget {
+// softmax serves floats with no mask, and leaves the rest to run. As on stock, it
+// writes to a target only if it is given UseUnsafe too.
+func softmax(op ir.SoftMax, axis int, opts []tensor.FuncOpt, run func() (tensor.Tensor, error), operands ...tensor.Tensor) (tensor.Tensor, error) {
+	first := operands[0]
+	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
+		x, _ := ts[0].(*tensor.Dense)
+		grad, _ := ts[len(ts)-1].(*tensor.Dense)
+		if !isFloat(x) || !isFloat(grad) || x.Dims() == 0 || !Plain(x) || !Plain(grad) || x.Dtype() != grad.Dtype() || !x.Shape().Eq(grad.Shape()) {
+			return stock(o, run, ts...)
+		}
+		if !o.unsafe {
+			o = options{}
+		} else if o.incr != nil {
+			o.reuse, o.incr = o.incr, nil
+		}
+		r := plain(o.reuse)
+		isDirect := alike(x, r) && !clash(r, x) && !clash(r, grad)
+		if !isDirect {
+			var err error
 			if r, err = Result(x.Dtype(), x.Shape(), true); err != nil {
 				return nil, err
 			}
 		}
-		if width := x.Shape()[x.Dims()-1]; x.Dtype() == tensor.Float32 {
-			kernel.Rows(op, elements[float32](r.Raw), elements[float32](x.Raw), elements[float32](grad.Raw), width)
+		axis = (axis%x.Dims() + x.Dims()) % x.Dims()
+		op.Rows = axis == x.Dims()-1
+		if x.Dtype() == tensor.Float32 {
+			softmaxOf[float32](op, r, x, grad, axis)
 		} else {
-			kernel.Rows(op, elements[float64](r.Raw), elements[float64](x.Raw), elements[float64](grad.Raw), width)
+			softmaxOf[float64](op, r, x, grad, axis)
 		}
-		return r, nil
-	}
-	if isFloat(x) && o.fresh() {
-		return into(x.Dtype(), x.Shape(), false, func(target tensor.FuncOpt) (tensor.Tensor, error) {
-			return run(target, tensor.UseUnsafe())
-		})
-	}
-	return stock(o, func() (tensor.Tensor, error) { return run(opts...) }, operands...)
+		if isDirect {
+			return r, nil
+		}
+		return deliver(o, first, r)
+	}, operands...)
 }
 
-func apart(a, b *tensor.Dense) bool { return b != nil && Data(a) != Data(b) && !clash(a, b) }
+func softmaxOf[T kernel.Float](op ir.SoftMax, r, x, grad *tensor.Dense, axis int) {
+	in := kernel.Elements[T](x.Raw)
+	kernel.SoftMax(op, kernel.Elements[T](r.Raw), in, kernel.Elements[T](grad.Raw), x.Shape()[axis], x.Shape()[axis+1:].TotalSize(), in[0])
+}
 
-// SoftMax is StdEng's.
+// SoftMax is StdEng's, and does not overflow.
 func (*Engine) SoftMax(x tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return softmax(kernel.SoftMax, axis, opts, func(opts ...tensor.FuncOpt) (tensor.Tensor, error) { return std.SoftMax(x, axis, opts...) }, x)
+	return softmax(ir.SoftMax{}, axis, opts, func() (tensor.Tensor, error) { return std.SoftMax(x, axis, opts...) }, x)
 }
 
-// LogSoftMax is StdEng's.
+// LogSoftMax is StdEng's, and does not overflow.
 func (*Engine) LogSoftMax(x tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return softmax(kernel.None, axis, opts, func(opts ...tensor.FuncOpt) (tensor.Tensor, error) { return std.LogSoftMax(x, axis, opts...) }, x)
+	return softmax(ir.SoftMax{Log: true}, axis, opts, func() (tensor.Tensor, error) { return std.LogSoftMax(x, axis, opts...) }, x)
 }
 
 // SoftMaxB is StdEng's.
 func (*Engine) SoftMaxB(out, grad tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return softmax(kernel.SoftMaxB, axis, opts, func(opts ...tensor.FuncOpt) (tensor.Tensor, error) { return std.SoftMaxB(out, grad, axis, opts...) }, out, grad)
+	return softmax(ir.SoftMax{Gradient: true}, axis, opts, func() (tensor.Tensor, error) { return std.SoftMaxB(out, grad, axis, opts...) }, out, grad)
 }
 
 // LogSoftMaxB is StdEng's.
 func (*Engine) LogSoftMaxB(out, grad tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return softmax(kernel.None, axis, opts, func(opts ...tensor.FuncOpt) (tensor.Tensor, error) { return std.LogSoftMaxB(out, grad, axis, opts...) }, out, grad)
+	return softmax(ir.SoftMax{Log: true, Gradient: true}, axis, opts, func() (tensor.Tensor, error) { return std.LogSoftMaxB(out, grad, axis, opts...) }, out, grad)
 }

@@ -20,7 +20,7 @@ package engine
 import (
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/ir"
 )
 `)
 	method := func(name, params, body string) {
@@ -32,13 +32,13 @@ import (
 		{"extremum", "MinBetween MaxBetween"},
 	} {
 		for name := range strings.FieldsSeq(family[1]) {
-			method(name, "a, b tensor.Tensor", fmt.Sprintf("binary(%s, %s, std.%s, a, b, opts)", family[0], kernel(name), name))
+			method(name, "a, b tensor.Tensor", fmt.Sprintf("binary(%s, %s, std.%s, a, b, opts)", family[0], function(name), name))
 			scalar := strings.TrimPrefix(name, "El") + "Scalar"
-			method(scalar, "t tensor.Tensor, s any, left bool", fmt.Sprintf("withScalar(%s, %s, std.%s, t, s, left, opts)", family[0], kernel(name), scalar))
+			method(scalar, "t tensor.Tensor, s any, left bool", fmt.Sprintf("withScalar(%s, %s, std.%s, t, s, left, opts)", family[0], function(name), scalar))
 		}
 	}
 	for name := range strings.FieldsSeq("Neg Inv Square Cube Exp Tanh Log Log2 Log10 Sqrt Cbrt InvSqrt Abs Sign") {
-		method(name, "a tensor.Tensor", fmt.Sprintf("unary(%s, std.%s, a, opts)", kernel(name), name))
+		method(name, "a tensor.Tensor", fmt.Sprintf("unary(%s, std.%s, a, opts)", function(name), name))
 	}
 	source, err := format.Source(b.Bytes())
 	if err == nil {
@@ -49,9 +49,13 @@ import (
 	}
 }
 
-func kernel(name string) string {
-	if slices.Contains(strings.Fields("Add Sub Mul Div Gt Gte Lt Lte Neg Square Sqrt"), name) {
-		return "kernel." + name
+// function returns the ir.Func that serves a method.
+func function(name string) string {
+	if slices.Contains(strings.Fields("Add Sub Mul Div Pow Gt Gte Lt Lte Neg Sqrt Exp Log Log10"), name) {
+		return "ir." + name
 	}
-	return "kernel.None"
+	if name == "Square" {
+		return "ir.Mul"
+	}
+	return "none"
 }
