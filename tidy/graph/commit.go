@@ -1,193 +1,192 @@
 package graph
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// commit makes a finished run visible. What a limit can refuse comes first, so
-// that a refusal changes nothing.
+// destination is where a delivery of this run goes.
+type destination struct {
+	value  G.Value
+	isDone bool // the value is already what is delivered
+
+	// For a gradient that is added up, from one run to the next.
+	adder  backend.Kernel
+	layout lower.Layout
+}
+
+// commit makes a finished run visible. Whatever can fail comes first, so that a
+// failure changes nothing.
 func (r *run) commit() (survivors []G.Value, err error) {
-	var assigned []G.Value
-	isolateSurvivor := func(in *instruction, reg *register) error {
-		if !survives(in, reg) {
-			return nil
-		}
-		err := r.isolate(reg)
-		survivors = append(survivors, reg.value)
-		return err
-	}
-	// Assignments read everything before they write anything, so that two can swap.
-	readAssignment := func(in *instruction, _ *register) error {
-		if in.kind != assign {
-			return nil
-		}
-		v, err := clone(r.registers[in.operands[0]].value, engine.Stock)
-		assigned = append(assigned, v)
-		return err
-	}
-	writeAssignment := func(in *instruction, _ *register) (err error) {
-		if in.kind == assign {
-			err, assigned = assignTo((*childrenOf(in.node))[0], assigned[0]), assigned[1:]
-		}
-		return err
-	}
-	for _, stage := range [...]func(*instruction, *register) error{isolateSurvivor, r.publish, addToGradients, readAssignment, writeAssignment} {
-		for i := range r.program {
-			r.current = r.program[i].node
-			if err := stage(&r.program[i], &r.registers[i]); err != nil {
-				return nil, err
-			}
+	for i := range r.Deliveries {
+		d := &r.Deliveries[i]
+		r.current = d.Source
+		if err := r.find(d, &r.destinations[i]); err != nil {
+			return nil, err
 		}
 	}
-	for i := range r.program {
-		if reg := &r.registers[i]; !survives(&r.program[i], reg) {
-			reg.release()
+	r.Unbind()
+	for i := range r.Deliveries {
+		d, to := &r.Deliveries[i], &r.destinations[i]
+		r.current = d.Source
+		if err := r.deliver(d, to); err != nil {
+			return nil, err
+		}
+		if d.Purpose == lower.Fresh {
+			survivors = append(survivors, to.value)
 		}
 	}
 	return survivors, nil
 }
 
-// survives reports whether the register's own tensor outlives the run.
-func survives(in *instruction, reg *register) bool {
-	return in.result == fresh && !reg.value.Shape().IsScalar()
-}
-
-// isolate gives a register a tracked tensor that shares no memory with another value.
-func (r *run) isolate(reg *register) error {
-	d, _ := reg.value.(*tensor.Dense)
-	if s := reg.store; s != nil && s.holders == 1 && s.header != nil && !d.IsView() && len(d.Raw) == len(s.header.Raw) {
-		*s.header = *engine.Private(d, engine.Tracked)
-		engine.Adopt(s.buffer, s.header)
-		reg.value = s.header
+// find chooses or makes the value that d will be written to.
+func (r *run) find(d *lower.Delivery, to *destination) (err error) {
+	to.isDone = true
+	switch {
+	case d.Known != nil:
+		to.value, err = G.CloneValue(d.Known)
+		return err
+	case d.Purpose == lower.Accumulate:
+		if err := r.findSum(d, to); err != nil {
+			return fmt.Errorf("adding it to the gradient of %q: %w", d.Node.Name(), err)
+		}
 		return nil
+	case d.From.Kind == lower.Boxed && d.Purpose == lower.Fresh:
+		to.value, err = clone(r.boxes[d.From.View.Value], engine.Tracked)
+		return err
+	case d.From.Kind == lower.Boxed:
+		to.value, err = clone(r.boxes[d.From.View.Value], engine.Stock)
+		return err
 	}
-	v, err := clone(reg.value, engine.Tracked)
-	if err == nil {
-		reg.release()
-		reg.value = v
-		r.account(reg, nil)
-	}
-	return err
-}
-
-// publish binds a result, or carries out a G.Read.
-func (r *run) publish(in *instruction, reg *register) (err error) {
-	switch {
-	case in.kind == read:
-		target := readTarget(in.node.Op())
-		if target == nil {
-			return errors.New("gorgonia.Read was given a nil pointer")
+	to.value, to.isDone = nil, false
+	switch d.Purpose {
+	case lower.Fresh:
+		to.value = engine.Over(d.From.Dtype, d.From.Shape, r.Memory[d.From.View.Value].Bytes, engine.Tracked)
+	case lower.Hold:
+		if old, ok := d.Node.Value().(*tensor.Dense); ok && engine.IsLasting(old) && takes(old, d.From.Form, slices.Equal) {
+			to.value = old
+		} else {
+			to.value, err = lasting("gradients", d.From.Form)
 		}
-		*target, err = overwrite(*target, r.registers[in.operands[0]].value)
-	case in.result == dropped:
-	case survives(in, reg):
-		bind(in.node, reg.value)
+		return err
+	case lower.Store:
+		if _, isDense := (*d.Into).(*tensor.Dense); isDense == (d.From.Kind == lower.Dense) && takes(*d.Into, d.From.Form, slices.Equal) {
+			to.value = *d.Into
+		}
+	case lower.Assign:
+		if takes(d.Node.Value(), d.From.Form, lower.Congruent) {
+			to.value = d.Node.Value()
+		}
 	default:
-		if len(in.addsTo) == 0 || reg.value.Shape().IsScalar() {
-			reg.copy = nil // somebody may be holding the last one
-		}
-		if reg.copy, err = overwrite(reg.copy, reg.value); err == nil {
-			bind(in.node, reg.copy)
-		}
 	}
-	return err
-}
-
-// overwrite copies v into old if it fits, and otherwise into a new untracked value.
-func overwrite(old, v G.Value) (G.Value, error) {
-	if t, ok := old.(tensor.Tensor); old == nil || ok && (t == (*tensor.Dense)(nil) || tidy.Disposed(t)) {
-		return clone(v, engine.Stock)
-	}
-	if old.Dtype() != v.Dtype() || !slices.Equal(old.Shape(), v.Shape()) {
-		return clone(v, engine.Stock)
-	}
-	to, toDense := old.(*tensor.Dense)
-	from, fromDense := v.(*tensor.Dense)
-	switch {
-	case toDense && fromDense:
-		return old, tensor.Copy(engine.Private(to, engine.Stock), engine.Private(from, engine.Stock))
-	case toDense || fromDense:
-		return clone(v, engine.Stock)
-	}
-	return G.Copy(old, v)
-}
-
-func assignTo(n *G.Node, v G.Value) error {
-	if !n.Shape().Eq(v.Shape()) || n.Dtype() != v.Dtype() {
-		return fmt.Errorf("cannot set %q, a %v of shape %v, to a %v of shape %v", n.Name(), n.Dtype(), n.Shape(), v.Dtype(), v.Shape())
-	}
-	if kindOf(n) == constant {
-		return fmt.Errorf("cannot set %q, which is a constant", n.Name())
-	}
-	v, err := overwrite(n.Value(), v)
-	if err == nil {
-		bind(n, v)
-	}
-	return err
-}
-
-func addToGradients(in *instruction, reg *register) error {
-	for _, n := range in.addsTo {
-		if err := accumulate(n, reg.value); err != nil {
-			return fmt.Errorf("adding it to the gradient of %q: %w", n.Name(), err)
-		}
+	if to.value == nil {
+		to.value = untracked(d.From.Form)
 	}
 	return nil
 }
 
-// accumulate adds one run's gradient to n's dual value.
-func accumulate(n *G.Node, gradient G.Value) error {
-	if !isDual(n) {
-		zero, err := clone(n.Value(), engine.Stock)
-		if err != nil {
-			return err
-		}
-		G.WithGrad(G.ZeroValue(zero))(n)
+// takes reports whether a result of the form f can be written over v.
+func takes(v G.Value, f lower.Form, sameShape func(a, b []int) bool) bool {
+	return lower.Defect(v) == nil && !lower.IsBoxed(v) && v.Dtype() == f.Dtype && sameShape(v.Shape(), f.Shape)
+}
+
+func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
+	switch own := lower.OwnGradient(d.Node); own.(type) {
+	case nil:
+		to.value, err = newSum(d)
+	case G.Scalar:
+		to.value, err = G.CloneValue(own) // somebody may be holding the last one
+	default:
+		to.value, err = own, lower.Usable(own)
 	}
-	sum, err := n.Grad()
-	if err == nil {
-		err = usable(sum)
-	}
-	if err != nil {
+	if err != nil || d.From.Kind == lower.Boxed || lower.IsBoxed(to.value) {
+		to.adder = nil
 		return err
 	}
-	d, ok := sum.(*tensor.Dense)
-	if !ok {
-		return accumulateScalar(n, sum, gradient)
+	if to.adder != nil && to.layout.Fits(to.value) {
+		return nil
 	}
-	to, term := engine.Private(d, engine.Tracked), gradient.Data()
-	if g, ok := gradient.(*tensor.Dense); ok && !g.IsScalar() {
-		if g = engine.Private(g, engine.Stock); !slices.Equal(g.Shape(), d.Shape()) {
-			g = g.Materialize().(*tensor.Dense)
-			if err := g.Reshape(d.Shape()...); err != nil {
-				return err
-			}
-		}
-		term = g
+	to.adder, to.layout = nil, lower.LayoutOf(to.value)
+	p, err := lower.Addition(to.layout, d.From)
+	if err == nil {
+		to.adder, err = onHost.Prepare(p.Values, &p.Instrs[0])
 	}
-	_, err = tensor.Add(to, term, tensor.UseUnsafe())
 	return err
 }
 
-func accumulateScalar(n *G.Node, sum, gradient G.Value) error {
-	term := gradient.Data()
-	if d, ok := gradient.(*tensor.Dense); ok && d.Size() == 1 {
-		term = d.Get(0)
+// newSum returns zeros like the value of the node whose gradient d is.
+func newSum(d *lower.Delivery) (G.Value, error) {
+	like := d.From.Form
+	if v := d.Node.Value(); d.Node.IsVar() && lower.Defect(v) == nil {
+		if like, _ = lower.FormOf(v); like.Kind == lower.Boxed {
+			zero, err := clone(v, engine.Stock)
+			if err != nil {
+				return nil, err
+			}
+			return G.ZeroValue(zero), nil
+		}
+	} else if like.Kind == lower.Boxed {
+		like.Kind = lower.Dense
 	}
-	into := (*boundTo(n)).(dual)
-	if x, ok := term.(float32); ok && sum.Dtype() == G.Float32 {
-		return into.SetDeriv(G.NewF32(sum.Data().(float32) + x))
+	return lasting("gradients", like)
+}
+
+func (r *run) deliver(d *lower.Delivery, to *destination) error {
+	switch {
+	case d.Purpose == lower.Accumulate:
+		lower.BindGradient(d.Node, to.value)
+		return r.add(d.From, to)
+	case to.isDone:
+	case d.Purpose == lower.Fresh:
+		memory := &r.Memory[d.From.View.Value]
+		engine.Adopt(memory.Buffer, to.value.(*tensor.Dense))
+		memory.Buffer = tracker.Buffer{} // the run no longer owns it
+	default:
+		copyOut(to.value, r.Memory, d.From.View)
 	}
-	if x, ok := term.(float64); ok && sum.Dtype() == G.Float64 {
-		return into.SetDeriv(G.NewF64(sum.Data().(float64) + x))
+	if d.Purpose == lower.Store {
+		*d.Into = to.value
+	} else {
+		lower.Bind(d.Node, to.value)
 	}
-	return fmt.Errorf("cannot add a %v of shape %v to a %v scalar", gradient.Dtype(), gradient.Shape(), sum.Dtype())
+	return nil
+}
+
+func (r *run) add(term lower.Operand, to *destination) error {
+	if to.adder != nil {
+		r.pair = [...]backend.Memory{{Bytes: lower.Bytes(to.value)}, r.Memory[term.View.Value]}
+		return to.adder.Run(r.pair[:])
+	}
+	v, err := r.copyOf(term)
+	if err == nil {
+		_, err = tensor.Add(to.value, v, tensor.UseUnsafe())
+	}
+	return err
+}
+
+// copyOf returns an untracked copy of an operand.
+func (r *run) copyOf(o lower.Operand) (G.Value, error) {
+	if o.Kind == lower.Boxed {
+		return clone(r.boxes[o.View.Value], engine.Stock)
+	}
+	v := untracked(o.Form)
+	copyOut(v, r.Memory, o.View)
+	return v, nil
+}
+
+// box holds a value that lies in no memory of the run's.
+func (r *run) box(id ir.ID, v G.Value) {
+	if r.boxes == nil {
+		r.boxes = map[ir.ID]G.Value{}
+	}
+	r.boxes[id] = v
 }

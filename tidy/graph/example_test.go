@@ -35,3 +35,21 @@ func Example() {
 	fmt.Printf("%.3f\n", w.Value().Data())
 	// Output: [3.000 -1.000]
 }
+
+func ExampleMachine_Plan() {
+	g := G.NewGraph()
+	x := G.NewMatrix(g, G.Float32, G.WithShape(64, 784), G.WithName("x"))
+	w := G.NewMatrix(g, G.Float32, G.WithShape(784, 16), G.WithName("w"))
+	G.Must(G.SoftMax(G.Must(G.Mul(x, w))))
+
+	vm, err := graph.NewMachine(g)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(vm.Plan())
+	// Output:
+	// 2 steps, 4 KiB at the peak
+	//   step       live  does       writes             for
+	//      1      4 KiB  product    (1, 64, 16)        Mul #2, shape (64, 16), near "w"
+	//      2      4 KiB  softmax    (64, 16, 1)        SoftMax #3, shape (64, 16), near "w"
+}

@@ -2,57 +2,53 @@ package graph
 
 import (
 	"errors"
-	"fmt"
 	"sync/atomic"
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// Machine runs a graph. It is a gorgonia.VM.
+// Machine runs a graph by a plan that it makes first. It is a gorgonia.VM.
 //
-// It runs on the caller's goroutine and holds no buffer between runs. A Machine
+// It runs on the caller's goroutine and holds no activation between runs. A Machine
 // and its graph are for one goroutine at a time, but many graphs can share weights,
 // because a run writes to no variable unless gorgonia.Set says so.
 type Machine struct {
-	settings settings
-	program  []instruction
-	running  atomic.Bool
-	run      run `tidy:"-"`
+	graph   *G.ExprGraph // so that a scope that returns the machine spares its results
+	running atomic.Bool
+	run     run `tidy:"-"`
 }
 
 var _ G.VM = (*Machine)(nil)
 
-// NewMachine compiles g, which may be a subgraph. Call gorgonia.Grad first: nodes
-// that are added later do not run.
+// NewMachine plans g, which may be a subgraph. Call gorgonia.Grad first: nodes
+// that are added later do not run. What is wrong with a node is RunAll's to report,
+// since it may depend on what is bound by then.
 func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
-	m := new(Machine)
+	var settings lower.Settings
 	for _, o := range opts {
 		if o.apply != nil {
-			o.apply(&m.settings)
+			o.apply(&settings)
 		}
 	}
-	var err error
-	if m.program, err = compile(g, m.settings); err != nil {
+	surveyed, err := lower.Survey(g, settings)
+	if err != nil {
 		return nil, err
 	}
-	for _, n := range g.AllNodes() {
-		if op, ok := n.Op().(G.TrainModeOp); ok {
-			if err := op.SetTraining(!m.settings.eval); err != nil {
-				return nil, nodeError(n, err)
-			}
-		}
+	m := &Machine{graph: g, run: run{graph: surveyed}}
+	if err := m.run.replan(); err != nil {
+		return nil, err
 	}
-	m.run = run{Machine: m, registers: make([]register, len(m.program))}
 	return m, nil
 }
 
 // RunAll runs the whole graph, whether or not Reset was called. An error names
 // the node that failed, and so does a panic in an operation, which is returned as
-// one. A failed run binds no result and adds to no gradient.
+// one. A failed run changes no value, gradient or running statistic.
 func (m *Machine) RunAll() (err error) {
-	if len(m.program) == 0 {
+	if m.graph == nil {
 		return errors.New("graph: RunAll on a machine that did not come from NewMachine")
 	}
 	if !m.running.CompareAndSwap(false, true) {
@@ -71,7 +67,3 @@ func (m *Machine) Reset() {}
 
 // Close does nothing, since a Machine holds only what the collector can free.
 func (m *Machine) Close() error { return nil }
-
-func nodeError(n *G.Node, err error) error {
-	return fmt.Errorf("graph: node %q: %w", n.Name(), err)
-}

@@ -11,6 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/testkit"
+	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 	"github.com/tensortidy/tensortidy/tidy/seeded"
 )
@@ -40,8 +41,12 @@ func newBuilder(dt tensor.Dtype) *builder {
 }
 
 func (b *builder) value(low float64, shape ...int) *tensor.Dense {
-	d := tensor.New(tensor.WithShape(shape...), tensor.WithBacking(b.random.Uniform(low, 1)(b.dt, shape...)))
-	d.Raw = append(make([]byte, 0, (len(d.Raw)+31)&^31), d.Raw...) // a dot product's last bits depend on its alignment
+	return aligned(tensor.New(tensor.WithShape(shape...), tensor.WithBacking(b.random.Uniform(low, 1)(b.dt, shape...))))
+}
+
+// aligned moves d's data to a multiple of 32 bytes, since a dot product's last bits depend on that.
+func aligned(d *tensor.Dense) *tensor.Dense {
+	d.Raw = append(make([]byte, 0, (len(d.Raw)+31)&^31), d.Raw...)
 	return d
 }
 
@@ -142,3 +147,14 @@ func newRegression(dt tensor.Dtype, weights ...G.Value) regression {
 }
 
 func (r regression) weights() []G.Value { return []G.Value{r.vars[0].Value(), r.vars[1].Value()} }
+
+// disposesAll checks that a scope around fn disposes every buffer that fn takes from it.
+func disposesAll(t *testing.T, fn func()) {
+	t.Helper()
+	s := tidy.Open()
+	defer func() {
+		require.NoError(t, s.Close())
+		require.Equal(t, s.Stats().Allocated, s.Stats().Disposed+s.Stats().Collected)
+	}()
+	fn()
+}

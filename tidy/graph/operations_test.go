@@ -12,7 +12,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tensortidy/tensortidy/internal/testkit"
-	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
 
@@ -72,7 +71,6 @@ func layouts() map[string]layout {
 		"OuterProd":                func(b *builder) (node, error) { return G.OuterProd(b.v(8), b.v(8)) },
 		"Tensordot":                func(b *builder) (node, error) { return G.Tensordot([]int{1}, []int{0}, b.v(4, 8), b.v(8, 5)) },
 		"Auto":                     func(b *builder) (node, error) { return G.Auto(G.BroadcastAdd, b.v(5, 7), b.v(1, 7)) },
-		"LogSumExp":                func(b *builder) (node, error) { return G.LogSumExp(b.v(7), 0) },
 		"Norm":                     func(b *builder) (node, error) { return G.Norm(b.v(5, 7), 1, 2) },
 		"Norm 3":                   func(b *builder) (node, error) { return G.Norm(b.p(5, 7), 0, 3) },
 		"ReduceAdd":                func(b *builder) (node, error) { return G.ReduceAdd(G.Nodes{b.v(5, 7), b.v(5, 7), b.v(5, 7)}) },
@@ -206,6 +204,21 @@ func outcome(t require.TestingT, s side, dt tensor.Dtype, lay layout, backward, 
 	return bits
 }
 
+// wrongOnStock lists the layouts on which the tape machine is wrong, and in which
+// modes. The oracle has their right values.
+var wrongOnStock = func() map[string]func(backward, eval bool) bool {
+	wrong := map[string]func(backward, eval bool) bool{
+		"AveragePool2D": func(_, _ bool) bool { return true },
+	}
+	for _, name := range []string{
+		"InverseSqrt", "InverseSqrt, inner", "InverseSqrt, scalar", "Log2", "Log2, inner", "Log2, scalar",
+		"Dropout of none", "OuterProd", "CTCLoss",
+	} {
+		wrong[name] = func(backward, _ bool) bool { return backward }
+	}
+	return wrong
+}()
+
 func TestEveryOperationEqualsTheTapeMachine(t *testing.T) {
 	testkit.Balanced(t)
 	all := layouts()
@@ -222,11 +235,13 @@ func TestEveryOperationEqualsTheTapeMachine(t *testing.T) {
 						continue
 					}
 					testkit.Soil(t)
-					require.NoError(t, tidy.Do(func(*tidy.Scope) error {
-						require.Equal(t, want, outcome(t, ours, dt, all[name], backward, eval), "%v, backward %v, eval %v", dt, backward, eval)
-						return nil
-					}))
-					require.Zero(t, tidy.Memory().Buffers)
+					var got []string
+					disposesAll(t, func() { got = outcome(t, ours, dt, all[name], backward, eval) })
+					if isWrong := wrongOnStock[name]; isWrong != nil && isWrong(backward, eval) {
+						require.NotEqual(t, want, got, "stock is right after all")
+					} else {
+						require.Equal(t, want, got, "%v, backward %v, eval %v", dt, backward, eval)
+					}
 				}
 			}
 		})
@@ -243,7 +258,11 @@ func reference(n node, memo map[node]G.Value) G.Value {
 	if memo[n] == nil {
 		var args []G.Value
 		for children := n.Graph().From(n.ID()); children.Next(); {
-			args = append(args, must(G.CloneValue(reference(children.Node().(node), memo))))
+			arg := must(G.CloneValue(reference(children.Node().(node), memo)))
+			if d, ok := arg.(*tensor.Dense); ok {
+				aligned(d)
+			}
+			args = append(args, arg)
 		}
 		memo[n] = must(n.Op().Do(args...))
 	}

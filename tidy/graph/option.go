@@ -1,36 +1,36 @@
 package graph
 
-import G "gorgonia.org/gorgonia"
+import (
+	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+)
 
 // Option configures a Machine.
-type Option struct{ apply func(*settings) }
-
-type settings struct {
-	bindDuals          bool
-	duals, outputs     G.Nodes
-	eval               bool
-	watchNaN, watchInf bool
-}
+type Option struct{ apply func(*lower.Settings) }
 
 // BindDualValues gives the nodes, or with none every variable, a gradient of
 // their own that each run adds to. A solver's step zeroes it.
 func BindDualValues(nodes ...*G.Node) Option {
-	return Option{func(s *settings) { s.bindDuals, s.duals = true, append(s.duals, nodes...) }}
+	return Option{func(s *lower.Settings) { s.BindDuals, s.Duals = true, append(s.Duals, nodes...) }}
 }
 
 // EvalMode turns training off in dropout, batch norm and any other
-// gorgonia.TrainModeOp. As with the tape machine, the mode is stored in the graph
-// when a machine is made, and making one without EvalMode resets batch norm's
-// running statistics.
-func EvalMode() Option { return Option{func(s *settings) { s.eval = true }} }
+// gorgonia.TrainModeOp. Each machine of a graph keeps its own mode, unless
+// SetTraining changes the operation's after the machine was made.
+func EvalMode() Option { return Option{func(s *lower.Settings) { s.Eval = true }} }
 
 // WithNaNWatch fails a run at the first operation whose result holds a NaN.
-func WithNaNWatch() Option { return Option{func(s *settings) { s.watchNaN = true }} }
+func WithNaNWatch() Option { return Option{func(s *lower.Settings) { s.WatchNaN = true }} }
 
 // WithInfWatch fails a run at the first operation whose result holds an infinity.
-func WithInfWatch() Option { return Option{func(s *settings) { s.watchInf = true }} }
+func WithInfWatch() Option { return Option{func(s *lower.Settings) { s.WatchInf = true }} }
 
-// Outputs names inner nodes whose Value is read after a run.
+// Outputs names inner nodes whose Value or Grad is read after a run.
 func Outputs(nodes ...*G.Node) Option {
-	return Option{func(s *settings) { s.outputs = append(s.outputs, nodes...) }}
+	return Option{func(s *lower.Settings) { s.Outputs = append(s.Outputs, nodes...) }}
 }
+
+// TraceExec makes every node one of the [Outputs], so that each has its value and
+// its gradient after a run. The run then frees nothing early.
+func TraceExec() Option { return Option{func(s *lower.Settings) { s.Trace = true }} }

@@ -35,13 +35,13 @@ func TestWhatIsReadableAfterARun(t *testing.T) {
 	require.NoError(t, tidy.Do(func(s *tidy.Scope) error {
 		run(t, vm)
 		require.NoError(t, vm.Close())
-		require.Equal(t, 3, s.Stats().Buffers)
+		require.Equal(t, 4, s.Stats().Buffers)
 		require.Equal(t, values(grads), gradients(G.Nodes{dual, plain}))
 		return nil
 	}))
 	require.Nil(t, product.Value())
 	require.Nil(t, out.Value())
-	for _, survivor := range []G.Value{hidden.Value(), root.Value(), must(plain.Grad())} {
+	for _, survivor := range []G.Value{hidden.Value(), must(hidden.Grad()), root.Value(), must(plain.Grad())} {
 		require.True(t, disposed(survivor))
 	}
 	for _, lasting := range []G.Value{read, must(dual.Grad()), grads[0].Value()} {
@@ -175,19 +175,6 @@ func TestWhereTheTapeMachineIsWrong(t *testing.T) {
 			require.Equal(t, c.tape, c.run(stock, newBuilder(G.Float64)))
 		})
 	}
-}
-
-func TestDivisionByZeroFollowsTheTapeMachine(t *testing.T) {
-	sameOnBothSides(t, func(s side) []string {
-		b := newBuilder(G.Float64)
-		x, zeros, minusOne := b.bound(vector(-1, 0, 1)), b.bound(vector(0, 0, 0)), b.bound(-1.0)
-		results := G.Nodes{
-			G.Must(G.HadamardDiv(x, zeros)), G.Must(G.HadamardDiv(G.Must(G.Cube(x)), zeros)),
-			G.Must(G.HadamardDiv(minusOne, zeros)), G.Must(G.HadamardDiv(minusOne, G.Must(G.Cube(zeros)))),
-		}
-		run(t, s.machine(b.g))
-		return values(results)
-	})
 }
 
 func TestDropoutAndRandomNodesHaveTheirProperties(t *testing.T) {

@@ -3,72 +3,149 @@ package graph
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"math/rand/v2"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/backend/host"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// run is the state of one RunAll. Its slices are kept for the next.
+var onHost = host.Backend{BLAS: func() kernel.BLAS { return tensor.WhichBLAS() }}
+
+// run is a graph with its present plan, and the state of one RunAll.
 type run struct {
-	*Machine
-	scope     *tracker.Scope
-	registers []register
-	mark      int64 // the scope's buffers up to here are accounted for
-	current   *G.Node
+	graph *lower.Graph
+	*lower.Program
+	*backend.Runner
+	destinations []destination // by delivery
+	labels       []string      // by step, once somebody has watched
 
-	arrivals []tracker.Buffer
+	current int32 // the source that a failure is blamed on
+	key     [1]uint64
+	boxes   map[ir.ID]G.Value
+	pair    [2]backend.Memory
+
+	// These last through every attempt of one RunAll.
+	answers map[int32]answer // by source
+	filled  map[*G.Node]bool
 }
 
-// register holds a node's value until its last use.
-type register struct {
-	value G.Value
-	store *store // nil unless the value lies in a buffer of this run
-	uses  int
-	shape G.Value // the value without its data, if the instruction leaves that
-	copy  G.Value // of a lasting result, to write the next one over
+// replan makes a plan, unless the one that there is still holds.
+func (r *run) replan() error {
+	if r.Program != nil && r.Holds() {
+		return nil
+	}
+	p := r.graph.Lower()
+	runner, err := backend.NewRunner(onHost, plan.Make(&p.Program), func(in *ir.Instr) backend.Kernel {
+		return call{&p.Calls[in.Op.(ir.Call).Index], r, in.Source}
+	})
+	if err != nil {
+		r.Program = nil
+		return fmt.Errorf("graph: %w", err)
+	}
+	p.Instrs = nil // the plan has them now
+	r.Program, r.Runner, r.destinations, r.labels = p, runner, make([]destination, len(p.Deliveries)), nil
+	return nil
 }
 
-// store is a buffer that registers share, as a tensor and its reshapes do.
-type store struct {
-	buffer  tracker.Buffer
-	header  *tensor.Dense // the one that disposal empties; nil if that is another
-	holders int
+// all runs the graph and returns the results that are to survive the scope. If a
+// call's result is not what the plan assumed, it plans for that and begins again.
+func (r *run) all(s *tracker.Scope) ([]G.Value, error) {
+	defer func() { r.answers, r.filled = nil, nil }()
+	if err := r.graph.SetModes(); err != nil {
+		return nil, err
+	}
+	r.key[0] = rand.Uint64()
+	for {
+		if err := r.replan(); err != nil {
+			return nil, err
+		}
+		survivors, err := r.attempt(s)
+		if !errors.Is(err, errSurprise) {
+			return survivors, err
+		}
+		r.Program = nil
+	}
 }
 
-// all runs the program and returns the results that are to survive the scope.
-func (r *run) all(s *tracker.Scope) (survivors []G.Value, err error) {
-	r.scope, r.mark = s, 0
+func (r *run) attempt(s *tracker.Scope) (survivors []G.Value, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			err = panicError(p)
+			survivors, err = nil, r.graph.Failure(r.current, panicError(p))
 		}
-		if err != nil {
-			survivors, err = nil, nodeError(r.current, err)
-			// The scope would leave those whose header it never saw to the collector.
-			r.mark = 0
-			r.disposeArrivals(tracker.Buffer{})
-		}
-		for i := range r.registers {
-			r.registers[i] = register{copy: r.registers[i].copy}
-		}
-		r.scope = nil
+		r.release()
 	}()
-	// Inputs come first, so that a missing one fails before any operation's state moves.
-	for _, given := range [...]bool{true, false} {
-		for i := range r.program {
-			if in := &r.program[i]; in.kind.isGiven() == given && !in.kind.isStatement() {
-				r.current = in.node
-				if err := r.execute(in, &r.registers[i]); err != nil {
-					return nil, err
-				}
-			}
+	if err = r.bindInputs(); err == nil {
+		err = r.steps(s)
+	}
+	if err == nil && r.Err != nil {
+		return nil, r.Err
+	}
+	if err == nil {
+		survivors, err = r.commit()
+	}
+	if err != nil {
+		return nil, r.graph.Failure(r.current, err)
+	}
+	return survivors, nil
+}
+
+func (r *run) bindInputs() error {
+	for i := range r.Inputs {
+		in := &r.Inputs[i]
+		r.current = in.Source
+		v := in.Value()
+		if err := lower.Usable(v); err != nil {
+			return err
+		}
+		if in.Kind == lower.Boxed {
+			r.box(in.ID, v)
+		} else {
+			r.Memory[in.ID].Bytes = lower.Bytes(v)
 		}
 	}
-	return r.commit()
+	if r.Draws {
+		r.Memory[r.Key].Bytes = kernel.Bytes(r.key[:])
+	}
+	return nil
+}
+
+func (r *run) steps(s *tracker.Scope) error {
+	isWatched := s.Watched()
+	if isWatched && r.labels == nil {
+		for _, step := range r.Plan.Steps {
+			r.labels = append(r.labels, r.graph.Label(step.Source))
+		}
+	}
+	for i := range r.Plan.Steps {
+		r.current = r.Plan.Steps[i].Source
+		done := func() {}
+		if isWatched {
+			done = s.Op(r.labels[i])
+		}
+		err := r.Step(i)
+		done()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// release lets go of everything that an attempt held.
+func (r *run) release() {
+	r.Release()
+	for i := range r.destinations {
+		r.destinations[i].value = nil
+	}
+	r.boxes, r.pair = nil, [2]backend.Memory{}
 }
 
 func panicError(p any) error {
@@ -79,110 +156,4 @@ func panicError(p any) error {
 		return fmt.Errorf("panic: %w", err)
 	}
 	return fmt.Errorf("panic: %v", p)
-}
-
-var errUnbound = errors.New("no value is bound to it: call gorgonia.Let first")
-
-func (r *run) execute(in *instruction, out *register) (err error) {
-	if in.kind.isGiven() {
-		out.value = in.node.Value()
-		err = usable(out.value)
-	} else {
-		err = r.operate(in, out)
-	}
-	if err != nil {
-		return err
-	}
-	if in.leavesShape {
-		out.shape = out.value
-		if d, ok := out.value.(*tensor.Dense); ok {
-			out.shape = engine.ShapeOnly(d)
-		}
-	}
-	if out.uses = in.uses; out.uses == 0 {
-		out.release()
-	}
-	return nil
-}
-
-func (r *run) operate(in *instruction, out *register) (err error) {
-	if r.scope.Watched() {
-		defer r.scope.Op(fmt.Sprint(in.node.Op()))()
-	}
-	if out.value, err = r.compute(in); err != nil {
-		return err
-	}
-	if out.value == nil {
-		return errors.New("the operation returned no value")
-	}
-	if err := r.settings.watch(out.value); err != nil {
-		return err
-	}
-	r.account(out, in.operands)
-	for _, i := range in.operands[in.shapes:] {
-		r.registers[i].use()
-	}
-	return nil
-}
-
-// usable says what is wrong with a value from outside the run, if anything.
-func usable(v G.Value) error {
-	if d, ok := v.(*tensor.Dense); v == nil || ok && d == nil {
-		return errUnbound
-	}
-	if t, ok := v.(tensor.Tensor); ok {
-		return tracker.Misuse(engine.Err(t))
-	}
-	return nil
-}
-
-// account finds the buffer of a new value, and disposes the operation's other ones.
-func (r *run) account(out *register, operands []int) {
-	var buffer tracker.Buffer
-	d, ok := out.value.(*tensor.Dense)
-	if ok {
-		buffer = tracker.Find(engine.Data(d))
-	}
-	if r.disposeArrivals(buffer) {
-		out.store = &store{buffer: buffer, holders: 1}
-		if !d.IsView() && engine.Adopt(buffer, d) {
-			out.store.header = d
-		}
-		return
-	}
-	for _, i := range operands {
-		if s := r.registers[i].store; s != nil && s.buffer == buffer {
-			out.store = s
-			s.holders++
-			return
-		}
-	}
-}
-
-// disposeArrivals disposes the buffers allocated since its last call, except
-// one, and reports whether that was among them.
-func (r *run) disposeArrivals(except tracker.Buffer) bool {
-	r.arrivals, r.mark = r.scope.Since(r.mark, r.arrivals[:0])
-	for _, b := range r.arrivals {
-		if b != except {
-			b.Dispose()
-		}
-	}
-	return slices.Contains(r.arrivals, except)
-}
-
-// use counts one use of the value, and lets go of it after the last.
-func (reg *register) use() {
-	if reg.uses--; reg.uses == 0 {
-		reg.release()
-	}
-}
-
-func (reg *register) release() {
-	if s := reg.store; s != nil {
-		if s.holders--; s.holders == 0 {
-			s.buffer.Dispose()
-		}
-	}
-	reg.value, reg.store = nil, nil
 }

@@ -3,24 +3,24 @@ package graph
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	G "gorgonia.org/gorgonia"
-	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// Step calls s.Step(model). The solver's temporaries, and the state that it
-// replaces, are recycled. The state that it keeps belongs to no scope.
+// Step takes one step of s over the model, as s.Step would.
 //
-// For the length of the step it gives the weights tidy's engine, so no other
+// One of Gorgonia's own solvers takes one pass over each weight, with the settings
+// that it has at that moment, and allocates nothing but its state. That belongs to
+// no scope, and stays where s.Step finds it. An error leaves every weight as it was.
+//
+// Any other solver has its Step called, with its temporaries and the state that it
+// replaces recycled. State is what s reaches, so one that keeps a tensor in a
+// package variable must tidy.Keep it. If s reaches a function or channel, nothing is
+// recycled. For the length of the step the weights have tidy's engine, so no other
 // goroutine may use them meanwhile, unless they went through tidy.Track.
-//
-// State is what s reaches, so a solver that keeps a tensor in a package variable
-// must tidy.Keep it. If s reaches a function or channel, nothing is recycled. As
-// with any failed step, one that runs out of memory may have updated some weights.
 func Step(s G.Solver, model []G.ValueGrad) (err error) {
 	if s == nil {
 		return errors.New("graph: Step of a nil solver")
@@ -32,118 +32,80 @@ func Step(s G.Solver, model []G.ValueGrad) (err error) {
 }
 
 func step(scope *tracker.Scope, s G.Solver, model []G.ValueGrad) error {
-	loan := loan{gradients: make(map[G.Value]G.ValueGrad, len(model))}
-	defer loan.end()
+	entries, err := entriesOf(model)
+	if err != nil {
+		return err
+	}
+	if solver, ok := lower.SolverOf(s); ok {
+		if scope.Watched() {
+			defer scope.Op("solver step")()
+		}
+		if err := stepLowered(&solver, model, entries); !errors.Is(err, errors.ErrUnsupported) || solver.MustBeLowered() {
+			return err
+		}
+	}
+	return stepOwn(scope, s, model, entries)
+}
+
+// entry is one weight of a model.
+type entry struct {
+	weight, gradient G.Value
+
+	// A solver overwrites the gradient, which can be another variable's too, or a constant.
+	isShared, isConstant bool
+}
+
+func entriesOf(model []G.ValueGrad) ([]entry, error) {
+	entries := make([]entry, len(model))
+	var first map[*G.Node]int // to read each gradient's node
 	for i, vg := range model {
-		if err := loan.add(vg); err != nil {
-			if n, ok := vg.(G.Namer); ok && n != (*G.Node)(nil) {
-				return fmt.Errorf("graph: Step: %q: %w", n.Name(), err)
-			}
-			return fmt.Errorf("graph: Step: entry %d of the model: %w", i, err)
+		e := &entries[i]
+		if err := e.read(vg); err != nil {
+			return nil, entryError(model, i, err)
+		}
+		n, ok := vg.(*G.Node)
+		if !ok || lower.OwnGradient(n) != nil {
+			continue
+		}
+		e.isConstant = lower.IsConstant(n.Deriv()) || n.Deriv().IsVar()
+		if first == nil {
+			first = map[*G.Node]int{}
+		}
+		if j, seen := first[n.Deriv()]; !seen {
+			first[n.Deriv()] = i
+		} else if model[j] != vg {
+			e.isShared, entries[j].isShared = true, true
 		}
 	}
-	before, _ := stateOf(s)
-	defer func() {
-		loan.end() // first, or the gradients lent would be kept
-		keepState(scope, s, model, before)
-	}()
-	return s.Step(model)
+	return entries, nil
 }
 
-func stateOf(s G.Solver) (buffers []tracker.Buffer, complete bool) {
-	if _, ok := s.(*G.AdamW); ok {
-		return nil, true // its state is untracked, and keyed by nodes that reach the whole graph
-	}
-	return tracker.Reach(s)
-}
-
-// keepState takes what the solver and the model still hold out of the scope, and
-// disposes the state that the solver held before and has dropped.
-func keepState(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, before []tracker.Buffer) {
-	after, complete := stateOf(s)
-	held := make(map[tracker.Buffer]bool, len(after)) // true for state, false for the model's
-	for _, b := range after {
-		held[b] = true
-	}
-	for _, vg := range model {
-		gradient, _ := vg.Grad()
-		for _, v := range [...]G.Value{vg.Value(), gradient} {
-			if d, ok := v.(*tensor.Dense); ok && d != nil {
-				held[tracker.Find(engine.Data(d))] = false
-			}
-		}
-	}
-	made, _ := scope.Since(0, nil)
-	for _, b := range made {
-		isState, ok := held[b]
-		if isState {
-			b.MarkState()
-		}
-		if ok || !complete {
-			b.Keep()
-		}
-	}
-	for _, b := range before {
-		if _, ok := held[b]; !ok && complete && b.IsState() {
-			b.Dispose()
-		}
-	}
-}
-
-// loan is the model as the solver sees it for one step: tracked, and with a
-// gradient of its own for each entry.
-type loan struct {
-	gradients map[G.Value]G.ValueGrad
-	undo      []func()
-}
-
-func (l *loan) end() {
-	for _, undo := range slices.Backward(l.undo) {
-		undo()
-	}
-	l.undo = nil
-}
-
-func (l *loan) add(vg G.ValueGrad) error {
+func (e *entry) read(vg G.ValueGrad) (err error) {
 	n, isNode := vg.(*G.Node)
 	if vg == nil || isNode && n == nil {
 		return errors.New("it is nil")
 	}
-	if err := usable(vg.Value()); err != nil {
+	e.weight = vg.Value()
+	if err := lower.Usable(e.weight); err != nil {
 		return err
 	}
-	gradient, err := vg.Grad()
-	if err != nil {
+	if e.gradient, err = vg.Grad(); err != nil {
 		return fmt.Errorf("it has no gradient: %w", err)
 	}
-	if err := usable(gradient); errors.Is(err, errUnbound) {
-		return errors.New("it has no gradient yet: run the machine first")
-	} else if err != nil {
+	switch err := lower.Usable(e.gradient); {
+	case err == nil:
+		return nil
+	case !errors.Is(err, lower.ErrUnbound):
 		return fmt.Errorf("its gradient: %w", err)
+	case isNode && n.Deriv() != nil && lower.IsLate(n.Deriv()):
+		return errors.New("gorgonia.Grad was called after NewMachine, so the machine does not compute its gradient: call Grad first")
 	}
-	// Solvers overwrite the gradient, which can be another variable's too, or a constant.
-	if isNode && !isDual(n) {
-		if first, shared := l.gradients[gradient]; shared && first != vg || kindOf(n.Deriv()).isGiven() {
-			if gradient, err = l.lendGradient(n, gradient); err != nil {
-				return err
-			}
-		}
-		l.gradients[gradient] = vg
-	}
-	for _, v := range [...]G.Value{vg.Value(), gradient} {
-		if d, ok := v.(*tensor.Dense); ok {
-			l.undo = append(l.undo, engine.Borrow(d))
-		}
-	}
-	return nil
+	return errors.New("it has no gradient yet: run the machine first")
 }
 
-func (l *loan) lendGradient(n *G.Node, shared G.Value) (G.Value, error) {
-	own, err := clone(shared, engine.Tracked)
-	if err != nil {
-		return nil, err
+func entryError(model []G.ValueGrad, i int, err error) error {
+	if n, ok := model[i].(G.Namer); ok && n != (*G.Node)(nil) {
+		return fmt.Errorf("graph: Step: %q: %w", n.Name(), err)
 	}
-	G.WithGrad(n.Value())(n) // it would refuse a gradient of another rank
-	l.undo = append(l.undo, func() { *boundTo(n) = n.Value() })
-	return own, (*boundTo(n)).(dual).SetDeriv(own)
+	return fmt.Errorf("graph: Step: entry %d of the model: %w", i, err)
 }

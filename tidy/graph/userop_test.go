@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"slices"
 	"testing"
 
 	"github.com/chewxy/hm"
@@ -123,12 +124,13 @@ func TestAFailureNamesItsNodeLeaksNothingAndTheMachineRunsAgain(t *testing.T) {
 			once := must(r.x.Grad()).(*tensor.Dense).Clone().(*tensor.Dense)
 
 			c.spoil(r)
+			lasting := tidy.Memory().Buffers
 			err := tidy.Do(func(*tidy.Scope) error { return vm.RunAll() }, tidy.Limit(cmp.Or(c.limit, 1<<20)))
 			require.ErrorContains(t, err, c.want)
 			if c.is != nil {
 				require.ErrorIs(t, err, c.is)
 			}
-			require.Zero(t, tidy.Memory().Buffers)
+			require.Equal(t, lasting, tidy.Memory().Buffers)
 
 			r.op.mischief = nil
 			require.NoError(t, G.Let(r.x, good))
@@ -154,5 +156,101 @@ func TestALimitAtEveryPointLeaksNothing(t *testing.T) {
 		}
 		require.ErrorIs(t, err, tidy.ErrOutOfMemory)
 		require.ErrorContains(t, err, "graph: node")
+	}
+}
+
+// custom is a user's operation that is one function. Its result is like its first operand.
+type custom struct {
+	doubler
+	name  string
+	arity int
+	do    func(...G.Value) (G.Value, error)
+	diff  func(inputs G.Nodes, grad node) (G.Nodes, error)
+}
+
+func (c *custom) Arity() int                        { return c.arity }
+func (c *custom) String() string                    { return c.name }
+func (c *custom) WriteHash(h hash.Hash)             { _, _ = fmt.Fprint(h, c.name) }
+func (c *custom) DiffWRT(n int) []bool              { return slices.Repeat([]bool{true}, n) }
+func (c *custom) Do(in ...G.Value) (G.Value, error) { return c.do(in...) }
+
+func (c *custom) Type() hm.Type {
+	return hm.NewFnType(slices.Repeat([]hm.Type{hm.TypeVariable('a')}, c.arity+1)...)
+}
+
+func (c *custom) SymDiff(inputs G.Nodes, _, grad node) (G.Nodes, error) { return c.diff(inputs, grad) }
+
+func TestAnOperationThatKeepsAScopedInputStillHasIt(t *testing.T) {
+	var last G.Value
+	b := newBuilder(G.Float64)
+	x := b.v(2)
+	change := G.Must(G.ApplyOp(&custom{name: "change", arity: 1, do: func(in ...G.Value) (G.Value, error) {
+		before := cmp.Or(last, in[0])
+		last = in[0]
+		return tensor.Sub(in[0], before)
+	}}, x))
+	vm := ours.machine(b.g)
+	for _, pair := range [][2]float64{{10, 0}, {13, 3}, {20, 7}} {
+		input, want := pair[0], pair[1]
+		require.NoError(t, tidy.Do(func(*tidy.Scope) error {
+			require.NoError(t, G.Let(x, tidy.Track(vector(input, input)).Clone()))
+			run(t, vm)
+			require.Equal(t, []float64{want, want}, numbers(change.Value()))
+			return nil
+		}))
+	}
+}
+
+// productWithIop multiplies, and its one backward operation writes the second gradient to a G.Iop.
+func productWithIop(name string) *custom {
+	backward := &custom{name: name + " backward", arity: 4, do: func(in ...G.Value) (G.Value, error) {
+		must(tensor.Mul(in[0], in[2], tensor.WithReuse(in[3].(tensor.Tensor))))
+		return tensor.Mul(in[1], in[2])
+	}}
+	return &custom{name: name, arity: 2, do: func(in ...G.Value) (G.Value, error) { return tensor.Mul(in[0], in[1]) },
+		diff: func(in G.Nodes, grad node) (G.Nodes, error) {
+			second := G.Must(G.ApplyOp(G.Iop{}, in[1]))
+			first, err := G.ApplyOp(backward, in[0], in[1], grad, second)
+			return G.Nodes{first, second}, err
+		}}
+}
+
+func TestABackwardOperationMayWriteASecondGradientToAnIop(t *testing.T) {
+	for variant := range 4 {
+		b := newBuilder(G.Float64)
+		x, y := b.bound(vector(1, 2)), b.bound(vector(3, 5))
+		operand, wrt, want := y, b.vars[variant&1:], []float64{1, 2}
+		if variant&2 != 0 {
+			operand, want = G.Must(G.Square(y)), []float64{6, 20}
+		}
+		must(G.Grad(G.Must(G.Sum(G.Must(G.ApplyOp(productWithIop("product"), x, operand)))), wrt...))
+		run(t, ours.machine(b.g, wrt...))
+		require.Equal(t, [][]float64{{3, 5}, want}, [][]float64{numbers(y.Value()), numbers(must(y.Grad()))}, "variant %d", variant)
+	}
+
+	b := newBuilder(G.Float64)
+	y := b.v(2)
+	must(G.Grad(cost(G.Must(G.Add(G.Must(G.ApplyOp(productWithIop("a"), b.v(2), y)), G.Must(G.ApplyOp(productWithIop("b"), b.v(2), y))))), b.vars...))
+	require.ErrorContains(t, ours.machine(b.g).RunAll(), "the second to write a gradient to one gorgonia.Iop")
+}
+
+func TestAnOperationMayGiveAnotherShapeEachTimeAndIsCalledOnce(t *testing.T) {
+	testkit.Balanced(t)
+	calls := 0
+	positives := func(name string) *custom {
+		return &custom{name: name, arity: 1, do: func(in ...G.Value) (G.Value, error) {
+			calls++
+			return vector(slices.DeleteFunc(numbers(in[0]), func(x float64) bool { return x <= 0 })...), nil
+		}}
+	}
+	b := newBuilder(G.Float64)
+	x := b.v(4)
+	mean := G.Must(G.Mean(G.Must(G.Add(G.Must(G.ApplyOp(positives("a"), x)), G.Must(G.ApplyOp(positives("b"), x))))))
+	vm := ours.machine(b.g)
+	for _, c := range [][]float64{{1, 2, 3, 6, 6}, {1, -2, 3, -4, 4}, {1, 2, 3, -4, 4}, {1, 2, 3, 6, 6}} {
+		calls = 0
+		require.NoError(t, G.Let(x, vector(c[:4]...)))
+		disposesAll(t, func() { run(t, vm) })
+		require.Equal(t, [2]any{c[4], 2}, [2]any{mean.Value().Data(), calls})
 	}
 }

@@ -11,10 +11,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/google/pprof/profile"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
@@ -45,8 +47,8 @@ func ExampleProfile() {
 func TestProfileAccountsByScopeAndOperation(t *testing.T) {
 	testkit.Balanced(t)
 	g := G.NewGraph()
-	x := G.NodeFromAny(g, tensor.Ones(G.Float32, 16, 16))
-	G.Must(G.Sum(G.Must(G.Mul(x, x))))
+	x := G.NodeFromAny(g, tensor.Ones(G.Float32, 16, 16), G.WithName("x"))
+	G.Must(G.Sum(G.Must(G.SoftMax(G.Must(G.Mul(x, x))))))
 	vm, err := graph.NewMachine(g)
 	require.NoError(t, err)
 	var kept *tensor.Dense
@@ -61,7 +63,41 @@ func TestProfileAccountsByScopeAndOperation(t *testing.T) {
 	require.Equal(t, [3]int64{16<<10 + 4, 6 << 10, 10 << 10}, [3]int64{r.NewBytes, r.SurvivingBytes, r.PeakBytes})
 	require.Positive(t, r.Scopes[0].Time)
 	require.Equal(t, inspect.Row{Name: "step/load", Time: r.Scopes[0].Time, Buffers: 3, NewBytes: 11 << 10, SurvivingBytes: 2 << 10, PeakBytes: 10 << 10}, r.Scopes[0])
-	require.Regexp(t, `1 KiB +0 B +1 KiB +1 +\S+ +A × B\n`, r.String())
+	require.Regexp(t, `1 KiB +0 B +1 KiB +1 +\S+ +Mul #1, shape \(16, 16\), near "x"\n`, r.String())
+	names := func(rows []inspect.Row) (names []string) {
+		for _, row := range rows {
+			names = append(names, strings.Fields(row.Name)[0])
+		}
+		return names
+	}
+	require.Equal(t, []string{"Mul", "Sum"}, names(r.Ops), "the softmax overwrites its operand")
+	require.ElementsMatch(t, []string{"Mul", "SoftMax", "Sum"}, names(r.Slowest))
+	require.True(t, slices.IsSortedFunc(r.Slowest, func(a, b inspect.Row) int { return int(b.Time - a.Time) }))
+}
+
+func TestRecordingsTellAGraphsBuffersApartByNode(t *testing.T) {
+	g := G.NewGraph()
+	h := G.NodeFromAny(g, tensor.Ones(G.Float32, 16, 16), G.WithName("x"))
+	for _, name := range []string{"w1", "<w2>"} {
+		h = G.Must(G.Mul(h, G.NodeFromAny(g, tensor.Ones(G.Float32, 16, 16), G.WithName(name))))
+	}
+	vm, err := graph.NewMachine(g)
+	require.NoError(t, err)
+	r := inspect.Record()
+	in("model", func() { require.NoError(t, vm.RunAll()) })
+	r.Stop()
+
+	var page, data bytes.Buffer
+	require.NoError(t, errors.Join(r.WriteTimeline(&page), r.WritePprof(&data)))
+	require.Contains(t, page.String(), "near &#34;w1&#34;")
+	require.Contains(t, page.String(), "near &#34;&lt;w2&gt;&#34;")
+	p, err := profile.Parse(&data)
+	require.NoError(t, err)
+	var leaves []string
+	for _, s := range p.Sample {
+		leaves = append(leaves, s.Location[0].Line[0].Function.Name)
+	}
+	require.ElementsMatch(t, []string{`Mul #2, shape (16, 16), near "w1"`, `Mul #4, shape (16, 16), near "<w2>"`}, leaves)
 }
 
 func TestProfileShowsAMissingTrack(t *testing.T) {

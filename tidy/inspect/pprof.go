@@ -3,13 +3,15 @@ package inspect
 import (
 	"io"
 	"runtime"
+	"slices"
 
 	"github.com/google/pprof/profile"
 )
 
 // WritePprof writes the live and the allocated tensor bytes by call site, for go
 // tool pprof. The sample types have the names that a heap profile's have, with
-// inuse_space as the default. Samples carry the tags "scope" and "op".
+// inuse_space as the default. A graph's buffer has its node as the innermost frame.
+// Samples carry the tags "scope" and "op".
 func (r *Recorder) WritePprof(w io.Writer) error {
 	c := r.snapshot()
 	p := &profile.Profile{
@@ -48,6 +50,9 @@ func (r *Recorder) WritePprof(w io.Writer) error {
 		frames := s.trace.Frames()
 		if len(frames) == 0 {
 			frames = []runtime.Frame{{Function: other}}
+		}
+		if s.trace.Op != "" {
+			frames = slices.Insert(frames, 0, runtime.Frame{Function: s.trace.Op})
 		}
 		for _, f := range frames {
 			sample.Location = append(sample.Location, locate(f))

@@ -56,7 +56,7 @@ type tally struct {
 }
 
 func (t table) row(name string) *tally {
-	const mostRows = 256
+	const mostRows = 4096
 	if t[name] == nil && len(t) >= mostRows {
 		name = other
 	}
@@ -123,17 +123,20 @@ func (p *profiler) report(heap int64) Report {
 			p.each(t, func(row *tally) { row.SurvivingBytes += t.Size })
 		}
 	}
-	r.Scopes, r.Ops = p.scopes.sorted(), p.ops.sorted()
+	r.Scopes = p.scopes.sorted(func(row Row) int64 { return row.NewBytes })
+	r.Ops = slices.DeleteFunc(p.ops.sorted(func(row Row) int64 { return row.NewBytes }), func(row Row) bool { return row.Buffers == 0 })
+	r.Slowest = p.ops.sorted(func(row Row) int64 { return int64(row.Time) })
 	for _, row := range r.Scopes {
 		r.Buffers, r.NewBytes = r.Buffers+row.Buffers, r.NewBytes+row.NewBytes
 	}
 	return r
 }
 
-func (t table) sorted() (rows []Row) {
+// sorted returns the rows with the greatest key first.
+func (t table) sorted(key func(Row) int64) (rows []Row) {
 	for _, row := range t {
 		rows = append(rows, row.Row)
 	}
-	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(cmp.Compare(b.NewBytes, a.NewBytes), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(cmp.Compare(key(b), key(a)), cmp.Compare(a.Name, b.Name)) })
 	return rows
 }

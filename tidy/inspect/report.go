@@ -21,10 +21,12 @@ type Report struct {
 	UntrackedBytes int64
 
 	Scopes []Row // by the path of the allocating scope, most bytes first
-	Ops    []Row // by graph operation, likewise
+	Ops    []Row // by the graph node that allocated, likewise
+
+	Slowest []Row // by graph node, most time first
 }
 
-// Row is the part of a Report that one scope name or operation accounts for.
+// Row is the part of a Report that one scope name or node accounts for.
 type Row struct {
 	Name                                string
 	Time                                time.Duration // of a named scope, with those below it, or of an operation
@@ -32,7 +34,7 @@ type Row struct {
 	NewBytes, SurvivingBytes, PeakBytes int64
 }
 
-// String gives the totals and the two tables.
+// String gives the totals and the tables, with the ten slowest nodes.
 func (r Report) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%v: %s new in %d buffers, %s surviving, %s at the peak, %s untracked\n", r.Time.Round(time.Microsecond),
@@ -40,10 +42,10 @@ func (r Report) String() string {
 	if r.UntrackedBytes > r.NewBytes+int64(r.Buffers)<<11+16<<10 {
 		b.WriteString("Most memory was not tracked. Did each operation's first operand come from tidy.New or tidy.Track?\n")
 	}
-	for i, rows := range [...][]Row{r.Scopes, r.Ops} {
+	for i, rows := range [...][]Row{r.Scopes, r.Ops, r.Slowest[:min(len(r.Slowest), 10)]} {
 		const line = "%10v %10v %10v %8v %10v  %s\n"
 		if len(rows) > 0 {
-			fmt.Fprintf(&b, line, "new", "surviving", "peak", "buffers", "time", [...]string{"scope", "operation"}[i])
+			fmt.Fprintf(&b, line, "new", "surviving", "peak", "buffers", "time", [...]string{"scope", "operation, by bytes", "operation, by time"}[i])
 		}
 		for _, row := range rows {
 			took := "-"

@@ -1,0 +1,176 @@
+package lower
+
+import (
+	"fmt"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+)
+
+// batchNorm is a G.BatchNormOp, which its gradient shares.
+type batchNorm struct {
+	momentum, epsilon float64
+	mean, variance    *tensor.Dense // the running statistics
+	mode              *mode
+}
+
+// normKey identifies one use of a norm, for its gradient to find.
+type normKey struct {
+	state *tensor.Dense
+	input *vertex
+}
+
+// statistics are what a norm subtracts, and then multiplies by.
+type statistics struct{ mean, scale value }
+
+// runningStatistics are those of one batch norm, after the uses that are lowered so far.
+type runningStatistics struct {
+	batchNorm
+	nextMean, nextVariance value
+	movedBy                *vertex
+}
+
+func decodeBatchNorm(d decoder) rule {
+	n := batchNorm{
+		momentum: d.float("momentum"), epsilon: d.float("epsilon"),
+		mean: pointer[tensor.Dense](d.fields, "runningMean"), variance: pointer[tensor.Dense](d.fields, "runningVariance"),
+	}
+	flag := address[bool](d.fields, "training")
+	op, resets := d.op.(interface{ Reset() error })
+	if d.missing = d.missing || !resets || n.mean == nil || n.variance == nil; d.missing {
+		return nil
+	}
+	n.mode = claimMode(flag, !d.graph.Eval)
+	// A new norm has a variance of 0, and counts on its first training machine to make that 1.
+	nonzero := func(b byte) bool { return b != 0 }
+	if !d.graph.Eval && !slices.ContainsFunc(n.mean.Raw, nonzero) && !slices.ContainsFunc(n.variance.Raw, nonzero) {
+		d.missing = op.Reset() != nil
+	}
+	return n.lower
+}
+
+// lower takes the input, and for the gradient that of the result too.
+func (n batchNorm) lower(b *builder, args []*value) (value, error) {
+	if err := alike(args...); err != nil {
+		return value{}, err
+	}
+	shape := args[0].Shape
+	if len(shape) < 2 || shape[1] != n.mean.Size() || args[0].dtype != n.mean.Dtype() {
+		return value{}, fmt.Errorf("it is for %d channels of %v, and its operand is a %v of shape %v", n.mean.Size(), n.mean.Dtype(), args[0].dtype, tensor.Shape(shape))
+	}
+	x, training := b.reshaped(args[0], around(shape, 1)), b.training(n.mode)
+	key := normKey{n.mean, b.at.operands[0]}
+	s, ok := b.norms[key]
+	if !ok {
+		s = n.statistics(b, x, training, len(args) == 1)
+		b.remember(key, s)
+	}
+	var y value
+	if len(args) == 1 {
+		y = b.normalised(x, s)
+	} else {
+		y = b.batchNormGradient(x, b.reshaped(args[1], x.Shape), s, training)
+	}
+	return b.reshaped(&y, shape), nil
+}
+
+func (b *builder) remember(key normKey, s statistics) {
+	if b.norms == nil {
+		b.norms = map[normKey]statistics{}
+	}
+	b.norms[key] = s
+}
+
+// normalised applies statistics as stock does, with one product and one sum.
+func (b *builder) normalised(x value, s statistics) value {
+	f := b.like(s.mean)
+	shift := f.value(f.Apply(ir.Neg, f.mul(f.of(s.mean), f.of(s.scale))))
+	f = b.like(x)
+	return f.value(f.Apply(ir.MulAdd, f.of(x), f.of(s.scale), f.of(shift)))
+}
+
+func (n batchNorm) running(b *builder) *runningStatistics {
+	if i := slices.IndexFunc(b.running, func(r *runningStatistics) bool { return r.mean == n.mean }); i >= 0 {
+		return b.running[i]
+	}
+	read := func(d *tensor.Dense) value {
+		x := b.input(Input{state: d, Layout: LayoutOf(d)})
+		return b.reshaped(&x, []int{1, x.Size(), 1})
+	}
+	r := &runningStatistics{batchNorm: n, nextMean: read(n.mean), nextVariance: read(n.variance)}
+	b.running = append(b.running, r)
+	return r
+}
+
+// statistics takes x as (batch, channels, the rest). With moves, a batch also moves the running ones.
+func (n batchNorm) statistics(b *builder, x value, training, moves bool) statistics {
+	r := n.running(b)
+	scale := func(variance value) value {
+		f := b.like(variance)
+		return f.value(f.inverseSqrt(f.add(f.of(variance), f.Constant(n.epsilon))))
+	}
+	if !training {
+		return statistics{r.nextMean, scale(r.nextVariance)}
+	}
+	count := x.Shape[0] * x.Shape[2]
+	mean := b.over(b.fold(ir.SumFromZero, x, 0, 2), count)
+	f := b.like(x)
+	distance := f.sub(f.of(x), f.of(mean))
+	squares := f.fold(ir.Dot, []int{0, 2}, distance, distance)
+	if moves {
+		r.movedBy, r.nextMean = b.at, n.moved(b, r.nextMean, mean)
+		if count > 1 { // one value says nothing of the variance
+			r.nextVariance = n.moved(b, r.nextVariance, b.over(squares, count-1))
+		}
+	}
+	return statistics{mean, scale(b.over(squares, count))}
+}
+
+func (n batchNorm) moved(b *builder, running, batch value) value {
+	f := b.like(running)
+	momentum := f.Constant(n.momentum)
+	return f.value(f.Apply(ir.MulAdd, momentum, f.of(batch), f.mul(f.sub(f.Constant(1), momentum), f.of(running))))
+}
+
+func (b *builder) deliverStatistics() {
+	for _, r := range b.running {
+		if b.at = r.movedBy; b.at == nil {
+			continue
+		}
+		store := func(into G.Value, x value) {
+			x.shown = into.Shape().Clone()
+			b.send(Delivery{Purpose: Store, Into: &into}, &x)
+		}
+		store(r.mean, r.nextMean)
+		store(r.variance, r.nextVariance)
+	}
+}
+
+// batchNormGradient has two orders of arithmetic, as stock has for matrices and for images.
+func (b *builder) batchNormGradient(x, grad value, s statistics, training bool) value {
+	f := b.like(x)
+	if !training {
+		return f.value(f.mul(f.of(grad), f.of(s.scale)))
+	}
+	count, isMatrix, axes := x.Shape[0]*x.Shape[2], x.Shape[2] == 1, []int{0, 2}
+	var dot value
+	if in, dy, mean := f.of(x), f.of(grad), f.of(s.mean); isMatrix {
+		dot = f.fold(ir.Dot, axes, f.sub(in, mean), dy)
+	} else {
+		dot = f.fold(ir.SumFromZero, axes, f.Apply(ir.MulSub, mean, dy, f.mul(in, dy)))
+	}
+	meanGrad := b.over(b.fold(ir.SumFromZero, grad, axes...), count)
+	f = b.like(dot)
+	scale := f.of(s.scale)
+	slope := f.value(f.div(f.mul(f.of(dot), scale, scale), f.count(count)))
+
+	f = b.like(x)
+	along := f.mul(f.sub(f.of(x), f.of(s.mean)), f.of(slope))
+	if isMatrix {
+		return f.value(f.mul(f.sub(f.sub(f.of(grad), along), f.of(meanGrad)), f.of(s.scale)))
+	}
+	return f.value(f.mul(f.sub(f.sub(f.of(grad), f.of(meanGrad)), along), f.of(s.scale)))
+}

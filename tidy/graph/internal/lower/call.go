@@ -1,0 +1,101 @@
+package lower
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+)
+
+// Call is an instruction that Gorgonia's or a user's code carries out.
+type Call struct {
+	Do       func(...G.Value) (G.Value, error)
+	Operands []Operand
+	Result   Operand // with the form that the rest of the program assumes
+
+	// Foreign says that Do may keep or overwrite its operands, keep what it
+	// allocates, and give another answer when it is called again.
+	Foreign bool
+	// Fills are the operands in which Do may leave a second result.
+	Fills []Fill
+
+	vertex *vertex
+}
+
+// Fill is a G.Iop among the gradients, which a user's backward operation writes to.
+type Fill struct {
+	Operand int
+	To      ir.View
+	Node    *G.Node
+}
+
+// Expect has the next Lower assume that the call's result has the form f. It
+// reports false if the call's form is not open to question.
+func (c *Call) Expect(f Form) bool {
+	if c.vertex != nil {
+		c.vertex.seen = &f
+	}
+	return c.vertex != nil
+}
+
+// callOperation runs the node's own Do.
+func (b *builder) callOperation(args []*value) value {
+	v := b.at
+	form := declaredForm(v.node)
+	if v.seen != nil {
+		form = *v.seen
+	} else if !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == Boxed }) {
+		form.Kind = Boxed
+	}
+	do := func(args ...G.Value) (G.Value, error) { return v.node.Op().Do(args...) }
+	return b.call(Call{Do: do, Foreign: v.foreign, vertex: v}, form, args...)
+}
+
+func (b *builder) call(c Call, result Form, args ...*value) value {
+	var in []ir.View
+	for _, x := range args {
+		operand := b.stored(x)
+		if !c.Foreign && x.kind != Boxed {
+			operand = b.dense(x)
+		}
+		in, c.Operands = append(in, operand.View), append(c.Operands, operand.operand())
+	}
+	y := value{View: ir.Whole(0, result.Shape), dtype: result.Dtype, shown: result.Shape}
+	if result.Kind == Boxed {
+		y.Value = b.Add(ir.Value{Type: ir.Type{Class: ir.Boxed}})
+	} else {
+		y = b.temp(result.Dtype, result.Shape)
+	}
+	y.kind = result.Kind
+	c.Result = y.operand()
+	out := []ir.View{y.View}
+	for i, x := range args {
+		if c.vertex == nil || x.kind == Boxed || !slices.Contains(c.vertex.operands[i].writers, c.vertex) {
+			continue
+		}
+		filled := b.temp(x.dtype, x.Shape)
+		filled.kind, filled.shown, filled.lowered = x.kind, x.shown, true
+		*x = filled
+		out, c.Fills = append(out, x.View), append(c.Fills, Fill{i, x.View, c.vertex.operands[i].node})
+	}
+	b.emit(ir.Call{Index: len(b.Calls)}, out, in...)
+	b.Calls = append(b.Calls, c)
+	return y
+}
+
+// unmasked returns the numbers of a masked tensor, for an operation that ignores masks.
+func (b *builder) unmasked(x *value) *value {
+	y := b.call(Call{Do: func(args ...G.Value) (G.Value, error) {
+		d, ok := args[0].(*tensor.Dense)
+		if !ok {
+			return args[0], nil
+		}
+		d = engine.Private(d, engine.Stock)
+		d.SetMask(nil)
+		return d, nil
+	}}, Form{Dense, x.dtype, x.Shape}, x)
+	return &y
+}

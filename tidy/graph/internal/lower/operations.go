@@ -1,0 +1,91 @@
+package lower
+
+import G "gorgonia.org/gorgonia"
+
+// operation is what is known of one of Gorgonia's types of operation.
+type operation struct {
+	name   string             // of the function that builds it
+	decode func(decoder) rule // nil if it always goes through Do
+
+	// hasState says that its Do leaves something for its gradient's, so that one of
+	// the two cannot be lowered without the other.
+	hasState bool
+}
+
+// decoder gives a rule the parameters of its operation.
+type decoder struct {
+	*fields
+	op    G.Op
+	graph *Graph
+}
+
+// always is the decoder of an operation with no parameter.
+func always(r rule) func(decoder) rule { return func(decoder) rule { return r } }
+
+// operations is by the name of the type.
+var operations map[string]operation
+
+// The rules refer to the table, so it cannot be the variable's initial value.
+func init() {
+	operations = map[string]operation{
+		"constantScalar": {name: "constant"},
+		"constantTensor": {name: "constant"},
+		"readOp":         {name: "Read"},
+		"letOp":          {name: "Set"},
+		"yoloOp":         {name: "YOLOv3"},
+		"yoloDiffOp":     {name: "YOLOv3"},
+
+		"elemBinOp":   {decode: decodeBinary},
+		"elemUnaryOp": {decode: decodeUnary},
+		"minBetween":  {name: "MinBetween", decode: always(minBetween)},
+		"maxBetween":  {name: "MaxBetween", decode: always(maxBetween)},
+		"dtConvOp":    {name: "ConvType", decode: always(convType)},
+
+		"Iop":            {name: "Iop", decode: always(identity)},
+		"atOp":           {name: "At", decode: decodeAt},
+		"sizeOp":         {name: "SizeOf", decode: decodeSize},
+		"repeatOp":       {name: "Broadcast", decode: decodeRepeat},
+		"reshapeOp":      {name: "Reshape", decode: decodeReshape},
+		"transposeOp":    {name: "Transpose", decode: decodeTranspose},
+		"sliceOp":        {name: "Slice", decode: decodeSlice},
+		"sliceIncrOp":    {name: "Slice", decode: decodeSliceGradient},
+		"concatOp":       {name: "Concat", decode: decodeConcat},
+		"diagFlatOp":     {name: "DiagFlat", decode: always(diagFlat)},
+		"upsampleOp":     {name: "Upsample2D", decode: decodeUpsample},
+		"upsampleDiffOp": {name: "Upsample2D", decode: decodeUpsampleGradient},
+
+		"byIndicesOp":       {name: "ByIndices", decode: decodeByIndices},
+		"byIndicesOpDiffOp": {name: "ByIndices", decode: decodeByIndicesGradient},
+
+		"sumOp":               {name: "Sum", decode: decodeSum},
+		"maxOp":               {name: "Max", decode: decodeMax},
+		"globalAveragePoolOp": {name: "GlobalAveragePool2D", decode: always(globalAveragePool)},
+		"softmaxOp":           {name: "SoftMax", decode: decodeSoftMax},
+		"softmaxDiffOp":       {name: "SoftMax", decode: decodeSoftMax},
+
+		"linAlgBinOp": {name: "Mul", decode: decodeProduct},
+		"tensordotOp": {name: "Tensordot", decode: decodeTensordot},
+
+		"im2colOp":      {name: "Im2Col", decode: decodeUnfold},
+		"col2imOp":      {name: "Im2Col", decode: decodeRefold},
+		"maxPoolOp":     {name: "MaxPool2D", decode: decodeMaxPool, hasState: true},
+		"maxPoolDiffOp": {name: "MaxPool2D", decode: always(maxPoolGradient), hasState: true},
+		"avgPoolOp":     {name: "AveragePool2D", decode: decodeMeanPool, hasState: true},
+		"avgPoolDiffOp": {name: "AveragePool2D", decode: decodeMeanPoolGradient, hasState: true},
+
+		"BatchNormOp":     {name: "BatchNorm", decode: decodeBatchNorm, hasState: true},
+		"batchnormDiffOp": {name: "BatchNorm", decode: decodeBatchNorm, hasState: true},
+		"GroupNormOp":     {name: "GroupNorm", decode: decodeGroupNorm, hasState: true},
+		"groupNormDiffOp": {name: "GroupNorm", decode: decodeGroupNorm, hasState: true},
+
+		"randomOp":      {name: "random node", decode: decodeRandom},
+		"dropoutOp":     {name: "Dropout", decode: decodeDropout, hasState: true},
+		"dropoutDiffOp": {name: "Dropout", decode: decodeDropout, hasState: true},
+
+		// These call Do, and correct what it takes or gives.
+		"sparsemaxOp":     {name: "Sparsemax", decode: decodeSparsemax},
+		"sparsemaxDiffOp": {name: "Sparsemax", decode: always(sparsemaxGradient)},
+		"ctcLossOp":       {name: "CTCLoss", decode: always(ctcLoss)},
+		"ctcLossDiffOp":   {name: "CTCLoss", decode: decodeCTCGradient},
+	}
+}

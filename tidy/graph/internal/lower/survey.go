@@ -1,0 +1,306 @@
+package lower
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+)
+
+// Settings are a machine's options.
+type Settings struct {
+	BindDuals          bool
+	Duals, Outputs     G.Nodes
+	Eval, Trace        bool
+	WatchNaN, WatchInf bool
+}
+
+// Graph is what a machine knows of its graph, whatever the shapes.
+type Graph struct {
+	Settings
+	all    []*vertex // leaves, and then each node after its operands
+	byNode map[*G.Node]*vertex
+	notes  *notes
+	modes  []userMode
+
+	described bool // the vertices know their nearest variables
+}
+
+// role is what sort of node a vertex is.
+type role uint8
+
+const (
+	computed role = iota
+	variable
+	constant
+	random
+	read
+	assign
+)
+
+// fate says what becomes of a node's value after the run.
+type fate uint8
+
+const (
+	dropped fate = iota
+	fresh        // it is bound to the node as a survivor
+	held         // it is copied to a buffer that belongs to no scope
+)
+
+type vertex struct {
+	node     *G.Node
+	index    int32
+	role     role
+	rule     rule      // nil if it goes through Do
+	foreign  bool      // its operation is not known to keep and overwrite nothing
+	operands []*vertex // of its rule
+
+	users    int
+	onlyUser *vertex
+	feedsOn  bool      // a user of it was differentiated
+	writers  []*vertex // of a G.Iop among the gradients: the operations that may fill it in
+
+	needed bool
+	fate   fate
+	addsTo G.Nodes // the nodes whose own gradient this is added to
+	seen   *Form   // what Do last returned, if that was not as declared
+
+	near     *vertex // the nearest named variable
+	distance int32
+}
+
+func (v *vertex) isGiven() bool     { return v.role == variable || v.role == constant }
+func (v *vertex) isStatement() bool { return v.role == read || v.role == assign }
+func (v *vertex) isInput() bool     { return v.role == variable || v.role == random }
+
+// Survey reads g, which may be a subgraph, and claims the mode of its dropouts and norms.
+func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
+	if g == nil || len(g.AllNodes()) == 0 {
+		return nil, errors.New("graph: NewMachine of a nil or empty graph")
+	}
+	nodes := g.AllNodes()
+	c := &Graph{Settings: s, byNode: make(map[*G.Node]*vertex, len(nodes)), all: make([]*vertex, 0, len(nodes))}
+	c.collect(nodes)
+	whole := c.wholeGraph()
+	var roots G.Nodes
+	if whole != g {
+		roots = *rootsOf(g)
+	}
+	if err := c.chooseResults(whole, roots); err != nil {
+		return nil, err
+	}
+	c.markNeeded()
+	if err := c.chooseRules(); err != nil {
+		return nil, err
+	}
+	c.hintAtTwins(whole)
+	return c, nil
+}
+
+func roleOf(n *G.Node) role {
+	switch typeName(n.Op()) {
+	case "constantScalar", "constantTensor":
+		return constant
+	case "randomOp":
+		return random
+	case "readOp":
+		return read
+	case "letOp":
+		return assign
+	}
+	if n.Op() == nil {
+		return variable
+	}
+	return computed
+}
+
+// IsConstant reports whether n's value is a part of the graph itself.
+func IsConstant(n *G.Node) bool { return roleOf(n) == constant }
+
+// collect makes a vertex for each node, and puts them in the order in which they
+// were made. That has each gradient soon after the one that it needs.
+func (c *Graph) collect(nodes G.Nodes) {
+	room := make([]vertex, 0, len(nodes))
+	add := func(n *G.Node) *vertex {
+		v := c.byNode[n]
+		if v == nil {
+			if len(room) == cap(room) {
+				room = make([]vertex, 0, 16)
+			}
+			room = append(room, vertex{node: n, role: roleOf(n)})
+			v = &room[len(room)-1]
+			v.foreign = v.role == computed && operations[typeName(n.Op())].decode == nil
+			c.byNode[n], c.all = v, append(c.all, v)
+		}
+		return v
+	}
+	for _, n := range nodes {
+		add(n)
+	}
+	for i := 0; i < len(c.all); i++ { // a subgraph can lack operands of its statements
+		v := c.all[i]
+		children := *childrenOf(v.node)
+		v.operands = make([]*vertex, len(children))
+		for j, child := range children {
+			operand := add(child)
+			v.operands[j] = operand
+			operand.users, operand.onlyUser = operand.users+1, v
+			operand.feedsOn = operand.feedsOn || v.node.Deriv() != nil
+			if v.foreign && child.Op() == (G.Iop{}) && isGradient(child) {
+				operand.writers = append(operand.writers, v)
+			}
+		}
+		if v.role == assign {
+			v.operands = v.operands[1:] // its target need not have a value yet
+		}
+		if r, operands := correction(v.node); r != nil {
+			v.rule, v.operands = r, nil
+			for _, n := range operands {
+				v.operands = append(v.operands, add(n))
+			}
+		}
+	}
+	slices.SortStableFunc(c.all, func(a, b *vertex) int { return cmp.Compare(rank(a.node), rank(b.node)) })
+	for i, v := range c.all {
+		v.index = int32(i)
+	}
+}
+
+// rank puts leaves first, since a constant that graphs share has the id that the last one gave it.
+func rank(n *G.Node) int64 {
+	if len(*childrenOf(n)) == 0 {
+		return -1
+	}
+	return n.ID()
+}
+
+// wholeGraph returns the graph that the nodes were made in.
+func (c *Graph) wholeGraph() *G.ExprGraph {
+	for _, v := range slices.Backward(c.all) {
+		if v.role != constant {
+			return v.node.Graph()
+		}
+	}
+	return c.all[0].node.Graph()
+}
+
+func isGradient(n *G.Node) bool {
+	group := *groupOf(n)
+	return group == "gradients" || group == "undifferentiated nodes"
+}
+
+// isRoot reports whether v is a result of the graph as its author wrote it.
+func (v *vertex) isRoot() bool {
+	if v.users == 0 {
+		// G.Grad leaves behind the gradients of operands that nobody asked about.
+		return len(v.node.DerivOf()) > 0 || !isGradient(v.node)
+	}
+	isCost := v.node.Deriv() != nil && !v.feedsOn
+	return isCost || v.users == 1 && v.onlyUser.role == read
+}
+
+func (c *Graph) chooseResults(whole *G.ExprGraph, roots G.Nodes) error {
+	for _, n := range slices.Concat(c.Outputs, roots) {
+		if c.byNode[n] == nil {
+			return notInGraph("Outputs", n)
+		}
+		c.byNode[n].fate = fresh
+	}
+	listed := make(map[*G.Node]bool, len(c.Duals))
+	for _, n := range c.Duals {
+		if n == nil || n.Graph() != whole {
+			return notInGraph("BindDualValues", n)
+		}
+		listed[n] = true
+		if v := c.byNode[n]; v != nil {
+			v.fate = fresh
+		}
+	}
+	for _, v := range c.all {
+		if v.isRoot() {
+			v.fate = fresh
+		}
+	}
+	c.notes = takeNotes(whole, c.all)
+	for _, v := range c.all {
+		if c.Trace {
+			v.fate = fresh
+		}
+	}
+	c.chooseGradients(listed)
+	return nil
+}
+
+func (c *Graph) chooseGradients(listed map[*G.Node]bool) {
+	var accumulated, shown []*vertex
+	for _, v := range c.all {
+		gradient := c.byNode[v.node.Deriv()]
+		switch {
+		case gradient == nil:
+		case c.BindDuals && (listed[v.node] || len(listed) == 0 && (v.isInput() || v.fate != dropped)):
+			gradient.addsTo = append(gradient.addsTo, v.node)
+			accumulated = append(accumulated, gradient)
+		case v.isInput():
+			shown = append(shown, gradient)
+		}
+	}
+	for _, n := range c.Outputs {
+		if gradient := c.byNode[n.Deriv()]; gradient != nil {
+			shown = append(shown, gradient)
+		}
+	}
+	for _, v := range shown {
+		v.fate = fresh
+	}
+	for _, v := range accumulated {
+		// A variable with no gradient of its own reads this node, and a solver overwrites it.
+		v.fate = held
+		if slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !slices.Contains(v.addsTo, n) }) {
+			v.fate = fresh
+		}
+	}
+}
+
+func notInGraph(option string, n *G.Node) error {
+	if n == nil {
+		return fmt.Errorf("graph: %s was given a nil node", option)
+	}
+	return fmt.Errorf("graph: %s was given node %q, which is not in this graph", option, title(n))
+}
+
+func (c *Graph) markNeeded() {
+	var todo []*vertex
+	for _, v := range c.all {
+		if v.fate != dropped {
+			todo = append(todo, v)
+		}
+	}
+	for len(todo) > 0 {
+		v := todo[len(todo)-1]
+		todo = todo[:len(todo)-1]
+		if !v.needed {
+			v.needed = true
+			todo = append(append(todo, v.operands...), v.writers...)
+		}
+	}
+}
+
+func (c *Graph) chooseRules() error {
+	for _, v := range c.all {
+		op := v.node.Op()
+		if decode := operations[typeName(op)].decode; decode != nil && v.rule == nil {
+			f := fieldsOf(op)
+			if v.rule = decode(decoder{f, op, c}); f.missing {
+				v.rule, v.foreign = nil, true
+			}
+		}
+		if op, ok := op.(G.TrainModeOp); ok && v.rule == nil {
+			if err := c.claimUserMode(v, op); err != nil {
+				return c.Failure(v.index, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package graph
+
+import (
+	"fmt"
+	"strings"
+
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/internal/units"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+)
+
+// Plan is what a machine's next run will do.
+type Plan struct {
+	// PeakBytes is the most that the run holds at once in activations, scratch and
+	// this run's gradients. If ThroughDo is empty, the run passes under
+	// tidy.Limit(PeakBytes). Variables, accumulated gradients and solver state belong
+	// to no scope, and do not count.
+	PeakBytes int64
+
+	// ThroughDo names the nodes that run their own Do. PeakBytes counts their
+	// results, and nothing else that they allocate.
+	ThroughDo []string
+
+	steps []plan.Step  `tidy:"-"`
+	graph *lower.Graph `tidy:"-"`
+	err   error
+}
+
+// Plan returns the plan for what is bound to the graph now. A variable that has
+// no value yet is taken to have its node's shape.
+func (m *Machine) Plan() Plan {
+	if m.graph == nil {
+		return Plan{}
+	}
+	r := &m.run
+	if m.running.CompareAndSwap(false, true) {
+		defer m.running.Store(false)
+		if err := r.replan(); err != nil {
+			return Plan{err: err}
+		}
+	}
+	p := Plan{PeakBytes: r.Plan.PeakBytes, steps: r.Plan.Steps, graph: r.graph, err: r.Err}
+	for _, s := range p.steps {
+		if _, ok := s.Op.(ir.Call); ok {
+			p.ThroughDo = append(p.ThroughDo, r.graph.Label(s.Source))
+		}
+	}
+	return p
+}
+
+// String lists the steps, each with the bytes that are live while it runs, the
+// shape that it writes and the node that it is for.
+func (p Plan) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%d steps, %s at the peak\n", len(p.steps), units.Bytes(p.PeakBytes))
+	const line = "%6v %10s  %-10s %-18s %s\n"
+	if len(p.steps) > 0 {
+		fmt.Fprintf(&b, line, "step", "live", "does", "writes", "for")
+	}
+	for i, s := range p.steps {
+		does, writes := strings.ToLower(strings.TrimPrefix(fmt.Sprintf("%T", s.Op), "ir.")), "-"
+		if len(s.Out) > 0 {
+			writes = fmt.Sprintf("%v", tensor.Shape(s.Out[0].Shape))
+		}
+		fmt.Fprintf(&b, line, i+1, units.Bytes(s.LiveBytes), does, writes, p.graph.Label(s.Source))
+	}
+	if p.err != nil {
+		fmt.Fprintf(&b, "and then it fails: %v\n", p.err)
+	}
+	return b.String()
+}

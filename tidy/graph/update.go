@@ -1,0 +1,182 @@
+package graph
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/weakmap"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+)
+
+// updater holds a solver's kernels from one step to the next. It holds no tensor between steps.
+type updater struct {
+	updates []update
+
+	coefficients32 lower.Coefficients[float32]
+	coefficients64 lower.Coefficients[float64]
+	secant32       [2]float32
+	secant64       [2]float64
+}
+
+// A step takes its solver's updater out, so that two steps at once do not share one.
+var updaters weakmap.Map[float64, atomic.Pointer[updater]]
+
+// update steps one weight, for as long as what it was made for holds.
+type update struct {
+	recipe  lower.Recipe
+	zero    bool
+	layouts []lower.Layout // of the weight, its gradient and its state
+	step    []backend.Kernel
+	secant  []backend.Kernel
+
+	memory [lower.UpdateValues]backend.Memory
+}
+
+// stepLowered steps one of Gorgonia's solvers. Before it has changed anything, it
+// may find that it cannot, and return errors.ErrUnsupported.
+func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
+	for i, e := range entries {
+		if !isDenseFloat(e.weight) || !isDenseFloat(e.gradient) {
+			return entryError(model, i, fmt.Errorf("%w: it or its gradient is no dense tensor of floats", errors.ErrUnsupported))
+		}
+	}
+	kept := updaters.Get(s.Key)
+	u := kept.Swap(nil)
+	if u == nil {
+		u = new(updater)
+	}
+	if len(u.updates) != len(entries) {
+		u.updates = make([]update, len(entries))
+	}
+	defer func() {
+		for i := range u.updates {
+			clear(u.updates[i].memory[:])
+		}
+		kept.Store(u)
+	}()
+
+	needsSecant := s.NeedsSecant()
+	for i, e := range entries {
+		state, err := s.State(model, i, func() (G.Value, error) { return lastingLike("solver state", e.weight) })
+		if err == nil {
+			err = u.bind(&u.updates[i], s.Recipe, e, state)
+		}
+		if err != nil {
+			return entryError(model, i, err)
+		}
+	}
+	if needsSecant {
+		if err := u.chooseRate(s); err != nil {
+			return err
+		}
+	}
+	s.Advance()
+	u.coefficients32, u.coefficients64 = lower.CoefficientsOf[float32](s), lower.CoefficientsOf[float64](s)
+	for i := range u.updates {
+		if err := u.updates[i].run(u.updates[i].step); err != nil {
+			return entryError(model, i, err)
+		}
+	}
+	for _, e := range entries {
+		if e.isShared && !e.isConstant {
+			G.ZeroValue(e.gradient)
+		}
+	}
+	return nil
+}
+
+func (u *updater) chooseRate(s *lower.Solver) error {
+	var moved, curved float64
+	for i := range u.updates {
+		u.secant32, u.secant64 = [2]float32{}, [2]float64{}
+		if err := u.updates[i].run(u.updates[i].secant); err != nil {
+			return err
+		}
+		moved += float64(u.secant32[0]) + u.secant64[0]
+		curved += float64(u.secant32[1]) + u.secant64[1]
+	}
+	s.SetSecant(moved, curved)
+	return nil
+}
+
+// bind points an update at an entry, and makes it anew if it does not fit.
+func (u *updater) bind(to *update, recipe lower.Recipe, e entry, state [2]G.Value) error {
+	all := [...]G.Value{e.weight, e.gradient, state[0], state[1]}
+	values, zero := all[:2+recipe.States()], !e.isShared && !e.isConstant
+	fits := to.step != nil && to.recipe == recipe && to.zero == zero
+	for i, v := range values {
+		if i >= int(lower.StateValue) {
+			if err := lower.Usable(v); err != nil {
+				return fmt.Errorf("the solver's state for it: %w", err)
+			}
+		}
+		fits = fits && to.layouts[i].Fits(v)
+	}
+	if !fits {
+		*to = update{recipe: recipe, zero: zero}
+		if err := to.prepare(values); err != nil {
+			return err
+		}
+	}
+	for i, v := range values {
+		to.memory[i].Bytes = lower.Bytes(v)
+	}
+	coefficients, secant := &to.memory[lower.CoefficientsValue], &to.memory[lower.SecantValue]
+	if e.weight.Dtype() == tensor.Float32 {
+		coefficients.Bytes, secant.Bytes = kernel.Bytes(u.coefficients32[:]), kernel.Bytes(u.secant32[:])
+	} else {
+		coefficients.Bytes, secant.Bytes = kernel.Bytes(u.coefficients64[:]), kernel.Bytes(u.secant64[:])
+	}
+	return nil
+}
+
+func (u *update) prepare(values []G.Value) (err error) {
+	first := lower.LayoutOf(values[0])
+	w := lower.Weight{Type: lower.TypeOf(first.Dtype), IsScalar: first.Kind == lower.Scalar, Zero: u.zero}
+	for i, v := range values {
+		l := lower.LayoutOf(v)
+		if l.Kind == lower.Boxed || l.Dtype != first.Dtype || !lower.Congruent(l.Shape, first.Shape) {
+			what := "its gradient"
+			if i >= int(lower.StateValue) {
+				what = "the solver's state for its place in the model"
+			}
+			return fmt.Errorf("it is a %v of shape %v, and %s is a %v of shape %v", first.Dtype, values[0].Shape(), what, l.Dtype, v.Shape())
+		}
+		view, _ := l.View.Reshape(first.Shape)
+		view.Value = ir.ID(i)
+		u.layouts, w.Views = append(u.layouts, l), append(w.Views, view)
+	}
+	if u.secant, err = prepareAll(u.recipe.Secant(w)); err != nil {
+		return err
+	}
+	u.step, err = prepareAll(u.recipe.Update(w))
+	return err
+}
+
+// prepareAll prepares a program whose values are all external.
+func prepareAll(p *ir.Program) (kernels []backend.Kernel, err error) {
+	for i := range p.Instrs {
+		k, err := onHost.Prepare(p.Values, &p.Instrs[i])
+		if err != nil {
+			return nil, err
+		}
+		kernels = append(kernels, k)
+	}
+	return kernels, nil
+}
+
+func (u *update) run(kernels []backend.Kernel) error {
+	for _, k := range kernels {
+		if err := k.Run(u.memory[:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

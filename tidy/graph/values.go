@@ -1,0 +1,81 @@
+package graph
+
+import (
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+)
+
+// This file moves numbers between a run's memory and Gorgonia's values.
+
+// untracked returns zeros of a form that is not Boxed, on Go's heap.
+func untracked(f lower.Form) G.Value {
+	if f.Kind == lower.Scalar {
+		return lower.NewScalar(f.Dtype)
+	}
+	size := ir.Size(f.Shape) * int(f.Dtype.Size())
+	return engine.Over(f.Dtype, f.Shape, make([]byte, size, (size+15)&^15), engine.Stock) // aligned as the pool's are
+}
+
+// lasting returns zeros of a form that is not Boxed, counted but in no scope.
+func lasting(purpose string, f lower.Form) (G.Value, error) {
+	if f.Kind == lower.Scalar {
+		return lower.NewScalar(f.Dtype), nil
+	}
+	d, err := engine.Lasting(purpose, f.Dtype, f.Shape)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func lastingLike(purpose string, v G.Value) (G.Value, error) {
+	f, _ := lower.FormOf(v)
+	return lasting(purpose, f)
+}
+
+// viewOf returns the elements of v, which is not Boxed, in a congruent shape.
+func viewOf(v G.Value, like ir.View) ir.View {
+	if d, ok := v.(*tensor.Dense); ok && !engine.Plain(d) {
+		view, _ := engine.ViewOf(d)
+		view, _ = view.Reshape(like.Shape)
+		return view
+	}
+	if like.Dense() {
+		return ir.View{Shape: like.Shape, Strides: like.Strides}
+	}
+	return ir.Whole(0, like.Shape)
+}
+
+// copyOut copies a view of a run's memory to a value, and copyIn the other way.
+func copyOut(to G.Value, memory []backend.Memory, from ir.View) {
+	kernel.Copy(int(to.Dtype().Size()), lower.Bytes(to), viewOf(to, from), memory[from.Value].Bytes, from)
+}
+
+func copyIn(memory []backend.Memory, to ir.View, from G.Value) {
+	kernel.Copy(int(from.Dtype().Size()), memory[to.Value].Bytes, to, lower.Bytes(from), viewOf(from, to))
+}
+
+func isDenseFloat(v G.Value) bool {
+	return !lower.IsBoxed(v) && lower.TypeOf(v.Dtype()).Class == ir.Float
+}
+
+// clone copies a value, leaving out the gaps of a view.
+func clone(v G.Value, mode engine.Mode) (G.Value, error) {
+	d, ok := v.(*tensor.Dense)
+	if !ok {
+		if t, ok := v.(tensor.Tensor); ok {
+			return t.Clone().(G.Value), nil // G.CloneValue takes every tensor for dense
+		}
+		return G.CloneValue(v)
+	}
+	if d = engine.Private(d, mode); d.IsView() {
+		return d.Materialize(), nil
+	}
+	return d.Clone().(*tensor.Dense), nil
+}
