@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	G "gorgonia.org/gorgonia"
@@ -53,6 +54,7 @@ func costs() []benchmark {
 		tenfold("buffers in a scope", 1000, 100, manyBuffers),
 		tenfold("objects in a result", 100_000, 20, manyObjects),
 		tenfold("nodes in a graph", 1000, 30, manyNodes),
+		pair("a new machine for the convnet, 10 times", 100, 1, machines("G.NewTapeMachine", false), machines("graph.NewMachine", true)),
 	}
 }
 
@@ -167,4 +169,48 @@ func manyNodes(n int) func() error {
 		}
 		return m.RunAll()
 	}
+}
+
+// machines makes one machine after another for a graph that is already built.
+func machines(name string, tidied bool) harness.Variant {
+	v := repeat(name, 10, func() func() error {
+		n, _, err := objective(convnet)
+		return func() error {
+			if err != nil {
+				return err
+			}
+			vm, err := n.machine(tidied)
+			if err != nil {
+				return err
+			}
+			return vm.Close()
+		}
+	})
+	v.Stock = !tidied
+	return v
+}
+
+// deepChain is the time for 100,000 nodes over that for 10,000. It stays in one
+// process, since Gorgonia takes a minute to build the larger graph.
+func deepChain() figure {
+	return figure{Name: "time for 100,000 nodes over that for 10,000", AtMost: 12.5, measure: func() (float64, error) {
+		var small [10]func() error
+		for i := range small {
+			small[i] = manyNodes(10_000)
+		}
+		large := manyNodes(100_000)
+		var took [2]time.Duration
+		for range 10 {
+			for i, runs := range [...][]func() error{small[:], {large}} {
+				start := time.Now()
+				for _, run := range runs {
+					if err := run(); err != nil {
+						return 0, err
+					}
+				}
+				took[i] += time.Since(start)
+			}
+		}
+		return 10 * took[1].Seconds() / took[0].Seconds(), nil
+	}}
 }

@@ -75,7 +75,7 @@ func main() {
 		out.judge(b.Name+", heap bytes", r.Rows[1].HeapBytes.Median, b.goal.heap)
 		out.judge(b.Name+", peak RSS", r.Rows[1].PeakRSS.Median, b.goal.peak)
 	}
-	for _, f := range slices.Concat(policyFigures(), deviceFigures()) {
+	for _, f := range slices.Concat(policyFigures(), deviceFigures(), []figure{deepChain()}) {
 		if !match.MatchString(f.Name) {
 			continue
 		}

@@ -70,32 +70,42 @@ func residual(n *network) *G.Node {
 	return n.dense(h, 0.5, 10)
 }
 
-// train is one loop for both sides, which differ in the machine and the step.
-func train(layers func(*network) *G.Node, tidied bool) (p harness.Program, err error) {
-	n := &network{g: G.NewGraph(), random: seeded.New(1)}
+// objective builds a network, its cost and its gradients. Each run stores the cost in loss.
+func objective(layers func(*network) *G.Node) (n *network, loss *G.Value, err error) {
+	n, loss = &network{g: G.NewGraph(), random: seeded.New(1)}, new(G.Value)
 	guess := G.Must(G.SoftMax(layers(n)))
 	y := n.node("y", n.random.Uniform(0, 0.2), guess.Shape()...)
 	cost := G.Must(G.Mean(G.Must(G.Square(G.Must(G.Sub(guess, y))))))
-	var loss G.Value
-	G.Read(cost, &loss)
-	if _, err := G.Grad(cost, n.weights...); err != nil {
+	G.Read(cost, loss)
+	_, err = G.Grad(cost, n.weights...)
+	return n, loss, err
+}
+
+func (n *network) machine(tidied bool) (G.VM, error) {
+	if tidied {
+		return graph.NewMachine(n.g, graph.BindDualValues(n.weights...))
+	}
+	return G.NewTapeMachine(n.g, G.BindDualValues(n.weights...)), nil
+}
+
+// train is one loop for both sides, which differ in the machine and the step.
+func train(layers func(*network) *G.Node, tidied bool) (p harness.Program, err error) {
+	n, loss, err := objective(layers)
+	if err != nil {
 		return p, err
 	}
 	solver, model := G.NewAdamSolver(), G.NodesToValueGrads(n.weights)
-	var vm G.VM
 	step := solver.Step
 	if tidied {
-		vm, err = graph.NewMachine(n.g, graph.BindDualValues(n.weights...))
 		step = func(model []G.ValueGrad) error { return graph.Step(solver, model) }
-	} else {
-		vm = G.NewTapeMachine(n.g, G.BindDualValues(n.weights...))
 	}
+	vm, err := n.machine(tidied)
 	p.Step = func() (float64, error) {
 		defer vm.Reset()
 		if err := vm.RunAll(); err != nil {
 			return 0, err
 		}
-		return float64(loss.Data().(float32)), step(model)
+		return float64((*loss).Data().(float32)), step(model)
 	}
 	p.Final = func() (weights []any, err error) {
 		for _, w := range n.weights {

@@ -3,8 +3,8 @@ package ir
 // Func is a function of one, two or three floats.
 type Func uint8
 
-// The functions of a Term. Those from Add to Where take A and B, MulAdd and
-// MulSub take C too, and the rest take A. A comparison gives 1 or 0.
+// The functions of a Term. Those from Add to Where take A and B, MulAdd
+// takes C too, and the rest take A. A comparison gives 1 or 0.
 const (
 	Input    Func = iota // the element of the instruction's input number A
 	Constant             // the term's Number
@@ -24,9 +24,8 @@ const (
 	Ne
 	Where // B if A is not zero, and otherwise 0
 
-	// These two round once wherever Go's compiler would fuse them, as it then does in stock's loops.
-	MulAdd // C + A*B
-	MulSub // C - A*B
+	// MulAdd is C + A*B. It rounds once on a target where Go fuses the two, as stock's Adam then does.
+	MulAdd
 
 	Neg
 	Abs

@@ -18,7 +18,6 @@ type Fold uint8
 const (
 	Sum         Fold = iota // starts from the first element
 	SumFromZero             // starts from zero
-	Dot                     // starts from zero, and takes two results to a MulAdd
 	MaxFirst                // keeps what it has unless the element is greater
 	MaxLast                 // takes the element unless what it has is greater
 	MinFirst                // likewise

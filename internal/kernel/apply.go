@@ -73,43 +73,34 @@ func Unary[T Float](f ir.Func, dst, a []T) {
 	unary(f, dst[done:], a[done:])
 }
 
-// Ternary sets dst[i] to MulAdd or MulSub of a[i], b[i] and c[i], on the terms of Binary.
-func Ternary[T Float](f ir.Func, dst, a, b, c []T) {
-	if !MayFuse {
-		inTwoSteps(choose(f == ir.MulAdd, ir.Add, ir.Sub), dst, a, b, c)
+// MulAdd sets dst[i] to c[i] + a[i]*b[i], on the terms of Binary. It rounds once if MayFuse.
+func MulAdd[T Float](dst, a, b, c []T) {
+	if MayFuse {
+		fused(dst, a, b, c)
 		return
 	}
-	mask := func(operand []T) int {
-		if len(operand) < len(dst) {
-			return 0
-		}
-		return -1
-	}
-	ma, mb, mc := mask(a), mask(b), mask(c)
-	if f == ir.MulAdd {
-		for i := range dst {
-			dst[i] = c[i&mc] + a[i&ma]*b[i&mb]
-		}
-		return
-	}
-	for i := range dst {
-		dst[i] = c[i&mc] - a[i&ma]*b[i&mb]
-	}
-}
-
-// inTwoSteps is Ternary where nothing is fused, with the wide loops.
-func inTwoSteps[T Float](join ir.Func, dst, a, b, c []T) {
 	var products [256]T
 	for from := 0; from < len(dst); from += len(products) {
-		to := min(from+len(products), len(dst))
+		n := min(len(products), len(dst)-from)
 		part := func(operand []T) []T {
 			if len(operand) < len(dst) {
 				return operand
 			}
-			return operand[from:to]
+			return operand[from : from+n]
 		}
-		Binary(ir.Mul, products[:to-from], part(a), part(b))
-		Binary(join, dst[from:to], part(c), products[:to-from])
+		Binary(ir.Mul, products[:n], part(a), part(b))
+		Binary(ir.Add, dst[from:from+n], part(c), products[:n])
+	}
+}
+
+// fused keeps its operands in registers from one turn to the next, since the
+// compiler for amd64 does not fuse an operation that it can fold a load into.
+func fused[T Float](dst, a, b, c []T) {
+	lastA, lastB, lastC := len(a)-1, len(b)-1, len(c)-1
+	x, y, z := a[0], b[0], c[0]
+	for i := range dst {
+		dst[i] = z + x*y
+		x, y, z = a[min(i+1, lastA)], b[min(i+1, lastB)], c[min(i+1, lastC)]
 	}
 }
 

@@ -4,37 +4,33 @@ import "github.com/tensortidy/tensortidy/internal/ir"
 
 // Fold joins a block of a reduction's input, which begins at a position, into
 // dst. p visits the element of dst that each element of the input belongs to, with
-// a stride of 0 or 1. The blocks must come in order. Only Dot reads b.
-func Fold[T Float](f ir.Fold, dst []T, p *Path, position int, a, b []T) {
-	for done := 0; done < len(a); {
+// a stride of 0 or 1. The blocks must come in order.
+func Fold[T Float](f ir.Fold, dst []T, p *Path, position int, block []T) {
+	for done := 0; done < len(block); {
 		at, stride, n := p.Run(position + done)
-		n = min(n, len(a)-done)
-		x, y, acc := a[done:done+n], b[done:done+n], dst[at:at+1+(n-1)*stride]
+		n = min(n, len(block)-done)
+		x, acc := block[done:done+n], dst[at:at+1+(n-1)*stride]
 		if p.Fresh(position + done) {
-			if f == ir.SumFromZero || f == ir.Dot {
+			if f == ir.SumFromZero {
 				clear(acc)
 			} else {
 				x = x[copy(acc, x):]
 			}
 		}
 		if stride == 0 {
-			acc[0] = foldRun(f, acc[0], x, y)
+			acc[0] = foldRun(f, acc[0], x)
 		} else if len(x) > 0 {
-			foldAcross(f, acc, x, y)
+			foldAcross(f, acc, x)
 		}
 		done += n
 	}
 }
 
-func foldRun[T Float](f ir.Fold, acc T, x, y []T) T {
+func foldRun[T Float](f ir.Fold, acc T, x []T) T {
 	switch f {
 	case ir.Sum, ir.SumFromZero:
 		for _, v := range x {
 			acc += v
-		}
-	case ir.Dot:
-		for i, v := range x {
-			acc += v * y[i]
 		}
 	default:
 		for _, v := range x {
@@ -44,12 +40,10 @@ func foldRun[T Float](f ir.Fold, acc T, x, y []T) T {
 	return acc
 }
 
-func foldAcross[T Float](f ir.Fold, acc, x, y []T) {
+func foldAcross[T Float](f ir.Fold, acc, x []T) {
 	switch f {
 	case ir.Sum, ir.SumFromZero:
 		Binary(ir.Add, acc, acc, x)
-	case ir.Dot:
-		Ternary(ir.MulAdd, acc, x, y, acc)
 	default:
 		for i, v := range x {
 			acc[i] = extreme(f, acc[i], v)
@@ -92,17 +86,17 @@ func Moments[T Float](x []T) (mean, variance T) {
 				v := x[row*lanes+lane]
 				m.n++
 				delta := v - m.mean
-				m.mean += T(delta * (1 / T(m.n)))
-				m.squares += T((v - m.mean) * delta)
+				m.mean += delta * (1 / T(m.n))
+				m.squares += (v - m.mean) * delta
 			}
-			levels[0].mergeRounded(m)
+			levels[0].merge(m)
 			for l := 1; chunks > 2 && (c+1)%(1<<l) == 0; l++ {
-				levels[l].mergeRounded(levels[l-1])
+				levels[l].merge(levels[l-1])
 				levels[l-1] = moments[T]{}
 			}
 		}
 		for _, m := range levels[1:] {
-			levels[0].mergeRounded(m)
+			levels[0].merge(m)
 		}
 		total.merge(levels[0])
 	}
@@ -122,16 +116,5 @@ func (m *moments[T]) merge(o moments[T]) {
 	share, delta := T(o.n)/T(m.n+o.n), o.mean-m.mean
 	m.mean += share * delta
 	m.squares += o.squares + delta*delta*share*T(m.n)
-	m.n += o.n
-}
-
-// mergeRounded is merge with no fused operation.
-func (m *moments[T]) mergeRounded(o moments[T]) {
-	if o.n == 0 {
-		return
-	}
-	share, delta := T(o.n)/T(m.n+o.n), o.mean-m.mean
-	m.mean += T(share * delta)
-	m.squares += o.squares + T(delta*delta*share*T(m.n))
 	m.n += o.n
 }

@@ -68,7 +68,7 @@ func TestKernelsAllocateNothing(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(3, func() {
 		Binary(ir.Pow, x, y, y[:1])
 		Unary(ir.Exp, x, y)
-		Ternary(ir.MulAdd, x, y, y[:1], y)
+		MulAdd(x, y, y[:1], y)
 		Copy(4, Bytes(x), matrix, Bytes(y), turned)
 		Load(x, y, &path, 0)
 		SoftMax(ir.SoftMax{}, x, y, y, 20, 30, 0)

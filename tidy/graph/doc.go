@@ -1,8 +1,11 @@
 // Package graph runs Gorgonia expression graphs in a fraction of the memory.
 //
 // Swap gorgonia.NewTapeMachine for [NewMachine] and solver.Step for [Step]. The
-// numbers stay the same to the last bit, and each intermediate value is recycled
-// after its last use. No scope is needed, though one can add a tidy.Limit.
+// machine plans the whole run first, and recycles each intermediate value after its
+// last use. No scope is needed, though one can add a tidy.Limit.
+//
+// Results have the tape machine's bits wherever those are right. Elsewhere they are
+// corrected, or the run fails and names the node: docs/numbers.md lists the cases.
 //
 // After a run, these can be read:
 //
@@ -11,5 +14,5 @@
 //   - Other gradients, graph roots and [Outputs]. They are fresh on each run and
 //     belong to the caller's scope, or to the collector if there is none.
 //
-// No other node is given a value.
+// No other node has a value, unless [TraceExec] is set.
 package graph

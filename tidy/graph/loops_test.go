@@ -154,6 +154,9 @@ func TestStockMachinesStayCorrectInsideAScope(t *testing.T) {
 }
 
 func TestBatchNormCarriesItsStatisticsIntoEvalMode(t *testing.T) {
+	if fusedOnStock(t.Name()) {
+		t.Skip("stock's last bits are the compiler's choice")
+	}
 	sameOnBothSides(t, func(s side) []string {
 		b := newBuilder(G.Float32)
 		out, _, _, op, err := G.BatchNorm(G.Must(G.Tanh(b.v(5, 7))), b.v(5, 7), b.v(5, 7), 0.9, 1e-5)

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
@@ -157,4 +159,10 @@ func disposesAll(t *testing.T, fn func()) {
 		require.Equal(t, s.Stats().Allocated, s.Stats().Disposed+s.Stats().Collected)
 	}()
 	fn()
+}
+
+// fusedOnStock reports whether the last bits of a case depend on which operations
+// the compiler fuses in stock's loops. The machine's norms fuse none.
+func fusedOnStock(name string) bool {
+	return kernel.MayFuse && (strings.Contains(name, "BatchNorm") || strings.Contains(name, "GroupNorm"))
 }

@@ -15,7 +15,6 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
@@ -168,7 +167,7 @@ func (tr trial) check(t *testing.T, dt tensor.Dtype, backward bool, want [][]flo
 		for i, n := range nodes {
 			got := numbers(n.Value())
 			assert.True(t, near(got, want[i], tolerance, 0.1), "%s, %v, result %d:\ngot  %.6g\nwant %.6g", tr.name, dt, i, got, want[i])
-			if i < len(fromStock) && !(kernel.MayFuse && strings.Contains(tr.name, "Norm")) && near(numbers(fromStock[i]), want[i], tolerance, 0.1) {
+			if i < len(fromStock) && !fusedOnStock(tr.name) && near(numbers(fromStock[i]), want[i], tolerance, 0.1) {
 				assert.True(t, slices.Equal(numbers(fromStock[i]), got), "%s, %v, result %d is not stock's:\ngot  %v\nwant %v", tr.name, dt, i, got, numbers(fromStock[i]))
 				compared++
 			}

@@ -132,7 +132,7 @@ func TestSetUpdatesAVariableAsTheTapeMachineDoes(t *testing.T) {
 	})
 }
 
-// Each case pins the tape machine's answer too, so that docs/graphs.md stays true.
+// Each case pins the tape machine's answer too, so that docs/numbers.md stays true.
 func TestWhereTheTapeMachineIsWrong(t *testing.T) {
 	for name, c := range map[string]struct {
 		run         func(side, *builder) any

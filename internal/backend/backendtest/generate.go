@@ -132,7 +132,7 @@ func (g *generator) instruction(shape []int) {
 		for axis := range kept {
 			kept[axis] = []int{1, kept[axis]}[g.IntN(2)]
 		}
-		e, in := g.expr(shape, 1+int(truth(fold == ir.Dot)))
+		e, in := g.expr(shape, 1)
 		g.one(ir.Reduce{Expr: e, Fold: fold}, kept, in...)
 	case 2:
 		from := g.strided(shape)

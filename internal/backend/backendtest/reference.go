@@ -64,7 +64,6 @@ var functions = map[ir.Func]func(a, b, c float64) float64{
 	ir.Ne:     func(a, b, _ float64) float64 { return truth(a != b) },
 	ir.Where:  func(a, b, _ float64) float64 { return truth(a != 0) * b },
 	ir.MulAdd: func(a, b, c float64) float64 { return c + a*b },
-	ir.MulSub: func(a, b, c float64) float64 { return c - a*b },
 	ir.Neg:    func(a, _, _ float64) float64 { return -a },
 	ir.Abs:    func(a, _, _ float64) float64 { return math.Abs(a) },
 	ir.Floor:  func(a, _, _ float64) float64 { return math.Floor(a) },
@@ -128,9 +127,7 @@ func (r reference) reduce(op ir.Reduce, in *ir.Instr) {
 	each(in.In[0].Shape, func(i []int) {
 		acc, x := r.at(in.Out[0], i...), r.evaluate(op.Expr, in, i)
 		switch {
-		case op.Fold == ir.Dot:
-			*acc += x[0] * x[1]
-		case op.Fold < ir.Dot || !started[acc]:
+		case op.Fold <= ir.SumFromZero || !started[acc]:
 			*acc += x[0]
 		case op.Fold <= ir.MaxLast:
 			*acc = max(*acc, x[0])

@@ -50,14 +50,14 @@ func (k *mapKernel[T]) Run(memory []backend.Memory) error {
 func prepareReduce[T kernel.Float](op ir.Reduce, in *ir.Instr) backend.Kernel {
 	shape := in.In[0].Shape
 	v := newEvaluator[T](op.Expr, in.In, nil, ir.Size(shape))
-	spareA, spareB := v.spare(), v.spare()
+	spread := v.spare()
 	path := kernel.PathOf(in.Out[0].Broadcast(shape))
 	return run(func(memory []backend.Memory) error {
 		f, dst := v.begin(memory), elements[T](memory, &in.Out[0])
 		for position := 0; position < v.size; position += block {
 			n := min(block, v.size-position)
 			v.evaluate(f, memory, position, n)
-			kernel.Fold(op.Fold, dst, &path, position, v.result(f, 0, n, spareA), v.result(f, len(v.results)-1, n, spareB))
+			kernel.Fold(op.Fold, dst, &path, position, v.result(f, 0, n, spread))
 		}
 		f.end()
 		return nil

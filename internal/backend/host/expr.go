@@ -169,7 +169,7 @@ func (f *frame[T]) apply(t *ir.Term, dst []T) {
 	case 2:
 		kernel.Binary(t.Func, dst, a, f.values[t.Args[1]])
 	default:
-		kernel.Ternary(t.Func, dst, a, f.values[t.Args[1]], f.values[t.Args[2]])
+		kernel.MulAdd(dst, a, f.values[t.Args[1]], f.values[t.Args[2]])
 	}
 }
 

@@ -61,7 +61,7 @@ func compute[T kernel.Float](op ir.Func, o options, x *tensor.Dense, a, b []T) (
 	case o.incr != nil:
 		r = o.incr.(*tensor.Dense)
 		sum := kernel.Elements[T](r.Raw)
-		kernel.Ternary(ir.MulAdd, sum, a, b, sum)
+		kernel.MulAdd(sum, a, b, sum)
 		return r, nil
 	case o.unsafe:
 		r = x

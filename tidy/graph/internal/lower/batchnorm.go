@@ -89,7 +89,7 @@ func (b *builder) normalised(x value, s statistics) value {
 	f := b.like(s.mean)
 	shift := f.value(f.Apply(ir.Neg, f.mul(f.of(s.mean), f.of(s.scale))))
 	f = b.like(x)
-	return f.value(f.Apply(ir.MulAdd, f.of(x), f.of(s.scale), f.of(shift)))
+	return f.value(f.add(f.mul(f.of(x), f.of(s.scale)), f.of(shift)))
 }
 
 func (n batchNorm) running(b *builder) *runningStatistics {
@@ -119,7 +119,7 @@ func (n batchNorm) statistics(b *builder, x value, training, moves bool) statist
 	mean := b.over(b.fold(ir.SumFromZero, x, 0, 2), count)
 	f := b.like(x)
 	distance := f.sub(f.of(x), f.of(mean))
-	squares := f.fold(ir.Dot, []int{0, 2}, distance, distance)
+	squares := f.fold(ir.SumFromZero, f.mul(distance, distance), 0, 2)
 	if moves {
 		r.movedBy, r.nextMean = b.at, n.moved(b, r.nextMean, mean)
 		if count > 1 { // one value says nothing of the variance
@@ -132,7 +132,7 @@ func (n batchNorm) statistics(b *builder, x value, training, moves bool) statist
 func (n batchNorm) moved(b *builder, running, batch value) value {
 	f := b.like(running)
 	momentum := f.Constant(n.momentum)
-	return f.value(f.Apply(ir.MulAdd, momentum, f.of(batch), f.mul(f.sub(f.Constant(1), momentum), f.of(running))))
+	return f.value(f.add(f.mul(momentum, f.of(batch)), f.mul(f.sub(f.Constant(1), momentum), f.of(running))))
 }
 
 func (b *builder) deliverStatistics() {
@@ -158,9 +158,9 @@ func (b *builder) batchNormGradient(x, grad value, s statistics, training bool) 
 	count, isMatrix, axes := x.Shape[0]*x.Shape[2], x.Shape[2] == 1, []int{0, 2}
 	var dot value
 	if in, dy, mean := f.of(x), f.of(grad), f.of(s.mean); isMatrix {
-		dot = f.fold(ir.Dot, axes, f.sub(in, mean), dy)
+		dot = f.fold(ir.SumFromZero, f.mul(f.sub(in, mean), dy), axes...)
 	} else {
-		dot = f.fold(ir.SumFromZero, axes, f.Apply(ir.MulSub, mean, dy, f.mul(in, dy)))
+		dot = f.fold(ir.SumFromZero, f.sub(f.mul(in, dy), f.mul(mean, dy)), axes...)
 	}
 	meanGrad := b.over(b.fold(ir.SumFromZero, grad, axes...), count)
 	f = b.like(dot)

@@ -87,9 +87,9 @@ func (f *formula) value(result ir.Ref) value {
 	return x.seenAs(x.Broadcast(f.shape))
 }
 
-// fold reduces results along the given axes, which stay with a length of 1.
-func (f *formula) fold(fold ir.Fold, axes []int, results ...ir.Ref) value {
-	f.Results = results
+// fold reduces result along the given axes, which stay with a length of 1.
+func (f *formula) fold(fold ir.Fold, result ir.Ref, axes ...int) value {
+	f.Results = []ir.Ref{result}
 	if len(f.inputs) == 0 { // an input gives the instruction its shape
 		zero := number(0, f.dtype)
 		f.of(f.b.stored(&zero))
@@ -104,7 +104,7 @@ func (f *formula) fold(fold ir.Fold, axes []int, results ...ir.Ref) value {
 // fold is formula.fold of x itself.
 func (b *builder) fold(fold ir.Fold, x value, axes ...int) value {
 	f := b.like(x)
-	return f.fold(fold, axes, f.of(x))
+	return f.fold(fold, f.of(x), axes...)
 }
 
 // over divides x by n.

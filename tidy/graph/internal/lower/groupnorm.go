@@ -47,7 +47,7 @@ func (b *builder) groupStatistics(x value, epsilon float64) statistics {
 
 func (b *builder) groupNormGradient(x, grad value, s statistics) value {
 	f := b.like(x)
-	dot := b.fold(ir.SumFromZero, f.fold(ir.Dot, []int{2}, f.of(grad), f.of(x)), 1)
+	dot := b.fold(ir.SumFromZero, f.fold(ir.SumFromZero, f.mul(f.of(grad), f.of(x)), 2), 1)
 	sum := b.fold(ir.SumFromZero, b.fold(ir.SumFromZero, grad, 2), 1)
 	share := func(f *formula) ir.Ref { return f.div(f.Constant(1), f.count(x.Shape[1]*x.Shape[2])) }
 
@@ -55,8 +55,8 @@ func (b *builder) groupNormGradient(x, grad value, s statistics) value {
 	scale := f.of(s.scale)
 	slope := f.value(f.mul(f.sub(f.mul(f.of(sum), f.of(s.mean)), f.of(dot)), scale, scale, scale, share(f)))
 	f = b.like(sum)
-	offset := f.value(f.Apply(ir.MulSub, f.mul(f.of(sum), f.of(s.scale)), share(f), f.mul(f.Apply(ir.Neg, f.of(slope)), f.of(s.mean))))
+	offset := f.value(f.sub(f.mul(f.Apply(ir.Neg, f.of(slope)), f.of(s.mean)), f.mul(f.of(sum), f.of(s.scale), share(f))))
 
 	f = b.like(x)
-	return f.value(f.add(f.Apply(ir.MulAdd, f.of(s.scale), f.of(grad), f.mul(f.of(slope), f.of(x))), f.of(offset)))
+	return f.value(f.add(f.add(f.mul(f.of(s.scale), f.of(grad)), f.mul(f.of(slope), f.of(x))), f.of(offset)))
 }

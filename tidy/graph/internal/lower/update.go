@@ -118,13 +118,7 @@ func (r Recipe) Update(weight Weight) *ir.Program {
 	return p
 }
 
-// plus returns sum + x*y, which stock's loops over tensors round twice.
-func (u *update) plus(sum, x, y ir.Ref) ir.Ref {
-	if u.IsScalar {
-		return u.Apply(ir.MulAdd, x, y, sum)
-	}
-	return u.add(sum, u.mul(x, y))
-}
+func (u *update) plus(sum, x, y ir.Ref) ir.Ref { return u.add(sum, u.mul(x, y)) }
 
 func (u *update) descend(w, g ir.Ref) ir.Ref { return u.plus(w, g, u.coefficient(negatedRate)) }
 
@@ -208,6 +202,6 @@ func dotProduct(to, x, y ir.View) ir.Instr {
 		return ir.Instr{Op: ir.Product{Routine: ir.Inner}, In: []ir.View{x, y}, Out: []ir.View{to.Broadcast([]int{1, 1, 1})}}
 	}
 	var e ir.Expr
-	e.Results = []ir.Ref{e.Input(0), e.Input(1)}
-	return ir.Instr{Op: ir.Reduce{Expr: e, Fold: ir.Dot}, In: []ir.View{x, y}, Out: []ir.View{to}}
+	e.Results = []ir.Ref{e.Apply(ir.Mul, e.Input(0), e.Input(1))}
+	return ir.Instr{Op: ir.Reduce{Expr: e, Fold: ir.SumFromZero}, In: []ir.View{x, y}, Out: []ir.View{to}}
 }
