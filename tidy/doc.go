@@ -4,7 +4,7 @@
 // function returns, and recycles the rest at once. A result is tracked if its
 // first tensor operand came from [New] or went through [Track], or is such a
 // result itself. It belongs to the innermost open scope of the goroutine that
-// computed it. Values are the same as stock Gorgonia's, bit for bit.
+// computed it. Values have stock Gorgonia's bits, except where those are wrong.
 //
 // A disposed tensor loses its data, and using it fails. A view or a Data slice
 // that outlives its scope cannot be emptied, and reads recycled memory. Return

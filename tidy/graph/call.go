@@ -11,6 +11,7 @@ import (
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // errSurprise ends an attempt at a run whose plan assumed another result of a call.
@@ -80,12 +81,14 @@ func (c call) own(memory []backend.Memory) (G.Value, error) {
 	return result, nil
 }
 
-// ask calls an operation that may do anything with its operands, on copies.
+// ask calls an operation that may do anything with its operands. It gets copies, but of untracked variables.
 func (c call) ask() (a answer, err error) {
 	args := make([]G.Value, len(c.Operands))
 	for i, o := range c.Operands {
 		if o.Kind == lower.Boxed && !isTensor(c.run.boxes[o.View.Value]) {
 			args[i] = c.run.boxes[o.View.Value] // a user's own type, which may have no copy
+		} else if d, ok := c.Lent(i).(*tensor.Dense); ok && engine.Plain(d) && !tracker.Find(engine.Data(d)).Live() {
+			args[i] = engine.Private(d, engine.Stock)
 		} else if args[i], err = c.run.copyOf(o); err != nil {
 			return a, err
 		}

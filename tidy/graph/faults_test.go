@@ -151,10 +151,13 @@ func TestASetOfTheWrongShapeChangesNothing(t *testing.T) {
 func TestANodeNeverKeepsTheValueOfAnEarlierRun(t *testing.T) {
 	testkit.Balanced(t)
 	r := newRegression(G.Float64)
-	training, validation := ours.machine(r.g, r.vars...), ours.machine(r.g.SubgraphRoots(r.out))
+	training := ours.machine(r.g, r.vars...).(*graph.Machine)
 	run(t, training)
 	require.Nil(t, r.out.Value())
+	validation := ours.machine(r.g.SubgraphRoots(r.out))
+	peak := training.Plan().PeakBytes
 	run(t, validation)
+	require.Equal(t, peak, training.Plan().PeakBytes)
 	for range 2 {
 		require.NoError(t, G.Let(r.x, r.value(-1, 5, 7)))
 		run(t, training)
@@ -179,4 +182,15 @@ func TestYOLOLeavesItsVariableAlone(t *testing.T) {
 	before := values(b.vars)
 	run(t, ours.machine(b.g))
 	require.Equal(t, before, values(b.vars))
+}
+
+func TestTheWatchesSeeWhatIsNotMasked(t *testing.T) {
+	for _, bad := range []float64{math.NaN(), math.Inf(1)} {
+		for _, masked := range []bool{false, true} {
+			b := newBuilder(G.Float64)
+			G.Must(G.Neg(b.bound(tensor.New(tensor.WithBacking([]float64{1, bad, 3}, []bool{true, masked, false})))))
+			err := must(graph.NewMachine(b.g, graph.WithNaNWatch(), graph.WithInfWatch())).RunAll()
+			require.Equal(t, masked, err == nil, "%v: %v", bad, err)
+		}
+	}
 }

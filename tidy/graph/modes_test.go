@@ -87,7 +87,10 @@ func TestEachMachineKeepsItsModeUntilSetTrainingIsCalled(t *testing.T) {
 		require.Equal(t, [2]bool{false, false}, modes())
 		require.NoError(t, n.op.SetTraining(true))
 		require.Equal(t, [2]bool{true, true}, modes())
-		require.False(t, n.trains(t, n.machine(graph.EvalMode())), "a new machine has its own again")
+		validation = n.machine(graph.EvalMode())
+		require.Equal(t, [2]bool{true, false}, modes(), "a new machine has its own again")
+		require.NoError(t, n.op.SetTraining(true))
+		require.Equal(t, [2]bool{true, true}, modes(), "a call is seen though the operation was training")
 	}
 }
 

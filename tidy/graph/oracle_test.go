@@ -38,6 +38,7 @@ type trial struct {
 	oracleCase
 	inputs  []array
 	weights array
+	turned  []int // if set, the shape that the weights have in the graph
 }
 
 func newTrial(c oracleCase) trial {
@@ -95,8 +96,13 @@ func (t trial) graph(dt tensor.Dtype, backward bool) (nodes G.Nodes) {
 	if !backward {
 		return G.Nodes{out}
 	}
-	weights := G.NodeFromAny(g, array{out.Shape(), t.weights.data}.value(out.Dtype()), G.WithName("weights"))
-	return append(G.Nodes{out}, must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(out, weights)))), inputs...))...)
+	weights := func(shape []int) node {
+		return G.NodeFromAny(g, array{shape, t.weights.data}.value(out.Dtype()), G.WithName("weights"))
+	}
+	if t.turned != nil {
+		return append(G.Nodes{out}, must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(weights(t.turned), out)))), inputs...))...)
+	}
+	return append(G.Nodes{out}, must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(out, weights(out.Shape()))))), inputs...))...)
 }
 
 // onStock returns what stock's operations give for the nodes, as far as they get.
@@ -146,6 +152,37 @@ func TestEveryOperationAndGradientAgreesWithPlainLoops(t *testing.T) {
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 	}
 	require.Equal(t, string(must(os.ReadFile(file))), text, "the cases that Gorgonia cannot build")
+}
+
+// Gorgonia takes a vector for a row or a column, and a gradient then has the other operand's shape.
+func TestGradientsAreRightWhenAVectorMeetsARowOrAColumn(t *testing.T) {
+	checked := 0
+	for _, c := range oracleCases() {
+		trial := newTrial(c)
+		n := len(trial.weights.data)
+		if n == 1 || len(trial.weights.shape) > 2 || !slices.Contains(trial.weights.shape, n) {
+			continue
+		}
+		for _, trial.turned = range [][]int{{n}, {n, 1}, {1, n}} {
+			if trial.graph(G.Float64, true) == nil {
+				continue
+			}
+			want := [][]float64{c.want(trial.inputs...).data}
+			for i := range trial.inputs {
+				want = append(want, trial.slopes(i))
+			}
+			trial.name = fmt.Sprint(c.name, " against ", trial.turned)
+			trial.check(t, G.Float64, true, want, 1e-6)
+			checked++
+		}
+	}
+	require.Greater(t, checked, 200)
+
+	b := newBuilder(G.Float64)
+	x := b.v(2, 3)
+	must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(b.fixed(matrix(1, 1, 2)), G.Must(G.Sum(x, 1)))))), x))
+	run(t, ours.machine(b.g, x))
+	require.Equal(t, []float64{1, 1, 1, 2, 2, 2}, numbers(must(x.Grad())))
 }
 
 // check runs the trial within its plan's peak, and returns how many results it compared with stock's bits.

@@ -254,3 +254,32 @@ func TestAnOperationMayGiveAnotherShapeEachTimeAndIsCalledOnce(t *testing.T) {
 		require.Equal(t, [2]any{c[4], 2}, [2]any{mean.Value().Data(), calls})
 	}
 }
+
+func TestAnUntrackedVariableIsNotCopiedForAUsersOperation(t *testing.T) {
+	b := newBuilder(G.Float64)
+	x := b.v(100)
+	var got *float64
+	G.Must(G.ApplyOp(&custom{name: "look", arity: 1, do: func(in ...G.Value) (G.Value, error) {
+		got = &in[0].Data().([]float64)[0]
+		return in[0], nil
+	}}, x))
+	run(t, ours.machine(b.g))
+	require.Same(t, &x.Value().Data().([]float64)[0], got)
+}
+
+func TestAChainOfSurprisingShapesIsPlannedOnlyTwice(t *testing.T) {
+	garbage := func(length int) float64 {
+		return testing.AllocsPerRun(1, func() {
+			b := newBuilder(G.Float64)
+			h := b.v(8, 1)
+			for i := range length {
+				h = G.Must(G.ApplyOp(&custom{name: fmt.Sprint("flatten", i), arity: 1, do: func(in ...G.Value) (G.Value, error) {
+					return vector(numbers(in[0])...), nil
+				}}, h))
+			}
+			run(t, ours.machine(b.g))
+			require.Equal(t, tensor.Shape{8}, h.Value().Shape())
+		})
+	}
+	require.Less(t, garbage(200), 11*garbage(20))
+}

@@ -105,6 +105,11 @@ func binary(f family, op ir.Func, run binaryFunc, a, b tensor.Tensor, opts []ten
 	if r, err := mended(op, o, a, a, b); r != nil || err != nil {
 		return r, err
 	}
+	if misled(o, a, b) {
+		return unmisled(f, o, func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+			return binary(f, op, run, ts[0], ts[1], opts)
+		}, a, b)
+	}
 	if f != arithmetic && o.fresh() && alike(x, y) {
 		return into(resultType(f, o, x), x.Shape(), true, func(target tensor.FuncOpt) (tensor.Tensor, error) {
 			return run(a, b, with(opts, target)...)
@@ -134,6 +139,11 @@ func withScalar(f family, op ir.Func, run scalarFunc, t tensor.Tensor, s any, le
 	if r, err := mended(op, o, t, operands[:]...); r != nil || err != nil {
 		return r, err
 	}
+	if misled(o, t, nil) {
+		return unmisled(f, o, func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+			return withScalar(f, op, run, ts[0], s, left, opts)
+		}, t)
+	}
 	if f != arithmetic && o.fresh() && x != nil {
 		return into(resultType(f, o, x), x.Shape(), true, func(target tensor.FuncOpt) (tensor.Tensor, error) {
 			return run(t, s, left, with(opts, target)...)
@@ -158,6 +168,11 @@ func unary(op ir.Func, run unaryFunc, a tensor.Tensor, opts []tensor.FuncOpt) (t
 	if !isFloat(x) || o.reuse != nil || o.incr != nil {
 		if r, err := mended(op, o, a, a); r != nil || err != nil {
 			return r, err
+		}
+		if misled(o, a, nil) {
+			return unmisled(arithmetic, o, func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+				return unary(op, run, ts[0], opts)
+			}, a)
 		}
 		return stock(o, func() (tensor.Tensor, error) { return run(a, opts...) }, a)
 	}

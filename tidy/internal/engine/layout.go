@@ -52,6 +52,45 @@ func hasGaps(d *tensor.Dense) bool {
 	return d != nil && d.Dims() > 0 && len(d.Raw) > d.Size()*int(d.Dtype().Size()) && isScattered(d)
 }
 
+// misleads reports whether d is scattered and yet says that it is contiguous, as a
+// slice of a transposed tensor does. Stock then reads its data as it lies.
+func misleads(d *tensor.Dense) bool {
+	return d != nil && d.Dims() > 0 && !d.RequiresIterator() && d.DataOrder().IsRowMajor() && isScattered(d) && !inOrder(d)
+}
+
+func inOrder(d *tensor.Dense) bool {
+	v, _ := ViewOf(d)
+	return v.Dense() && !hasGaps(d)
+}
+
+// misled reports whether any of an elementwise call's tensors misleads.
+func misled(o options, a, b tensor.Tensor) bool {
+	for _, t := range [...]tensor.Tensor{a, b, o.reuse, o.incr} {
+		if d, ok := t.(*tensor.Dense); ok && misleads(d) {
+			return true
+		}
+	}
+	return false
+}
+
+// unmisled makes a fresh result from copies of such a call's operands, and puts it where the options say.
+func unmisled(f family, o options, run func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error), operands ...tensor.Tensor) (tensor.Tensor, error) {
+	var opts []tensor.FuncOpt
+	if f == comparison && (o.same || o.unsafe) {
+		opts = append(opts, tensor.AsSameType())
+	}
+	first := operands[0]
+	r, err := onPacked(nil, func(_ options, ts []tensor.Tensor) (tensor.Tensor, error) { return run(ts, opts) }, operands...)
+	if err != nil {
+		return nil, err
+	}
+	if o.incr != nil {
+		defer Owned(r.(*tensor.Dense)).Dispose()
+		return binary(arithmetic, ir.Add, std.Add, o.incr, r, []tensor.FuncOpt{tensor.UseUnsafe()})
+	}
+	return deliver(o, first, r.(*tensor.Dense))
+}
+
 // pack returns a plain, tracked copy of d.
 func pack(d *tensor.Dense) (*tensor.Dense, error) {
 	from, _ := ViewOf(d)

@@ -53,6 +53,10 @@ func inEveryLayout(dt tensor.Dtype, shape []int, f func([]int) float64) map[stri
 		slices.Reverse(reversed)
 		all["transposed"] = blank(reversed...)
 		must(all["transposed"].T())
+		reversed[len(shape)-1] += 2
+		longer := blank(reversed...)
+		must(longer.T())
+		all["a slice of a transposed tensor"] = get(longer.Slice(tensor.S(1, 1+shape[0]))).(*tensor.Dense)
 	}
 	for _, d := range all {
 		filled(d, f)
@@ -217,4 +221,33 @@ func TestAResultOfStridedViewsHasOnlyItsOwnElements(t *testing.T) {
 	require.Equal(t, []float64{9, 12, 24, 33}, get(tensor.MatMul(square, square)).Data())
 	require.Equal(t, []float64{9, 12, 24, 33}, get(tensor.Dot(square, square)).Data())
 	require.Equal(t, []float64{27, 81}, get(tensor.MatVecMul(wide, left)).Data())
+}
+
+func TestArithmeticAndJoinsReadASliceOfATransposedTensor(t *testing.T) {
+	testkit.Balanced(t)
+	shape := []int{2, 3}
+	twice := func(i []int) float64 { return 2 * scrambled(i) }
+	for _, dt := range []tensor.Dtype{tensor.Float32, tensor.Int} {
+		number := func(x int) any { return reflect.ValueOf(x).Convert(dt.Type).Interface() }
+		layouts := []string{"plain", "a slice of a transposed tensor"}
+		each([]int{2, 2, 2}, func(which []int) {
+			operand := func(i int) *tensor.Dense { return inEveryLayout(dt, shape, scrambled)[layouts[which[i]]] }
+			a, b := operand(0), operand(1)
+			holds(t, get(tensor.Add(a, b)), shape, twice, which)
+			holds(t, get(tensor.Mul(a, number(2))), shape, twice, which)
+			holds(t, get(tensor.MaxBetween(a, b)), shape, scrambled, which)
+			holds(t, get(tensor.ElEq(a, b, tensor.AsSameType())), shape, func([]int) float64 { return 1 }, which)
+			holds(t, get(tensor.Neg(a)), shape, func(i []int) float64 { return -scrambled(i) }, which)
+			holds(t, get(tensor.Concat(0, a, b)), []int{4, 3}, func(i []int) float64 { return scrambled(at(i, 0, i[0]%2)) }, which)
+			holds(t, get(tensor.Stack(0, a, b)), []int{2, 2, 3}, func(i []int) float64 { return scrambled(i[1:]) }, which)
+
+			target := operand(2)
+			require.Same(t, target, get(tensor.Add(a, b, tensor.WithReuse(target))))
+			holds(t, target, shape, twice, which)
+			require.Same(t, target, get(tensor.Add(a, b, tensor.WithIncr(target))))
+			holds(t, target, shape, func(i []int) float64 { return 2 * twice(i) }, which)
+			require.Same(t, a, get(tensor.Add(a, b, tensor.UseUnsafe())))
+			holds(t, a, shape, twice, which)
+		})
+	}
 }

@@ -62,17 +62,18 @@ func allPlain(ts []tensor.Tensor) []*tensor.Dense {
 
 // Concat is StdEng's, but leaves its operands' shapes and masks as they were.
 func (*Engine) Concat(t tensor.Tensor, axis int, others ...tensor.Tensor) (tensor.Tensor, error) {
-	all := append([]tensor.Tensor{t}, others...)
-	o, err := begin(nil, all...)
-	if err != nil {
-		return nil, err
-	}
+	return onCopies(misleads, nil, func(o options, all []tensor.Tensor) (tensor.Tensor, error) {
+		return concat(o, axis, all)
+	}, append([]tensor.Tensor{t}, others...)...)
+}
+
+func concat(o options, axis int, all []tensor.Tensor) (tensor.Tensor, error) {
 	var shapes []tensor.Shape
-	for _, other := range others {
+	for _, other := range all[1:] {
 		shapes = append(shapes, other.Shape())
 	}
 	if parts := allPlain(all); parts != nil && axis >= 0 {
-		if shape, err := t.Shape().Concat(axis, shapes...); err == nil {
+		if shape, err := all[0].Shape().Concat(axis, shapes...); err == nil {
 			return checked(interleave(shape, shape[:axis].TotalSize(), parts))
 		}
 	}
@@ -88,20 +89,22 @@ func (*Engine) StackDense(t tensor.DenseTensor, axis int, others ...tensor.Dense
 	for _, other := range others {
 		all = append(all, other)
 	}
-	o, err := begin(nil, all...)
-	if err != nil {
-		return nil, err
-	}
-	var r tensor.Tensor
-	if parts := allPlain(all); parts != nil && axis >= 0 && axis <= t.Dims() &&
-		!slices.ContainsFunc(parts, func(p *tensor.Dense) bool { return !alike(p, parts[0]) }) {
-		shape := slices.Insert(slices.Clone(t.Shape()), axis, len(all))
-		r, err = checked(interleave(shape, shape[:axis].TotalSize(), parts))
-	} else {
-		r, err = stock(o, func() (tensor.Tensor, error) { return std.StackDense(t, axis, others...) }, all...)
-	}
+	r, err := onCopies(misleads, nil, func(o options, all []tensor.Tensor) (tensor.Tensor, error) { return stack(o, axis, all) }, all...)
 	stacked, _ := r.(tensor.DenseTensor)
 	return stacked, err
+}
+
+func stack(o options, axis int, all []tensor.Tensor) (tensor.Tensor, error) {
+	if parts := allPlain(all); parts != nil && axis >= 0 && axis <= all[0].Dims() &&
+		!slices.ContainsFunc(parts, func(p *tensor.Dense) bool { return !alike(p, parts[0]) }) {
+		shape := slices.Insert(slices.Clone(all[0].Shape()), axis, len(all))
+		return checked(interleave(shape, shape[:axis].TotalSize(), parts))
+	}
+	dense := make([]tensor.DenseTensor, len(all))
+	for i, t := range all {
+		dense[i] = t.(tensor.DenseTensor)
+	}
+	return stock(o, func() (tensor.Tensor, error) { return std.StackDense(dense[0], axis, dense[1:]...) }, all...)
 }
 
 // Repeat is StdEng's.

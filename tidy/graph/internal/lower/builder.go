@@ -125,7 +125,10 @@ func (b *builder) lower(v *vertex) (err error) {
 	}
 	x.lowered = true
 	b.values[v.index] = x
-	if c := b.graph; (c.WatchNaN || c.WatchInf) && !v.isGiven() && x.isFloat() && x.kind != Boxed {
+	if c := b.graph; (c.WatchNaN || c.WatchInf) && !v.isGiven() && x.isFloat() {
+		if x.kind == Boxed {
+			x = b.visible(&x)
+		}
 		b.emit(ir.Check{NaN: c.WatchNaN, Inf: c.WatchInf}, nil, b.stored(&x).View)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"reflect"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -23,6 +24,7 @@ type Call struct {
 	Fills []Fill
 
 	vertex *vertex
+	graph  *Graph
 }
 
 // Fill is a G.Iop among the gradients, which a user's backward operation writes to.
@@ -34,24 +36,51 @@ type Fill struct {
 
 // Expect has the next Lower assume that the call's result has the form f. It
 // reports false if the call's form is not open to question.
+//
+// Later operations of the same kind are expected to do likewise, or else a chain
+// of them would be lowered once for each.
 func (c *Call) Expect(f Form) bool {
-	if c.vertex != nil {
-		c.vertex.seen = &f
+	v := c.vertex
+	if v == nil {
+		return false
 	}
-	return c.vertex != nil
+	kind, declared := reflect.TypeOf(v.node.Op()), declaredForm(v.node)
+	for _, later := range c.graph.all[v.index:] {
+		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && declaredForm(later.node).Equal(declared) {
+			later.seen = &f
+		}
+	}
+	v.seen = &f
+	return true
+}
+
+// form is what v's Do is expected to return.
+func (v *vertex) form() Form {
+	if v.seen != nil {
+		return *v.seen
+	}
+	return declaredForm(v.node)
+}
+
+// Lent returns the value of operand i itself, if it is a variable or a constant that
+// a user's operation does not say it overwrites. Otherwise it returns nil.
+func (c *Call) Lent(i int) G.Value {
+	v := c.vertex
+	if v == nil || typeName(v.node.Op()) != "" || !v.operands[i].isGiven() || v.node.Op().OverwritesInput() == i {
+		return nil
+	}
+	return v.operands[i].node.Value()
 }
 
 // callOperation runs the node's own Do.
 func (b *builder) callOperation(args []*value) value {
 	v := b.at
-	form := declaredForm(v.node)
-	if v.seen != nil {
-		form = *v.seen
-	} else if !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == Boxed }) {
+	form := v.form()
+	if v.seen == nil && !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == Boxed }) {
 		form.Kind = Boxed
 	}
 	do := func(args ...G.Value) (G.Value, error) { return v.node.Op().Do(args...) }
-	return b.call(Call{Do: do, Foreign: v.foreign, vertex: v}, form, args...)
+	return b.call(Call{Do: do, Foreign: v.foreign, vertex: v, graph: b.graph}, form, args...)
 }
 
 func (b *builder) call(c Call, result Form, args ...*value) value {
@@ -98,4 +127,21 @@ func (b *builder) unmasked(x *value) *value {
 		return d, nil
 	}}, Form{Dense, x.dtype, x.Shape}, x)
 	return &y
+}
+
+// visible returns the least and the greatest of a masked tensor's floats that are
+// not masked, or NaNs if one of those is. For anything else it returns zeros.
+func (b *builder) visible(x *value) value {
+	return b.call(Call{Do: func(args ...G.Value) (G.Value, error) {
+		bounds := make([]float64, 2)
+		if d, ok := args[0].(*tensor.Dense); ok && d.Size() > 0 {
+			it := d.Iterator()
+			for i, valid, err := it.NextValidity(); err == nil; i, valid, err = it.NextValidity() {
+				if x := reflect.ValueOf(d.Get(i)); valid && x.CanFloat() {
+					bounds[0], bounds[1] = min(bounds[0], x.Float()), max(bounds[1], x.Float())
+				}
+			}
+		}
+		return tensor.New(tensor.WithBacking(bounds)), nil
+	}}, Form{Dense, tensor.Float64, []int{2}}, x)
 }

@@ -82,7 +82,7 @@ func decodeCTCGradient(d decoder) rule {
 		}
 		grad.retype(x.dtype)
 		grad.kind, grad.shown = Scalar, nil
-		ofLogits := isLogSoftMax(b.at.operands[logProbs].node, -1, 2)
+		ofLogits := isLogSoftMaxAlong(b.at.operands[logProbs].node, 2)
 		do := func(args ...G.Value) (G.Value, error) {
 			result, err := d.op.Do(args...)
 			if err != nil {
@@ -120,4 +120,13 @@ func mendCTCGradient[T kernel.Float](result G.Value, args []G.Value, isMean, ofL
 			grad[i] /= T(batch * labels[sequence])
 		}
 	}
+}
+
+// isLogSoftMaxAlong reports whether n is a log-softmax along one of its three axes, or a transposition of one.
+func isLogSoftMaxAlong(n *G.Node, axis int) bool {
+	if x := under(n, "transposeOp"); x != nil {
+		pattern := fieldsOf(n.Op()).ints("pattern")
+		return axis < len(pattern) && isLogSoftMaxAlong(x, pattern[axis])
+	}
+	return isLogSoftMax(n, axis-3, axis)
 }

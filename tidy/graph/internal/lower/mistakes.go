@@ -26,6 +26,8 @@ func correction(n *G.Node) (rule, G.Nodes) {
 		return wrongLogSumExp(n), nil
 	case "linAlgBinOp":
 		return wrongOuterGradient(n)
+	case "repeatOp":
+		return wrongSumGradient(n)
 	}
 	return nil, nil
 }
@@ -53,8 +55,8 @@ func operandsOf(n *G.Node, symbol string) (first, last *G.Node) {
 	return children[0], children[len(children)-1]
 }
 
-// reduced returns n's operand if n is a reduction of the given type, and otherwise nil.
-func reduced(n *G.Node, kind string) *G.Node {
+// under returns n's first operand if its operation is of the given type, and otherwise nil.
+func under(n *G.Node, kind string) *G.Node {
 	if n == nil || typeName(n.Op()) != kind {
 		return nil
 	}
@@ -156,12 +158,39 @@ func wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 	}, operands
 }
 
+// wrongSumGradient finds the gradient of a matrix's sum along one axis, where that of the
+// sum itself came as a row or a column. Gorgonia then repeats it as it lies, which may be the wrong way.
+func wrongSumGradient(n *G.Node) (rule, G.Nodes) {
+	operands := *childrenOf(n)
+	grad, matrix := under(operands[0], "reshapeOp"), under(operands[1], "sizeOp")
+	if grad == nil || matrix == nil || matrix.Dims() != 2 || len(grad.Shape()) != 2 || !isGradient(n) {
+		return nil, nil
+	}
+	axis := fieldsOf(n.Op()).int("along")
+	isSum := func(sum *G.Node) bool {
+		return under(sum, "sumOp") == matrix && slices.Equal(fieldsOf(sum.Op()).ints("along"), []int{axis})
+	}
+	switch {
+	case !slices.ContainsFunc(grad.DerivOf(), isSum) || grad.Shape()[axis] == 1:
+		return nil, nil
+	case n.Deriv() != nil:
+		return refusal("Gorgonia's gradient of a Sum that meets a row or a column is wrong, and so is a gradient of that: reshape the sum first"), nil
+	}
+	return func(b *builder, args []*value) (value, error) {
+		if !args[1].fixed {
+			return value{}, errors.ErrUnsupported
+		}
+		line := b.reshaped(args[0], with([]int{args[0].Size(), args[0].Size()}, axis, 1))
+		return b.repeated(line, map[int]int{axis: int(args[1].number)}), nil
+	}, operands
+}
+
 // wrongLogSumExp finds log(Σ exp(x - max x) + max x).
 func wrongLogSumExp(n *G.Node) rule {
 	inner, _ := operandsOf(n, "ln")
 	sum, top := operandsOf(inner, "+")
-	shifted, _ := operandsOf(reduced(sum, "sumOp"), "exp")
-	if x, subtracted := operandsOf(shifted, "-"); x == nil || subtracted != top || reduced(top, "maxOp") != x {
+	shifted, _ := operandsOf(under(sum, "sumOp"), "exp")
+	if x, subtracted := operandsOf(shifted, "-"); x == nil || subtracted != top || under(top, "maxOp") != x {
 		return nil
 	}
 	return refusal("gorgonia.LogSumExp adds the maximum inside the logarithm, which is wrong: write max + Log(Sum(Exp(x - max)))")

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"sync"
+	"unsafe"
 
 	G "gorgonia.org/gorgonia"
 
@@ -13,19 +14,21 @@ import (
 // seen to differ from what the machines left in it. Then somebody has called
 // SetTraining, and the machines that were made before follow the flag.
 //
-// A call that leaves the flag as it was cannot be seen. The call that users make
-// most turns training off, so once there is a training machine, one with EvalMode
-// leaves the flag alone.
+// The flag must show a call with either argument. So machines write true as marked,
+// which Gorgonia's code takes for true, and which no call writes.
 type sharedMode struct {
 	mu         sync.Mutex
-	left       bool // the flag, when a machine last looked
+	left       byte // the flag, when a machine last looked
 	handCalls  int
 	hasTrainer bool
 }
 
+// marked has its lowest bit set, since that is all of a bool that some targets test.
+const marked = 3
+
 var sharedModes weakmap.Map[bool, sharedMode]
 
-func (s *sharedMode) observe(flag bool) {
+func (s *sharedMode) observe(flag byte) {
 	if flag != s.left {
 		s.left = flag
 		s.handCalls++
@@ -34,22 +37,28 @@ func (s *sharedMode) observe(flag bool) {
 
 // mode is one machine's view of an operation's flag.
 type mode struct {
-	flag      *bool
+	flag      *byte
 	shared    *sharedMode
 	own       bool
 	handCalls int // when the machine was made
 }
 
 func claimMode(flag *bool, training bool) *mode {
-	s := sharedModes.Get(flag)
+	s, raw := sharedModes.Get(flag), (*byte)(unsafe.Pointer(flag))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.observe(*flag)
-	if (training || !s.hasTrainer) && *flag != training {
-		*flag, s.left = training, training
-	}
+	s.observe(*raw)
 	s.hasTrainer = s.hasTrainer || training
-	return &mode{flag, s, training, s.handCalls}
+	switch {
+	case !s.hasTrainer:
+		s.left = 0
+	case training || s.left != 0:
+		s.left = marked
+	}
+	if *raw != s.left {
+		*raw = s.left
+	}
+	return &mode{raw, s, training, s.handCalls}
 }
 
 func (m *mode) training() bool {
@@ -58,7 +67,7 @@ func (m *mode) training() bool {
 	defer s.mu.Unlock()
 	s.observe(*m.flag)
 	if s.handCalls != m.handCalls {
-		return *m.flag
+		return *m.flag != 0
 	}
 	return m.own
 }

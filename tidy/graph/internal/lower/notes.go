@@ -46,6 +46,12 @@ func (n *notes) shows(node *G.Node) bool {
 	return n.shown[node.ID()]
 }
 
+func (n *notes) count() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.shown)
+}
+
 // IsLate reports whether n's graph has machines, and n is newer than all their nodes.
 func IsLate(n *G.Node) bool {
 	notes := graphNotes.Find(n.Graph())

@@ -28,6 +28,7 @@ type Program struct {
 	graph       *Graph
 	assumptions []func() bool
 	hidden      []*vertex // they are computed, and get no value
+	shown       int       // how many nodes the graph's machines showed when none of those was hidden
 }
 
 // Input is a value that the program reads from outside.
@@ -86,16 +87,17 @@ func (p *Program) Holds() bool {
 			return false
 		}
 	}
-	for _, v := range p.hidden {
-		if p.graph.isWatched(v) {
+	if shown := p.graph.notes.count(); shown != p.shown {
+		if slices.ContainsFunc(p.hidden, p.graph.isWatched) {
 			return false
 		}
+		p.shown = shown
 	}
 	return true
 }
 
-// isWatched reports whether another machine has given v a value that its user reads.
-func (c *Graph) isWatched(v *vertex) bool { return *boundTo(v.node) != nil && c.notes.shows(v.node) }
+// isWatched reports whether another machine gives v a value that its user reads.
+func (c *Graph) isWatched(v *vertex) bool { return c.notes.shows(v.node) }
 
 // Unbind takes from the nodes that a run gives no value any that they have from an earlier one.
 func (p *Program) Unbind() {

@@ -53,7 +53,7 @@ func (c cut) apply(b *builder, x *value) (ir.View, error) {
 	count := (length + step - 1) / step
 	// Gorgonia infers one position fewer. That loses an element on the first axis, and may lose an axis on any.
 	if length%step != 0 && (count == 2 || count > 2 && c.axis == 0) {
-		return x.View, errors.New("gorgonia.Slice infers the wrong shape when the step does not divide the length: end the slice on a multiple of the step, or use ByIndices")
+		return x.View, errors.New("gorgonia.Slice infers the wrong shape when the step does not divide the length: use ByIndices, or a slice that spans a whole number of steps within the axis")
 	}
 	v := x.Slice(c.axis, s.start, count, step)
 	if count == 1 {
