@@ -10,31 +10,36 @@ import (
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
-// BenchmarkWorkloads runs the second variant of each workload in this process, for profiling.
+// BenchmarkWorkloads runs tensortidy's variants of each workload in this process, for profiling.
 func BenchmarkWorkloads(b *testing.B) {
-	for _, w := range slices.Concat(chains(), trainings(), costs()) {
-		b.Run(w.Name, func(b *testing.B) {
-			p, err := w.Variants[1].Setup()
-			require.NoError(b, err)
-			b.ReportAllocs()
-			for b.Loop() {
-				if _, err := p.Step(); err != nil {
-					b.Fatal(err)
-				}
+	for _, w := range slices.Concat(chains(), trainings(""), costs()) {
+		for i, v := range w.Variants {
+			if i != 1 && v.Tolerance == 0 {
+				continue
 			}
-		})
+			b.Run(w.Name+"/"+v.Name, func(b *testing.B) {
+				p, err := v.Setup()
+				require.NoError(b, err)
+				b.ReportAllocs()
+				for b.Loop() {
+					if _, err := p.Step(); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
 	}
 }
 
 func TestEveryWorkloadGivesTheSameResultsOnEveryVariant(t *testing.T) {
 	small := []benchmark{chain{size: 1000}.benchmark("chain", 1, goal{}), chain{size: 1000, sweep: true, objects: 10}.benchmark("sweep", 1, goal{})}
 	if !testkit.Race { // under which they take minutes
-		small = append(small, trainings()...)
+		small = append(small, trainings("")...)
 	}
 	for _, w := range small {
 		var want []any
 		for _, v := range w.Variants {
-			if v.Env != nil {
+			if v.Env != nil || v.Tolerance != 0 {
 				continue
 			}
 			p, err := v.Setup()

@@ -19,11 +19,11 @@ type chain struct {
 
 func chains() []benchmark {
 	return []benchmark{
-		chain{size: 256}.benchmark("chain, 256 elements", 200_000, goal{0.95, 0.3, 1.05}),
-		chain{size: 16 << 10}.benchmark("chain, 16 Ki", 5000, goal{0.55, 0.01, 1.05}),
-		chain{size: 1 << 20}.benchmark("chain, 1 Mi", 150, goal{0.6, 0.01, 1.1}),
-		chain{size: 8 << 20, sweep: true}.benchmark("chain, 8 Mi, Sweep after each round", 20, goal{0.7, 0.01, 0.68}),
-		chain{size: 256 << 10, objects: 5e6}.benchmark("chain, 256 Ki, beside 5 million live small objects", 500, goal{0.35, 0.01, 0.55}),
+		chain{size: 256}.benchmark("chain, 256 elements", 200_000, goal{time: 0.95, heap: 0.3, peak: 1.05}),
+		chain{size: 16 << 10}.benchmark("chain, 16 Ki", 5000, goal{time: 0.55, heap: 0.01, peak: 1.05}),
+		chain{size: 1 << 20}.benchmark("chain, 1 Mi", 150, goal{time: 0.6, heap: 0.01, peak: 1.1}),
+		chain{size: 8 << 20, sweep: true}.benchmark("chain, 8 Mi, Sweep after each round", 20, goal{time: 0.7, heap: 0.01, peak: 0.68}),
+		chain{size: 256 << 10, objects: 5e6}.benchmark("chain, 256 Ki, beside 5 million live small objects", 500, goal{time: 0.35, heap: 0.01, peak: 0.55}),
 	}
 }
 

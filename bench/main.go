@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tensortidy/tensortidy/bench/harness"
 )
@@ -21,7 +22,10 @@ type benchmark struct {
 }
 
 // goal leaves a figure free if it is zero.
-type goal struct{ time, heap, peak float64 }
+type goal struct {
+	time, heap, peak float64
+	overPeer         float64 // for Fast's time
+}
 
 // figure is a number that needs no baseline, or whose baseline is in one process.
 type figure struct {
@@ -38,18 +42,19 @@ type output struct {
 }
 
 func main() {
-	benchmarks := slices.Concat(chains(), trainings(), costs())
+	log.SetFlags(0)
+	rounds := flag.Int("rounds", 5, "how many processes to run for each variant")
+	pattern := flag.String("run", "", "measure only what matches this regular expression")
+	asJSON := flag.Bool("json", false, "print JSON, with every sample")
+	python := flag.String("pytorch", "", "a Python that has PyTorch, to train the networks with that too")
+	flag.Parse()
+	benchmarks := slices.Concat(chains(), trainings(*python), costs())
 	var workloads []harness.Workload
 	for _, b := range benchmarks {
 		workloads = append(workloads, b.Workload)
 	}
 	harness.Serve(workloads...)
 
-	log.SetFlags(0)
-	rounds := flag.Int("rounds", 5, "how many processes to run for each variant")
-	pattern := flag.String("run", "", "measure only what matches this regular expression")
-	asJSON := flag.Bool("json", false, "print JSON, with every sample")
-	flag.Parse()
 	match, err := regexp.Compile(*pattern)
 	if err != nil {
 		log.Fatalf("bench: -run: %v", err)
@@ -69,11 +74,17 @@ func main() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		say("%v\n", r)
+		say("%v%v", r, b.goal)
 		out.Results = append(out.Results, r)
 		out.judge(b.Name+", time", r.Rows[1].Time.Median, b.goal.time)
 		out.judge(b.Name+", heap bytes", r.Rows[1].HeapBytes.Median, b.goal.heap)
 		out.judge(b.Name+", peak RSS", r.Rows[1].PeakRSS.Median, b.goal.peak)
+		if b.goal.overPeer > 0 && len(r.Rows) > peerRow {
+			ratio := timeOver(r.Rows[fastRow], r.Rows[peerRow])
+			say("  Fast's time over PyTorch's: %v, goal %g\n", ratio, b.goal.overPeer)
+			out.judge(b.Name+", Fast over PyTorch", ratio.Median, b.goal.overPeer)
+		}
+		say("\n")
 	}
 	for _, f := range slices.Concat(policyFigures(), deviceFigures(), []figure{deepChain()}) {
 		if !match.MatchString(f.Name) {
@@ -82,7 +93,7 @@ func main() {
 		if f.Value, err = f.measure(); err != nil {
 			log.Fatalf("bench: %s: %v", f.Name, err)
 		}
-		say("%s: %.3g\n", f.Name, f.Value)
+		say("%s: %.3g, goal %g\n", f.Name, f.Value, f.AtMost)
 		if out.Figures = append(out.Figures, f); f.Value > f.AtMost {
 			out.miss(f.Name, f.Value, f.AtMost)
 		}
@@ -90,7 +101,7 @@ func main() {
 	if len(out.Results)+len(out.Figures) == 0 {
 		log.Fatalf("bench: nothing matches -run %q", *pattern)
 	}
-	say("\nAll results were equal. Goals missed: %d\n", len(out.Misses))
+	say("\nAll results agreed. Goals missed: %d\n", len(out.Misses))
 	for _, miss := range out.Misses {
 		say("  %s\n", miss)
 	}
@@ -99,6 +110,31 @@ func main() {
 			log.Fatal(err)
 		}
 	}
+}
+
+// String is a line of the goals for the second variant, if there are any.
+func (g goal) String() string {
+	var parts []string
+	for i, limit := range []float64{g.time, g.heap, g.peak} {
+		if limit > 0 {
+			parts = append(parts, fmt.Sprintf("%s %g", []string{"time", "heap bytes", "peak RSS"}[i], limit))
+		}
+	}
+	if parts == nil {
+		return ""
+	}
+	return "  goals: " + strings.Join(parts, ", ") + "\n"
+}
+
+// timeOver compares two variants round by round.
+func timeOver(row, base harness.Row) harness.Ratio {
+	var ratios []float64
+	for i, s := range row.Samples {
+		ratios = append(ratios, float64(s.Time)/float64(base.Samples[i].Time))
+	}
+	slices.Sort(ratios)
+	n := len(ratios)
+	return harness.Ratio{Median: (ratios[(n-1)/2] + ratios[n/2]) / 2, Low: ratios[0], High: ratios[n-1]}
 }
 
 func (o *output) judge(name string, ratio, goal float64) {

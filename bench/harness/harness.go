@@ -13,6 +13,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -38,12 +39,21 @@ type Variant struct {
 	Stock bool
 
 	Setup func() (Program, error)
+
+	// Peer stands in for Setup where the work is another program's, such as one in
+	// another language. It measures that, and returns the number of every step.
+	Peer func() (Sample, []float64, error)
+
+	// Tolerance, if not zero, is for a variant that rounds otherwise. The number of
+	// each step may then be off by that fraction of the baseline's greatest, and Final
+	// is not compared. A Peer has no Final.
+	Tolerance float64
 }
 
 // Program is a Variant that is ready to run.
 type Program struct {
 	// Step does one unit of work and returns a number, such as its loss. Every
-	// variant must return the same bits at every step.
+	// variant without a Tolerance must return the same bits at every step.
 	Step func() (float64, error)
 
 	// Final, if set, returns more to compare, such as the weights: anything that
@@ -56,8 +66,9 @@ const jobVariable = "TIDY_HARNESS_JOB"
 type job struct{ Workload, Variant, Report string }
 
 type report struct {
-	Sample Sample
-	Digest []byte
+	Sample  Sample
+	Results []uint64 // as bits, since JSON has no NaN
+	Digest  []byte   // of what Final returned
 }
 
 // Serve does nothing unless Compare started this process. Then it measures one
@@ -127,12 +138,12 @@ func measure(w Workload, v Variant) (r report, err error) {
 		}
 	}
 	h := sha256.New()
-	for _, part := range append(final, results) {
+	for _, part := range final {
 		if err := binary.Write(h, binary.LittleEndian, part); err != nil {
 			return r, err
 		}
 	}
-	r.Digest = h.Sum(nil)
+	r.Results, r.Digest = bitsOf(results), h.Sum(nil)
 	return r, nil
 }
 
@@ -143,14 +154,14 @@ func Compare(w Workload, rounds int) (Result, error) {
 		return Result{}, fmt.Errorf("harness: %s: %w", w.Name, err)
 	}
 	samples := make([][]Sample, len(w.Variants))
-	var want []byte
+	var want report
 	for range rounds {
 		for i, v := range w.Variants {
 			r, err := spawn(w, v)
-			if want == nil {
-				want = r.Digest
+			if want.Results == nil {
+				want = r
 			}
-			if err == nil && !bytes.Equal(r.Digest, want) {
+			if err == nil && !v.agrees(r, want) {
 				err = fmt.Errorf("its results differ from those of the first run of %s", w.Variants[0].Name)
 			}
 			if err != nil {
@@ -162,6 +173,29 @@ func Compare(w Workload, rounds int) (Result, error) {
 	return summarise(w, samples), nil
 }
 
+func bitsOf(results []float64) []uint64 {
+	bits := make([]uint64, len(results))
+	for i, x := range results {
+		bits[i] = math.Float64bits(x)
+	}
+	return bits
+}
+
+func (v Variant) agrees(got, want report) bool {
+	if v.Tolerance == 0 {
+		return slices.Equal(got.Results, want.Results) && (v.Peer != nil || bytes.Equal(got.Digest, want.Digest))
+	}
+	var greatest float64
+	for _, bits := range want.Results {
+		if x := math.Abs(math.Float64frombits(bits)); x <= math.MaxFloat64 {
+			greatest = max(greatest, x)
+		}
+	}
+	return slices.EqualFunc(got.Results, want.Results, func(a, b uint64) bool {
+		return a == b || math.Abs(math.Float64frombits(a)-math.Float64frombits(b)) <= v.Tolerance*greatest
+	})
+}
+
 func (w Workload) check(rounds int) error {
 	switch {
 	case os.Getenv(jobVariable) != "":
@@ -170,14 +204,18 @@ func (w Workload) check(rounds int) error {
 		return errors.New("want at least one round, one step and one variant")
 	}
 	for i, v := range w.Variants {
-		if v.Setup == nil || slices.ContainsFunc(w.Variants[:i], func(o Variant) bool { return o.Name == v.Name }) {
-			return fmt.Errorf("variant %q needs a Setup and a name of its own", v.Name)
+		if (v.Setup == nil) == (v.Peer == nil) || slices.ContainsFunc(w.Variants[:i], func(o Variant) bool { return o.Name == v.Name }) {
+			return fmt.Errorf("variant %q needs a Setup or a Peer, and a name of its own", v.Name)
 		}
 	}
 	return nil
 }
 
 func spawn(w Workload, v Variant) (r report, err error) {
+	if v.Peer != nil {
+		sample, results, err := v.Peer()
+		return report{Sample: sample, Results: bitsOf(results)}, err
+	}
 	self, err := os.Executable()
 	if err != nil {
 		return r, err

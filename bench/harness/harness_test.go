@@ -2,9 +2,12 @@ package harness_test
 
 import (
 	"errors"
+	"math"
 	"os"
 	"runtime"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -53,6 +56,26 @@ func TestCompareGivesRatiosToTheFirstVariant(t *testing.T) {
 	require.Regexp(t, `smaller .* 0.25 \(0.25-0.25\)`, r.String())
 	if runtime.GOOS == "linux" {
 		require.Greater(t, r.Rows[0].Samples[0].PeakRSS, int64(1<<20))
+	}
+}
+
+func TestAToleranceBoundsEveryStepOfAPeer(t *testing.T) {
+	peer := func(last, tolerance float64, steps int) harness.Variant {
+		return harness.Variant{Name: "peer", Tolerance: tolerance, Peer: func() (harness.Sample, []float64, error) {
+			return harness.Sample{Time: time.Hour}, append(slices.Repeat([]float64{5}, steps), last), nil
+		}}
+	}
+	compare := func(v harness.Variant) (harness.Result, error) {
+		w := drifts
+		w.Variants = []harness.Variant{w.Variants[1], v} // whose every step gives 5
+		return harness.Compare(w, 1)
+	}
+	r, err := compare(peer(5.4, 0.1, 10))
+	require.NoError(t, err)
+	require.Greater(t, r.Rows[1].Time.Median, 100.0)
+	for _, v := range []harness.Variant{peer(5.6, 0.1, 10), peer(5.4, 0, 10), peer(math.NaN(), 0.1, 10), peer(5, 0.1, 9)} {
+		_, err = compare(v)
+		require.ErrorContains(t, err, "its results differ")
 	}
 }
 

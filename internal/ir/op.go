@@ -1,5 +1,7 @@
 package ir
 
+import "slices"
+
 // Op says what an instruction does. It is one of this file's types.
 //
 // The views of Map, Reduce, Copy and Check may have any strides. The others take
@@ -8,6 +10,9 @@ type Op interface{ isOp() }
 
 // Map writes Results[i] of its expression to Out[i], element by element. All its
 // views have one shape. An output may be the very view that an input is.
+//
+// As long as one view is of floats, others may be of Bools. Such an input is 1 or 0,
+// here and in a Reduce, and such an output says whether its result is not zero.
 type Map struct{ Expr }
 
 // Fold is how Reduce joins elements. They differ in their start and their ties
@@ -74,7 +79,7 @@ const (
 // (batch, k, n) and Out[0] has (batch, m, n).
 //
 // TransA and TransB say that BLAS is to see that operand as transposed. Its rows
-// as BLAS sees them are dense, and do not overlap.
+// as BLAS sees them are dense, and do not overlap. Gemm's sums start from +0, so none is -0.
 type Product struct {
 	Routine        Routine
 	TransA, TransB bool
@@ -94,6 +99,33 @@ type Unfold struct{ Window }
 
 // Refold is the gradient of Unfold: it adds each element to the place it came from.
 type Refold struct{ Window }
+
+// Convolve is a Product with the columns that Unfold would write, or a Product and the
+// Refold of it, without ever storing those. A back end need not have it.
+//
+// It relates images, whose planes are dense, filters of the shape (1, filters,
+// channels * window size), and results of the shape (1, filters, batch * places). Out[0] is
+// one of the three, and In the others in that order.
+type Convolve struct {
+	Window
+	To Convolved
+}
+
+// Convolved is what a Convolve writes.
+type Convolved uint8
+
+// The three, in the order of the operands.
+const (
+	ToImages  Convolved = iota // their gradient
+	ToFilters                  // their gradient, with dense columns
+	ToResults                  // with dense rows, from filters with dense rows, in the order of a Product with TransB
+)
+
+// Operands returns the views of the instruction in.
+func (c Convolve) Operands(in *Instr) (images, filters, results *View) {
+	all := slices.Insert([]*View{&in.In[0], &in.In[1]}, int(c.To), &in.Out[0])
+	return all[0], all[1], all[2]
+}
 
 // MaxPool writes the greatest element under the window. Out[1], if there is one,
 // gets that element's Int32 position in its plane, or -1 if the window covers only padding.
@@ -158,6 +190,7 @@ func (Convert) isOp()    {}
 func (Product) isOp()    {}
 func (Unfold) isOp()     {}
 func (Refold) isOp()     {}
+func (Convolve) isOp()   {}
 func (MaxPool) isOp()    {}
 func (Unpool) isOp()     {}
 func (MeanPool) isOp()   {}

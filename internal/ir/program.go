@@ -93,3 +93,15 @@ func (p *Program) TypeOf(v View) Type { return p.Values[v.Value].Type }
 func (p *Program) Covers(v View) bool {
 	return v.Offset == 0 && v.Size() == p.Values[v.Value].Len && v.Dense()
 }
+
+// FloatOf returns the type of the floats that in works on, or the zero Type if it has none.
+func FloatOf(values []Value, in *Instr) Type {
+	for _, views := range [...][]View{in.Out, in.In} {
+		for _, v := range views {
+			if t := values[v.Value].Type; t.Class == Float {
+				return t
+			}
+		}
+	}
+	return Type{}
+}

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/simd"
 )
 
 // Float is an element type that has kernels.
@@ -26,16 +27,17 @@ func Bytes[T any](elements []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elements))), len(elements)*int(unsafe.Sizeof(elements[0])))
 }
 
-// laneBytes is how much of each operand one turn of a wide loop takes.
-const laneBytes = 128
+// lanes is the most elements that a vector has.
+const lanes = simd.VectorBytes / 4
 
 // Binary sets dst[i] to f of a[i] and b[i]. An operand of one element stands for
 // that element throughout. dst may be an operand, but must not overlap one in any other way.
 func Binary[T Float](f ir.Func, dst, a, b []T) {
 	moveA, moveB := len(a) >= len(dst), len(b) >= len(dst)
 	if moveA && moveB {
-		done := wide(f, dst, &a[0], &b[0], true, true)
-		binary(f, dst[done:], a[done:], b[done:])
+		if done := simd.Apply(vectors[f], dst, a, b); done < len(dst) {
+			binary(f, dst[done:], a[done:], b[done:])
+		}
 		return
 	}
 	if !moveA && !moveB {
@@ -43,21 +45,22 @@ func Binary[T Float](f ir.Func, dst, a, b []T) {
 		Fill(dst, dst[0])
 		return
 	}
-	var lanes [laneBytes / 4]T
-	var done int
-	if moveA {
-		Fill(lanes[:], b[0])
-		done = wide(f, dst, &a[0], &lanes[0], true, false)
-	} else {
-		Fill(lanes[:], a[0])
-		done = wide(f, dst, &lanes[0], &b[0], false, true)
+	number := [1]T{choose(moveA, b, a)[0]} // dst may hold it
+	done := simd.Apply(vectors[f], dst, choose(moveA, a, number[:]), choose(moveA, number[:], b))
+	if done == len(dst) {
+		return
 	}
-	for ; done < len(dst); done += len(lanes) {
-		end := min(done+len(lanes), len(dst))
+	var room [4 * lanes]T
+	spread := room[:min(len(room), len(dst)-done)]
+	for i := range spread {
+		spread[i] = number[0]
+	}
+	for ; done < len(dst); done += len(spread) {
+		end := min(done+len(spread), len(dst))
 		if moveA {
-			binary(f, dst[done:end], a[done:], lanes[:])
+			binary(f, dst[done:end], a[done:], spread)
 		} else {
-			binary(f, dst[done:end], lanes[:], b[done:])
+			binary(f, dst[done:end], spread, b[done:])
 		}
 	}
 }
@@ -69,8 +72,46 @@ func Unary[T Float](f ir.Func, dst, a []T) {
 		Fill(dst, dst[0])
 		return
 	}
-	done := wide(f, dst, &a[0], &a[0], true, true)
-	unary(f, dst[done:], a[done:])
+	op := vectorOf[T](f)
+	if op == 0 {
+		unary(f, dst, a)
+		return
+	}
+	for done := 0; done < len(dst); {
+		done += simd.Apply(op, dst[done:], a[done:], nil)
+		end := min(done+lanes, len(dst)) // of the last elements, or of a vector that was refused
+		unary(f, dst[done:end], a[done:])
+		done = end
+	}
+}
+
+// FastUnary is Unary with our own exp, log, tanh and sigmoid, if the processor has
+// the instructions. An element's result does not depend on its place.
+func FastUnary[T Float](f ir.Func, dst, a []T) {
+	op := fastVectors[f]
+	if op == 0 || simd.Best == simd.None {
+		Unary(f, dst, a)
+		return
+	}
+	n := min(len(dst), len(a))
+	if done := simd.Apply(op, dst[:n], a, nil); done < n {
+		var last [lanes]T
+		copy(last[:], a[done:n])
+		simd.Apply(op, last[:], last[:], nil)
+		copy(dst[done:n], last[:])
+	}
+	if n < len(dst) {
+		Fill(dst, dst[0])
+	}
+}
+
+// EitherUnary is FastUnary if fast, and otherwise Unary.
+func EitherUnary[T Float](fast bool, f ir.Func, dst, a []T) {
+	if fast {
+		FastUnary(f, dst, a)
+	} else {
+		Unary(f, dst, a)
+	}
 }
 
 // MulAdd sets dst[i] to c[i] + a[i]*b[i], on the terms of Binary. It rounds once if MayFuse.
@@ -79,7 +120,7 @@ func MulAdd[T Float](dst, a, b, c []T) {
 		fused(dst, a, b, c)
 		return
 	}
-	var products [256]T
+	var products [512]T
 	for from := 0; from < len(dst); from += len(products) {
 		n := min(len(products), len(dst)-from)
 		part := func(operand []T) []T {
@@ -104,14 +145,13 @@ func fused[T Float](dst, a, b, c []T) {
 	}
 }
 
-// Fill sets every element of dst to x.
+// Fill sets every element of dst to x, which holds no pointer.
 func Fill[T any](dst []T, x T) {
-	const short = 32
-	head := dst[:min(len(dst), short)]
-	for i := range head {
-		head[i] = x
+	done := simd.Spread(dst, x)
+	for ; done < len(dst) && done < 32; done++ {
+		dst[done] = x
 	}
-	for done := len(head); done < len(dst); {
+	for done < len(dst) {
 		done += copy(dst[done:], dst[:done])
 	}
 }

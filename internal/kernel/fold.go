@@ -1,43 +1,91 @@
 package kernel
 
-import "github.com/tensortidy/tensortidy/internal/ir"
+import (
+	"math"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/simd"
+)
 
 // Fold joins a block of a reduction's input, which begins at a position, into
 // dst. p visits the element of dst that each element of the input belongs to, with
-// a stride of 0 or 1. The blocks must come in order.
-func Fold[T Float](f ir.Fold, dst []T, p *Path, position int, block []T) {
-	for done := 0; done < len(block); {
-		at, stride, n := p.Run(position + done)
-		n = min(n, len(block)-done)
-		x, acc := block[done:done+n], dst[at:at+1+(n-1)*stride]
-		if p.Fresh(position + done) {
-			if f == ir.SumFromZero {
-				clear(acc)
-			} else {
-				x = x[copy(acc, x):]
+// a stride of 0 or 1. The blocks that join into one element must come in order.
+// If fast, a long run within a block is added in another order.
+func Fold[T Float](f ir.Fold, fast bool, dst []T, p *Path, position int, block []T) {
+	for len(block) > 0 {
+		r := p.Runs(position, len(block))
+		fresh, x := p.Fresh(position), block[:r.Rows*r.Cols]
+		switch {
+		case r.Col == 0 && r.Row == 1 && f <= ir.SumFromZero:
+			sums := dst[r.At:][:r.Rows]
+			if fresh {
+				Fill(sums, choose(f == ir.Sum, T(math.Copysign(0, -1)), 0)) // -0 + x is x
+			}
+			addRows(fast, sums, x)
+		default:
+			for row := range r.Rows {
+				foldRow(f, fast, fresh && (row == 0 || r.Row != 0), dst[r.At+row*r.Row:][:1+(r.Cols-1)*r.Col], x[row*r.Cols:][:r.Cols], r.Col)
 			}
 		}
-		if stride == 0 {
-			acc[0] = foldRun(f, acc[0], x)
-		} else if len(x) > 0 {
-			foldAcross(f, acc, x)
-		}
-		done += n
+		block, position = block[len(x):], position+len(x)
 	}
 }
 
-func foldRun[T Float](f ir.Fold, acc T, x []T) T {
-	switch f {
-	case ir.Sum, ir.SumFromZero:
-		for _, v := range x {
-			acc += v
-		}
-	default:
-		for _, v := range x {
-			acc = extreme(f, acc, v)
-		}
+func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
+	if fresh && f == ir.SumFromZero {
+		clear(acc)
+	} else if fresh && f == ir.Sum && stride == 0 {
+		acc[0] = T(math.Copysign(0, -1))
+	} else if fresh {
+		x = x[copy(acc, x):]
 	}
-	return acc
+	switch {
+	case stride == 0 && f <= ir.SumFromZero:
+		addRows(fast, acc, x)
+	case stride == 0:
+		for _, v := range x {
+			acc[0] = extreme(f, acc[0], v)
+		}
+	case len(x) > 0:
+		foldAcross(f, acc, x)
+	}
+}
+
+// addRows adds each row of x to its sum. One sum waits for its last addition, so
+// it takes four rows at a time.
+func addRows[T Float](fast bool, sums, x []T) {
+	width := len(x) / len(sums)
+	if fast && width >= 256 {
+		for i := range sums {
+			sums[i] += total(x[i*width:][:width])
+		}
+		return
+	}
+	for ; len(sums) >= 4; sums, x = sums[4:], x[4*width:] {
+		a, b, c, d := sums[0], sums[1], sums[2], sums[3]
+		second, third, fourth := x[width:][:width], x[2*width:][:width], x[3*width:][:width]
+		for i, v := range x[:width] {
+			a, b, c, d = a+v, b+second[i], c+third[i], d+fourth[i]
+		}
+		sums[0], sums[1], sums[2], sums[3] = a, b, c, d
+	}
+	for i, sum := range sums {
+		for _, v := range x[i*width:][:width] {
+			sum += v
+		}
+		sums[i] = sum
+	}
+}
+
+func total[T Float](x []T) (sum T) {
+	var vector [lanes]T
+	for _, v := range x[simd.Fold(simd.Total, vector[:], x):] {
+		sum += v
+	}
+	for _, v := range vector {
+		sum += v
+	}
+	return sum
 }
 
 func foldAcross[T Float](f ir.Fold, acc, x []T) {
@@ -62,59 +110,4 @@ func extreme[T Float](f ir.Fold, acc, v T) T {
 	default:
 		return choose(acc < v, acc, v)
 	}
-}
-
-// Moments returns the mean and the variance of x, by Welford's method. So that
-// the bits are those of stock's group norm, it keeps eight lanes, and merges
-// chunks of them in pairs.
-func Moments[T Float](x []T) (mean, variance T) {
-	const lanes, chunk = 8, 16
-	rows := len(x) / lanes
-	chunks := (rows + chunk - 1) / chunk
-	var total moments[T]
-	for _, v := range x[rows*lanes:] {
-		total.n++
-		delta := v - total.mean
-		total.mean += delta / T(total.n)
-		total.squares += delta * (v - total.mean)
-	}
-	for lane := range lanes {
-		var levels [40]moments[T]
-		for c := range chunks {
-			var m moments[T]
-			for row := c * chunk; row < min((c+1)*chunk, rows); row++ {
-				v := x[row*lanes+lane]
-				m.n++
-				delta := v - m.mean
-				m.mean += delta * (1 / T(m.n))
-				m.squares += (v - m.mean) * delta
-			}
-			levels[0].merge(m)
-			for l := 1; chunks > 2 && (c+1)%(1<<l) == 0; l++ {
-				levels[l].merge(levels[l-1])
-				levels[l-1] = moments[T]{}
-			}
-		}
-		for _, m := range levels[1:] {
-			levels[0].merge(m)
-		}
-		total.merge(levels[0])
-	}
-	return total.mean, total.squares / T(len(x))
-}
-
-// moments are a count, a mean and a sum of squared distances from that.
-type moments[T Float] struct {
-	n             int
-	mean, squares T
-}
-
-func (m *moments[T]) merge(o moments[T]) {
-	if o.n == 0 {
-		return
-	}
-	share, delta := T(o.n)/T(m.n+o.n), o.mean-m.mean
-	m.mean += share * delta
-	m.squares += o.squares + delta*delta*share*T(m.n)
-	m.n += o.n
 }

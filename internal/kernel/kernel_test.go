@@ -32,7 +32,7 @@ func wideEqualsPortable[T Float](t *testing.T) {
 	same := func(x, y T) bool {
 		return math.Float64bits(float64(x)) == math.Float64bits(float64(y)) || math.IsNaN(float64(x)) && math.IsNaN(float64(y))
 	}
-	for _, op := range []ir.Func{ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Min, ir.Max, ir.Gt, ir.Gte, ir.Lt, ir.Lte, ir.Eq, ir.Ne, ir.Where, ir.Neg, ir.Abs, ir.Sqrt} {
+	for _, op := range []ir.Func{ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Min, ir.Max, ir.Gt, ir.Gte, ir.Lt, ir.Lte, ir.Eq, ir.Ne, ir.Where, ir.Neg, ir.Abs, ir.Sign, ir.Sqrt, ir.Exp, ir.Tanh, ir.Sigmoid} {
 		for _, n := range []int{1, 15, 16, 33, 100, 4096*32 + 37} {
 			a, b, start := random(n), random(n), random(n)
 			same0 := slices.Repeat(b[:1], n)
@@ -63,7 +63,7 @@ func TestKernelsAllocateNothing(t *testing.T) {
 	x, y := make([]float32, 600), make([]float32, 600)
 	matrix := ir.Whole(0, []int{20, 30})
 	turned := ir.Whole(0, []int{30, 20}).Permute([]int{1, 0})
-	path := PathOf(turned)
+	path, rows := PathOf(turned), PathOf(ir.Whole(0, []int{2, 1}).Broadcast([]int{2, 300}))
 	w := ir.Window{Size: [2]int{2, 2}, Stride: [2]int{2, 2}, Dilation: [2]int{1, 1}, Places: [2]int{10, 15}}
 	require.Zero(t, testing.AllocsPerRun(3, func() {
 		Binary(ir.Pow, x, y, y[:1])
@@ -71,7 +71,12 @@ func TestKernelsAllocateNothing(t *testing.T) {
 		MulAdd(x, y, y[:1], y)
 		Copy(4, Bytes(x), matrix, Bytes(y), turned)
 		Load(x, y, &path, 0)
-		SoftMax(ir.SoftMax{}, x, y, y, 20, 30, 0)
+		for i := range 4 {
+			SoftMax(ir.SoftMax{Log: i&1 == 1, Gradient: i > 1}, i == 0, x, y, y, 20, 30, 0)
+			SoftMax(ir.SoftMax{Log: i&1 == 1, Gradient: i > 1}, i == 0, x, y, y, 30, 1, 0)
+		}
+		Fold(ir.Sum, true, x, &rows, 0, y)
+		FastUnary(ir.Tanh, x[:19], y)
 		Unfold(x, y, &w, Plane{20, 30})
 		MaxPool(x, nil, y, &w, Plane{20, 30})
 		Random(ir.Random{Distribution: ir.Normal, B: 1}, x, 1, 0)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/simd"
 )
 
 // dim is an axis with its strides in a source and a destination.
@@ -31,53 +32,81 @@ func merged(dims []dim, to, from ir.View) []dim {
 // Copy copies the view from of src to the view to of dst. The views have one
 // shape, do not overlap, and count in elements of the given size.
 func Copy(size int, dst []byte, to ir.View, src []byte, from ir.View) {
+	CopyPart(size, dst, to, src, from, 0, 1)
+}
+
+// CopyPart does one of so many parts of a Copy.
+func CopyPart(size int, dst []byte, to ir.View, src []byte, from ir.View, part, parts int) {
+	var room [8]dim
+	dims := merged(room[:0], to, from)
+	cut := &dims[0]
+	for i := range dims {
+		if dims[i].size >= min(parts, cut.size) {
+			cut = &dims[i]
+		}
+	}
+	first, end := cut.size*part/parts, cut.size*(part+1)/parts
+	if cut.size = end - first; cut.size == 0 {
+		return
+	}
+	dst, src = dst[(to.Offset+first*cut.to)*size:], src[(from.Offset+first*cut.from)*size:]
 	switch size {
 	case 1:
-		move(dst, to, src, from)
+		move(dst, src, dims)
 	case 2:
-		move(Elements[uint16](dst), to, Elements[uint16](src), from)
+		move(Elements[uint16](dst), Elements[uint16](src), dims)
 	case 4:
-		move(Elements[uint32](dst), to, Elements[uint32](src), from)
+		move(Elements[uint32](dst), Elements[uint32](src), dims)
 	case 8:
-		move(Elements[uint64](dst), to, Elements[uint64](src), from)
+		move(Elements[uint64](dst), Elements[uint64](src), dims)
 	default:
-		move(Elements[[2]uint64](dst), to, Elements[[2]uint64](src), from)
+		move(Elements[[2]uint64](dst), Elements[[2]uint64](src), dims)
 	}
 }
 
 // Movable reports whether Copy takes elements of a size.
 func Movable(size uintptr) bool { return size > 0 && size <= 16 && size&(size-1) == 0 }
 
-func move[T any](dst []T, to ir.View, src []T, from ir.View) {
-	var room [8]dim
-	dims := merged(room[:0], to, from)
-	// A tile's second side is the axis that is contiguous in the source.
+func move[T any](dst, src []T, dims []dim) {
+	// A matrix's second side is the axis that is contiguous in the source, or else the next.
 	cols, rows, outer := dims[0], dim{size: 1}, dims[1:]
-	if i := slices.IndexFunc(outer, func(d dim) bool { return d.from == 1 }); i >= 0 && cols.from != 1 {
+	if len(outer) > 0 {
+		i := max(slices.IndexFunc(outer, func(d dim) bool { return d.from == 1 && cols.from != 1 }), 0)
 		rows = outer[i]
 		outer = slices.Delete(outer, i, i+1)
 	}
-	moveTiles(dst[to.Offset:], src[from.Offset:], outer, rows, cols)
+	moveMatrices(dst, src, outer, rows, cols)
 }
 
-func moveTiles[T any](dst, src []T, outer []dim, rows, cols dim) {
-	if last := len(outer) - 1; last >= 0 {
-		for i := range outer[last].size {
-			moveTiles(dst[i*outer[last].to:], src[i*outer[last].from:], outer[:last], rows, cols)
-		}
+func moveMatrices[T any](dst, src []T, outer []dim, rows, cols dim) {
+	last := len(outer) - 1
+	if last < 0 {
+		CopyMatrix(dst, rows.to, cols.to, src, rows.from, cols.from, rows.size, cols.size)
 		return
 	}
-	if cols.from <= 1 {
-		for r := range rows.size {
-			moveRun(dst[r*rows.to:], cols.to, src[r*rows.from:], cols.from, cols.size)
-		}
-		return
+	for i := range outer[last].size {
+		moveMatrices(dst[i*outer[last].to:], src[i*outer[last].from:], outer[:last], rows, cols)
 	}
-	const tile = 32
-	for r0 := 0; r0 < rows.size; r0 += tile {
-		for c0 := 0; c0 < cols.size; c0 += tile {
-			for r := r0; r < min(r0+tile, rows.size); r++ {
-				moveRun(dst[r*rows.to+c0*cols.to:], cols.to, src[r*rows.from+c0*cols.from:], cols.from, min(tile, cols.size-c0))
+}
+
+// CopyMatrix copies a matrix of elements with no pointers. Each side has its strides for a row and a column.
+func CopyMatrix[T any](dst []T, toRow, toCol int, src []T, fromRow, fromCol, rows, cols int) {
+	switch {
+	case cols == 1:
+		moveRun(dst, toRow, src, fromRow, rows)
+	case rows == 1 || fromCol <= 1 && toCol == 1:
+		for r := range rows {
+			moveRun(dst[r*toRow:], toCol, src[r*fromRow:], fromCol, cols)
+		}
+	case toCol == 1 && fromRow == 1 && simd.Transpose(dst, toRow, src, fromCol, cols, rows):
+	case toRow == 1 && fromCol == 1 && simd.Transpose(dst, toCol, src, fromRow, rows, cols):
+	default:
+		const tile = 32
+		for r0 := 0; r0 < rows; r0 += tile {
+			for c0 := 0; c0 < cols; c0 += tile {
+				for r := r0; r < min(r0+tile, rows); r++ {
+					moveRun(dst[r*toRow+c0*toCol:], toCol, src[r*fromRow+c0*fromCol:], fromCol, min(tile, cols-c0))
+				}
 			}
 		}
 	}
@@ -100,62 +129,5 @@ func moveRun[T any](dst []T, to int, src []T, from, n int) {
 		for i := range n {
 			dst[i*to] = src[i*from]
 		}
-	}
-}
-
-// Path visits a view's elements in row-major order, a run at a time, from any position on.
-type Path struct {
-	offset int
-	dims   []dim
-}
-
-// PathOf returns v's path.
-func PathOf(v ir.View) Path { return Path{v.Offset, merged(nil, v, v)} }
-
-// Run returns where the element at a position lies, and how many, itself
-// included, follow at the returned stride.
-func (p *Path) Run(position int) (at, stride, count int) {
-	inner := p.dims[0]
-	if len(p.dims) == 1 {
-		return p.offset + position*inner.from, inner.from, inner.size - position
-	}
-	index := position % inner.size
-	at, position = p.offset+index*inner.from, position/inner.size
-	last := len(p.dims) - 1
-	for _, d := range p.dims[1:last] {
-		at += position % d.size * d.from
-		position /= d.size
-	}
-	return at + position*p.dims[last].from, inner.from, inner.size - index
-}
-
-// Fresh reports whether no earlier run visits the elements of the one at a position.
-func (p *Path) Fresh(position int) bool {
-	for _, d := range p.dims {
-		if d.from == 0 && position%d.size != 0 {
-			return false
-		}
-		position /= d.size
-	}
-	return true
-}
-
-// Load fills block with the elements of src that p visits from a position on.
-func Load[T any](block, src []T, p *Path, position int) {
-	for len(block) > 0 {
-		at, stride, n := p.Run(position)
-		n = min(n, len(block))
-		moveRun(block, 1, src[at:], stride, n)
-		block, position = block[n:], position+n
-	}
-}
-
-// Store is the reverse of Load.
-func Store[T any](dst []T, p *Path, position int, block []T) {
-	for len(block) > 0 {
-		at, stride, n := p.Run(position)
-		n = min(n, len(block))
-		moveRun(dst[at:], stride, block, 1, n)
-		block, position = block[n:], position+n
 	}
 }

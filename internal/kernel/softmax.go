@@ -2,14 +2,28 @@ package kernel
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/simd"
 )
 
 // SoftMax carries out op on x, which is groups of size by inner elements, along
 // the axis of length size. first is the first element of the whole tensor, and
 // only a gradient reads grad. dst may be x or grad.
-func SoftMax[T Float](op ir.SoftMax, dst, x, grad []T, size, inner int, first T) {
+func SoftMax[T Float](op ir.SoftMax, fast bool, dst, x, grad []T, size, inner int, first T) {
+	if inner == 1 && (!op.Gradient || !MayFuse) {
+		batch := min(max(softMaxBlock/size, 4), softMaxRows) * size
+		for at := 0; at < len(dst); at += batch {
+			end := min(at+batch, len(dst))
+			if op.Gradient {
+				rowGradients(op, fast, dst[at:end], x[at:end], grad[at:end], size)
+			} else {
+				softMaxOfRows(op, fast, dst[at:end], x[at:end], size, first)
+			}
+		}
+		return
+	}
 	span := (size-1)*inner + 1
 	for group := 0; group < len(dst); group += size * inner {
 		for at := group; at < group+inner; at++ {
@@ -31,13 +45,108 @@ func SoftMax[T Float](op ir.SoftMax, dst, x, grad []T, size, inner int, first T)
 func shift[T Float](x []T, step int, first T) T {
 	const near = 20
 	rest := T(math.Inf(-1))
-	for i := step; i < len(x); i += step {
-		if x[i] > rest {
-			rest = x[i]
+	if step == 1 && len(x) > 2*lanes {
+		rest = greatestOf(x[1:])
+	}
+	if rest == 0 || math.IsInf(float64(rest), -1) { // the first of the zeros decides the sign
+		rest = T(math.Inf(-1))
+		for i := step; i < len(x); i += step {
+			rest = choose(x[i] > rest, x[i], rest)
 		}
 	}
 	stock, top := choose(rest > first, rest, first), choose(rest > x[0], rest, x[0])
 	return choose(stock-top <= near && top-stock <= near, stock, top)
+}
+
+// greatestOf passes over NaNs. x is at least a vector long.
+func greatestOf[T Float](x []T) T {
+	best := T(math.Inf(-1))
+	vector := [lanes]T{best, best, best, best, best, best, best, best}
+	rest := x[simd.Fold(simd.Greatest, vector[:], x):]
+	if n := simd.VectorBytes / int(unsafe.Sizeof(best)); len(rest) < n {
+		simd.Fold(simd.Greatest, vector[:], x[len(x)-n:])
+		rest = nil
+	}
+	for _, v := range rest {
+		best = choose(v > best, v, best)
+	}
+	for _, v := range vector {
+		best = max(best, v)
+	}
+	return best
+}
+
+// Rows are taken about so many elements at a time, and at most so many rows.
+const softMaxBlock, softMaxRows = 1024, 64
+
+func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, first T) {
+	var room [softMaxRows]T
+	sums := room[:len(x)/size]
+	for at := 0; at < len(x); at += size {
+		row := x[at : at+size]
+		Binary(ir.Sub, dst[at:at+size], row, []T{shift(row, 1, choose(op.Rows, first, row[0]))})
+	}
+	if op.Log {
+		var block [softMaxBlock]T
+		for at, piece := 0, block[:0]; at < len(dst); at += len(piece) {
+			piece = block[:pieceAt(at, size, len(dst))]
+			EitherUnary(fast, ir.Exp, piece, dst[at:][:len(piece)])
+			addRows(fast, sums[at/size:(at+len(piece)-1)/size+1], piece)
+		}
+		EitherUnary(fast, ir.Log, sums, sums)
+	} else {
+		EitherUnary(fast, ir.Exp, dst, dst)
+		addRows(fast, sums, dst)
+		Binary(ir.Div, sums, []T{1}, sums)
+	}
+	for i := range sums {
+		row := dst[i*size:][:size]
+		Binary(choose(op.Log, ir.Sub, ir.Mul), row, row, sums[i:i+1])
+	}
+}
+
+// pieceAt returns the length of the piece of some rows that begins at a position and
+// fits in a block: whole rows, or a part of one.
+func pieceAt(at, size, length int) int {
+	if size > softMaxBlock {
+		return min(softMaxBlock, size-at%size)
+	}
+	return min(softMaxBlock/size*size, length-at)
+}
+
+func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int) {
+	var room [softMaxRows]T
+	var block [softMaxBlock]T
+	sums := room[:len(y)/size]
+	if op.Log {
+		Fill(sums, choose(op.Rows, T(math.Copysign(0, -1)), 0))
+		addRows(fast, sums, grad)
+	} else {
+		for at, piece := 0, block[:0]; at < len(y); at += len(piece) {
+			piece = block[:pieceAt(at, size, len(y))]
+			Binary(ir.Mul, piece, y[at:], grad[at:])
+			addRows(fast, sums[at/size:(at+len(piece)-1)/size+1], piece)
+		}
+	}
+	for at, piece := 0, block[:0]; at < len(y); at += len(piece) {
+		piece = block[:pieceAt(at, size, len(y))]
+		if op.Log {
+			EitherUnary(fast, ir.Exp, piece, y[at:][:len(piece)])
+		}
+		for done := 0; done < len(piece); done += size {
+			part, sum := piece[done:min(done+size, len(piece))], sums[(at+done)/size:][:1]
+			if op.Log {
+				Binary(ir.Mul, part, part, sum)
+			} else {
+				Binary(ir.Sub, part, grad[at+done:], sum)
+			}
+		}
+		if to := dst[at:][:len(piece)]; op.Log {
+			Binary(ir.Sub, to, grad[at:], piece)
+		} else {
+			Binary(ir.Mul, to, piece, y[at:])
+		}
+	}
 }
 
 func softMax[T Float](dst, x []T, step int, shift T, log bool) {

@@ -11,24 +11,10 @@ import (
 // where the gradients of a shared weight would otherwise be added up last.
 // Everything else keeps its place.
 func order(p *ir.Program) {
-	unread := readers(p)
-	// The readers of value id are users[start[id]:start[id+1]].
-	start := make([]int32, len(p.Values)+2)
-	for id, n := range unread {
-		start[id+2] = start[id+1] + n
-	}
-	users := make([]int32, start[len(start)-1])
+	unread, uses := readers(p), usesOf(p)
 	waiting := make([]int32, len(p.Instrs))
 	for i := range p.Instrs {
-		eachTemp(p, p.Instrs[i].In, func(id ir.ID) {
-			users[start[id+1]] = int32(i)
-			start[id+1]++
-			waiting[i]++
-		})
-	}
-	for _, id := range p.Results {
-		users[start[id+1]] = -1
-		start[id+1]++
+		eachTemp(p, p.Instrs[i].In, func(ir.ID) { waiting[i]++ })
 	}
 
 	ordered := make([]ir.Instr, 0, len(p.Instrs))
@@ -39,8 +25,8 @@ func order(p *ir.Program) {
 		ordered, done[i] = append(ordered, *in), true
 		eachTemp(p, in.In, func(id ir.ID) { unread[id]-- })
 		eachTemp(p, in.Out, func(id ir.ID) {
-			for _, user := range slices.Backward(users[start[id]:start[id+1]]) {
-				if user < 0 {
+			for _, user := range slices.Backward(uses.of(id)) {
+				if user == caller {
 					continue
 				}
 				if waiting[user]--; waiting[user] == 0 {

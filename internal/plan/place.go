@@ -58,12 +58,13 @@ func donor(p *ir.Program, s *Step, id ir.ID, unread []int32) (ir.ID, bool) {
 	if p.Values[id].Zeroed {
 		return 0, false
 	}
+	out := s.Out[slices.IndexFunc(s.Out, func(v ir.View) bool { return v.Value == id })]
 	for _, in := range s.In {
 		from := in.Value
-		if p.Values[from].External || unread[from] > 0 || p.Values[from].Bytes() != p.Values[id].Bytes() || s.bequeaths(from) {
+		if p.Values[from].External || unread[from] > 0 || p.TypeOf(in) != p.TypeOf(out) || p.Values[from].Len != p.Values[id].Len || s.bequeaths(from) {
 			continue
 		}
-		if !slices.ContainsFunc(s.In, func(v ir.View) bool { return v.Value == from && !p.Covers(v) }) {
+		if !slices.ContainsFunc(s.In, func(v ir.View) bool { return v.Value == from && !sameLayout(v, out) }) {
 			return from, true
 		}
 	}

@@ -2,7 +2,11 @@
 // decide what runs, in what order, and in which memory, and change no result.
 package plan
 
-import "github.com/tensortidy/tensortidy/internal/ir"
+import (
+	"math"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+)
 
 // Plan is a program whose every buffer has a known life.
 type Plan struct {
@@ -30,6 +34,9 @@ type Legacy struct{ From, To ir.ID }
 func Make(p *ir.Program) *Plan {
 	prune(p)
 	order(p)
+	remake(p)
+	fuse(p)
+	narrow(p)
 	return place(p)
 }
 
@@ -67,4 +74,31 @@ func readers(p *ir.Program) []int32 {
 		counts[id]++
 	}
 	return counts
+}
+
+// caller stands for the reader of a result, after every instruction.
+const caller = math.MaxInt32
+
+// uses lists the readers of each temporary, in order.
+type uses struct{ start, users []int32 }
+
+func (u uses) of(id ir.ID) []int32 { return u.users[u.start[id]:u.start[id+1]] }
+
+func usesOf(p *ir.Program) uses {
+	start := make([]int32, len(p.Values)+2)
+	for id, n := range readers(p) {
+		start[id+2] = start[id+1] + n
+	}
+	users := make([]int32, start[len(start)-1])
+	note := func(id ir.ID, reader int32) {
+		users[start[id+1]] = reader
+		start[id+1]++
+	}
+	for i := range p.Instrs {
+		eachTemp(p, p.Instrs[i].In, func(id ir.ID) { note(id, int32(i)) })
+	}
+	for _, id := range p.Results {
+		note(id, caller)
+	}
+	return uses{start, users}
 }

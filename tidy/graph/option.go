@@ -34,3 +34,8 @@ func Outputs(nodes ...*G.Node) Option {
 // TraceExec makes every node one of the [Outputs], so that each has its value and
 // its gradient after a run. The run then frees nothing early.
 func TraceExec() Option { return Option{func(s *lower.Settings) { s.Trace = true }} }
+
+// Fast gives up stock's last bits for speed. Products and sums add in any order, with
+// fused multiply-add, and exp, log and tanh are ours. Each operation stays within the
+// tolerance that docs/numbers.md states, and a run still repeats on one processor.
+func Fast() Option { return Option{func(s *lower.Settings) { s.Fast = true }} }

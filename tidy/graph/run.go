@@ -13,11 +13,12 @@ import (
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/internal/product"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-var onHost = host.Backend{BLAS: func() kernel.BLAS { return tensor.WhichBLAS() }}
+var onHost = host.Backend{BLAS: func() product.BLAS { return tensor.WhichBLAS() }}
 
 // run is a graph with its present plan, and the state of one RunAll.
 type run struct {
@@ -42,8 +43,10 @@ func (r *run) replan() error {
 	if r.Program != nil && r.Holds() {
 		return nil
 	}
-	p := r.graph.Lower()
-	runner, err := backend.NewRunner(onHost, plan.Make(&p.Program), func(in *ir.Instr) backend.Kernel {
+	b := onHost
+	b.Fast = r.graph.Fast
+	p := r.graph.Lower(b.Convolves)
+	runner, err := backend.NewRunner(b, plan.Make(&p.Program), func(in *ir.Instr) backend.Kernel {
 		return call{&p.Calls[in.Op.(ir.Call).Index], r, in.Source}
 	})
 	if err != nil {

@@ -3,65 +3,85 @@ package host
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
-type mapKernel[T kernel.Float] struct {
-	evaluator[T]
-	stores []store
-	spread int
-}
-
 // store is an output that its result is copied to.
 type store struct {
 	result int
+	isBool bool
 	view   *ir.View
 	path   kernel.Path
 }
 
-func prepareMap[T kernel.Float](op ir.Map, in *ir.Instr) backend.Kernel {
-	k := &mapKernel[T]{evaluator: newEvaluator[T](op.Expr, in.In, in.Out, in.Out[0].Size())}
+func prepareMap[T kernel.Float](b Backend, values []ir.Value, op ir.Map, in *ir.Instr) backend.Kernel {
+	size := in.Out[0].Size()
+	v := newEvaluator[T](b, values, op.Expr, in.In, in.Out, block)
+	var stores []store
 	for i := range in.Out {
-		if out := &in.Out[i]; k.terms[k.results[i]].target != out {
-			k.stores = append(k.stores, store{i, out, kernel.PathOf(*out)})
+		if out := &in.Out[i]; v.terms[v.results[i]].target != out {
+			stores = append(stores, store{i, values[out.Value].Type == ir.Bool, out, kernel.PathOf(*out)})
 		}
 	}
-	k.spread = k.spare()
-	return k
-}
-
-func (k *mapKernel[T]) Run(memory []backend.Memory) error {
-	f := k.begin(memory)
-	for position := 0; position < k.size; position += block {
-		n := min(block, k.size-position)
-		k.evaluate(f, memory, position, n)
-		for i := range k.stores {
-			s := &k.stores[i]
-			kernel.Store(elements[T](memory, s.view), &s.path, position, k.result(f, s.result, n, k.spread))
+	do := func(memory []backend.Memory, from, to int, scratch []byte) {
+		f := v.begin(memory, scratch)
+		for position := from * block; position < min(to*block, size); position += block {
+			f.evaluate(position, min(block, size-position))
+			for i := range stores {
+				if s := &stores[i]; s.isBool {
+					kernel.ToBools(f.bools(), f.result(s.result))
+					kernel.Store(elements[bool](memory, s.view), &s.path, position, f.bools())
+				} else {
+					kernel.Store(elements[T](memory, s.view), &s.path, position, f.result(s.result))
+				}
+			}
 		}
 	}
-	f.end()
-	return nil
+	return &shared{units: (size + block - 1) / block, cycles: size * v.cycles / 16, scratch: v.scratchBytes(), do: do}
 }
 
-func prepareReduce[T kernel.Float](op ir.Reduce, in *ir.Instr) backend.Kernel {
+// prepareReduce gives each thread a range of the first axis that is kept.
+func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, in *ir.Instr) backend.Kernel {
 	shape := in.In[0].Shape
-	v := newEvaluator[T](op.Expr, in.In, nil, ir.Size(shape))
-	spread := v.spare()
-	path := kernel.PathOf(in.Out[0].Broadcast(shape))
-	return run(func(memory []backend.Memory) error {
-		f, dst := v.begin(memory), elements[T](memory, &in.Out[0])
-		for position := 0; position < v.size; position += block {
-			n := min(block, v.size-position)
-			v.evaluate(f, memory, position, n)
-			kernel.Fold(op.Fold, dst, &path, position, v.result(f, 0, n, spread))
+	size, path := ir.Size(shape), kernel.PathOf(in.Out[0].Broadcast(shape))
+	// A block is whole rows, and four if it can be, or else a part of one. So it is cut the same for any threads.
+	width := path.Width()
+	length := min(max(block/width, 4)*width, 4*block)
+	if width < length {
+		length -= length % width
+	}
+	v := newEvaluator[T](b, values, op.Expr, in.In, nil, length)
+
+	outer, kept := 1, 1
+	if axis := slices.IndexFunc(in.Out[0].Shape, func(n int) bool { return n > 1 }); axis >= 0 {
+		outer, kept = ir.Size(shape[:axis]), shape[axis]
+	}
+	inner, unit := size/outer/kept, 1
+	if outer > 1 { // a short range of each row would share its cache lines
+		unit = (256 + inner - 1) / inner
+	}
+	do := func(memory []backend.Memory, from, to int, scratch []byte) {
+		f, dst := v.begin(memory, scratch), elements[T](memory, &in.Out[0])
+		first, end, rounds := from*unit*inner, min(to*unit, kept)*inner, outer
+		if end-first == kept*inner {
+			end, rounds = size, 1
 		}
-		f.end()
-		return nil
-	})
+		for round := range rounds {
+			for position, end := round*kept*inner+first, round*kept*inner+end; position < end; position += f.n {
+				n := min(length, end-position)
+				if width > length {
+					n = min(n, width-position%width)
+				}
+				f.evaluate(position, n)
+				kernel.Fold(op.Fold, b.Fast, dst, &path, position, f.result(0))
+			}
+		}
+	}
+	return &shared{units: (kept + unit - 1) / unit, cycles: size * (v.cycles + 12) / 16, scratch: v.scratchBytes(), do: do}
 }
 
 var (
@@ -74,16 +94,16 @@ func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {
 	return run(func(memory []backend.Memory) error {
 		data := elements[T](memory, &in.In[0])
 		for position := 0; position < size; {
-			at, stride, n := path.Run(position)
-			for i := range n {
-				switch x := float64(data[at+i*stride]); {
+			r := path.Runs(position, path.Width())
+			for i := range r.Cols {
+				switch x := float64(data[r.At+i*r.Col]); {
 				case op.NaN && math.IsNaN(x):
 					return errNaN
 				case op.Inf && math.IsInf(x, 0):
 					return errInf
 				}
 			}
-			position += n
+			position += r.Cols
 		}
 		return nil
 	})

@@ -2,7 +2,7 @@ package host
 
 import (
 	"slices"
-	"sync"
+	"unsafe"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
@@ -13,37 +13,45 @@ import (
 // in the first-level cache, and a kernel's call is a small part of its time.
 const block = 1024
 
-// evaluator computes an expression a block at a time.
+// evaluator computes an expression a block at a time. Its scratch is registers of a
+// block each, and then a number for each term.
 type evaluator[T kernel.Float] struct {
-	terms     []term[T]
+	terms     []term
 	results   []ir.Ref
-	registers int // blocks of scratch
-	size      int // of the instruction's views
+	fast      bool
+	block     int
+	registers int
+	spare     int // a register that no term uses
+	cycles    int // for 16 elements, roughly
 }
 
-type term[T kernel.Float] struct {
+type term struct {
 	ir.Term
 	uniform  bool        // it is one number throughout, which is computed once
+	isBool   bool        // of an input
 	register int         // where its block goes, or -1 if it needs none
 	source   *ir.View    // of an input
-	path     kernel.Path // of an input that is not dense
+	path     kernel.Path // of an input that goes to a register
 	target   *ir.View    // a dense output that it is computed straight into
 }
 
 // newEvaluator compiles e. Where it is safe, it computes result i straight into outs[i].
-func newEvaluator[T kernel.Float](e ir.Expr, ins, outs []ir.View, size int) evaluator[T] {
-	v := evaluator[T]{terms: make([]term[T], len(e.Terms)), results: e.Results, size: size}
+func newEvaluator[T kernel.Float](b Backend, values []ir.Value, e ir.Expr, ins, outs []ir.View, block int) *evaluator[T] {
+	v := &evaluator[T]{terms: make([]term, len(e.Terms)), results: e.Results, fast: b.Fast, block: block, cycles: 4 * (len(ins) + len(outs))}
 	lastUse := make([]int, len(e.Terms))
 	for i, t := range e.Terms {
 		this := &v.terms[i]
-		*this = term[T]{Term: t, uniform: true, register: -1}
+		*this = term{Term: t, uniform: true, register: -1}
 		if t.Func == ir.Input {
 			this.source = &ins[t.Args[0]]
-			this.uniform = this.source.Uniform()
+			this.uniform, this.isBool = this.source.Uniform(), values[this.source.Value].Type == ir.Bool
 		}
 		for _, operand := range t.Operands() {
 			this.uniform = this.uniform && v.terms[operand].uniform
 			lastUse[operand] = i
+		}
+		if !this.uniform {
+			v.cycles += cyclesOf(t.Func)
 		}
 	}
 	for _, r := range e.Results {
@@ -57,12 +65,23 @@ func newEvaluator[T kernel.Float](e ir.Expr, ins, outs []ir.View, size int) eval
 		}
 	}
 	for i := range outs {
-		if t := &v.terms[e.Results[i]]; int(e.Results[i]) >= lastRead && outs[i].Dense() && !t.uniform && t.source == nil && t.target == nil {
+		t, isFloats := &v.terms[e.Results[i]], values[outs[i].Value].Type != ir.Bool
+		if int(e.Results[i]) >= lastRead && isFloats && outs[i].Dense() && !t.uniform && t.source == nil && t.target == nil {
 			t.target = &outs[i]
 		}
 	}
 	v.allocate(lastUse)
 	return v
+}
+
+func cyclesOf(f ir.Func) int {
+	switch {
+	case f == ir.Pow || f > ir.Sqrt:
+		return 64
+	case f == ir.Div || f == ir.Sqrt:
+		return 8
+	}
+	return 2
 }
 
 // allocate gives a register to each term that needs one, until its last use.
@@ -77,7 +96,7 @@ func (v *evaluator[T]) allocate(lastUse []int) {
 			}
 		}
 		// An input that is a result is copied, since another result may overwrite it.
-		isRead := t.source != nil && t.source.Dense() && (lastUse[i] < len(v.terms) || len(v.results) == 1)
+		isRead := t.source != nil && !t.isBool && t.source.Dense() && (lastUse[i] < len(v.terms) || len(v.results) == 1)
 		if t.uniform || t.target != nil || isRead {
 			continue
 		}
@@ -90,102 +109,96 @@ func (v *evaluator[T]) allocate(lastUse []int) {
 		}
 		t.register, free = free[len(free)-1], free[:len(free)-1]
 	}
+	v.spare = v.registers
+	v.registers += 2
 }
 
-// frame is the scratch of one evaluation. It is a few blocks, and is no buffer.
+func (v *evaluator[T]) scratchBytes() int {
+	return (v.registers*v.block + len(v.terms)) * int(unsafe.Sizeof(T(0)))
+}
+
+// frame is one thread's evaluation.
 type frame[T kernel.Float] struct {
-	values  [][]T // of each term, for the present block; one element if it is uniform
-	numbers []T   // the registers, and then a place for each term
+	*evaluator[T]
+	memory      []backend.Memory
+	scratch     []T
+	position, n int // of the present block
 }
 
-var frames32, frames64 sync.Pool
-
-func framePool[T kernel.Float]() *sync.Pool {
-	if _, ok := any(T(0)).(float32); ok {
-		return &frames32
-	}
-	return &frames64
-}
-
-// begin returns a frame that holds the uniform terms. The caller ends it.
-func (v *evaluator[T]) begin(memory []backend.Memory) *frame[T] {
-	f, _ := framePool[T]().Get().(*frame[T])
-	if f == nil {
-		f = new(frame[T])
-	}
-	f.values = slices.Grow(f.values[:0], len(v.terms))[:len(v.terms)]
-	f.numbers = slices.Grow(f.numbers[:0], v.registers*block+len(v.terms))[:v.registers*block+len(v.terms)]
+// begin returns a frame that holds the uniform terms.
+func (v *evaluator[T]) begin(memory []backend.Memory, scratch []byte) frame[T] {
+	f := frame[T]{evaluator: v, memory: memory, scratch: kernel.Elements[T](scratch)}
 	for i := range v.terms {
-		t := &v.terms[i]
-		if !t.uniform {
-			continue
-		}
-		one := f.numbers[v.registers*block+i:][:1]
-		switch t.Func {
-		case ir.Input:
-			one[0] = elements[T](memory, t.source)[t.source.Offset]
-		case ir.Constant:
-			one[0] = T(t.Number)
+		switch t := &v.terms[i]; {
+		case !t.uniform:
+		case t.isBool:
+			kernel.FromBools(f.value(ir.Ref(i)), elements[bool](memory, t.source)[t.source.Offset:])
+		case t.Func == ir.Input:
+			f.value(ir.Ref(i))[0] = elements[T](memory, t.source)[t.source.Offset]
+		case t.Func == ir.Constant:
+			f.value(ir.Ref(i))[0] = T(t.Number)
 		default:
-			f.apply(&t.Term, one)
+			f.apply(t, f.value(ir.Ref(i)))
 		}
-		f.values[i] = one
 	}
 	return f
 }
 
-func (f *frame[T]) end() {
-	clear(f.values)
-	framePool[T]().Put(f)
+func (f *frame[T]) register(i int) []T { return f.scratch[i*f.block:][:f.n] }
+
+// bools returns a block of bools in scratch that no term uses.
+func (f *frame[T]) bools() []bool {
+	return kernel.Elements[bool](kernel.Bytes(f.register(f.spare + 1)))[:f.n]
+}
+
+// value returns where a term's block lies. It is one element if the term is uniform.
+func (f *frame[T]) value(r ir.Ref) []T {
+	switch t := &f.terms[r]; {
+	case t.register >= 0:
+		return f.register(t.register)
+	case t.uniform:
+		return f.scratch[f.registers*f.block+int(r):][:1]
+	case t.target != nil:
+		return elements[T](f.memory, t.target)[t.target.Offset+f.position:][:f.n]
+	default:
+		return elements[T](f.memory, t.source)[t.source.Offset+f.position:][:f.n]
+	}
 }
 
 // evaluate computes the n elements from a position on.
-func (v *evaluator[T]) evaluate(f *frame[T], memory []backend.Memory, position, n int) {
-	for i := range v.terms {
-		t := &v.terms[i]
-		switch {
+func (f *frame[T]) evaluate(position, n int) {
+	f.position, f.n = position, n
+	for i := range f.terms {
+		switch t := &f.terms[i]; {
 		case t.uniform:
-			continue
+		case t.source == nil:
+			f.apply(t, f.value(ir.Ref(i)))
+		case t.isBool:
+			kernel.Load(f.bools(), elements[bool](f.memory, t.source), &t.path, position)
+			kernel.FromBools(f.register(t.register), f.bools())
 		case t.register >= 0:
-			f.values[i] = f.numbers[t.register*block:][:n]
-		case t.target != nil:
-			f.values[i] = elements[T](memory, t.target)[t.target.Offset+position:][:n]
-		default:
-			f.values[i] = elements[T](memory, t.source)[t.source.Offset+position:][:n]
-			continue
-		}
-		if t.source != nil {
-			kernel.Load(f.values[i], elements[T](memory, t.source), &t.path, position)
-		} else {
-			f.apply(&t.Term, f.values[i])
+			kernel.Load(f.register(t.register), elements[T](f.memory, t.source), &t.path, position)
 		}
 	}
 }
 
-func (f *frame[T]) apply(t *ir.Term, dst []T) {
-	switch a := f.values[t.Args[0]]; t.Func.Arity() {
-	case 1:
-		kernel.Unary(t.Func, dst, a)
-	case 2:
-		kernel.Binary(t.Func, dst, a, f.values[t.Args[1]])
+func (f *frame[T]) apply(t *term, dst []T) {
+	switch a := f.value(t.Args[0]); {
+	case t.Func.Arity() == 1:
+		kernel.EitherUnary(f.fast, t.Func, dst, a)
+	case t.Func.Arity() == 2:
+		kernel.Binary(t.Func, dst, a, f.value(t.Args[1]))
 	default:
-		kernel.MulAdd(dst, a, f.values[t.Args[1]], f.values[t.Args[2]])
+		kernel.MulAdd(dst, a, f.value(t.Args[1]), f.value(t.Args[2]))
 	}
 }
 
-// spare adds a register that no term uses, and returns its number.
-func (v *evaluator[T]) spare() int {
-	v.registers++
-	return v.registers - 1
-}
-
-// result returns the n elements of result i. If that is uniform, it spreads it over a spare register.
-func (v *evaluator[T]) result(f *frame[T], i, n, spare int) []T {
-	values := f.values[v.results[i]]
-	if len(values) == n {
+// result returns the block of result i. If that is uniform, it spreads it over the spare register.
+func (f *frame[T]) result(i int) []T {
+	values := f.value(f.results[i])
+	if len(values) == f.n {
 		return values
 	}
-	spread := f.numbers[spare*block:][:n]
-	kernel.Fill(spread, values[0])
-	return spread
+	kernel.Fill(f.register(f.spare), values[0])
+	return f.register(f.spare)
 }

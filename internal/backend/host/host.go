@@ -2,19 +2,24 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/product"
+	"github.com/tensortidy/tensortidy/internal/team"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Backend implements backend.Backend.
 type Backend struct {
 	// BLAS returns the library for products. It is asked before each one.
-	BLAS func() kernel.BLAS
+	BLAS func() product.BLAS
+	// Fast lets an instruction add in any order, fuse, and use other elementary functions.
+	Fast bool
 }
 
 // Alloc implements backend.Backend.
@@ -34,11 +39,7 @@ func (b Backend) Prepare(values []ir.Value, in *ir.Instr) (backend.Kernel, error
 	case ir.Gather:
 		k = prepareGather(values, in)
 	default:
-		typed := in.Out
-		if len(typed) == 0 {
-			typed = in.In
-		}
-		switch values[typed[0].Value].Type {
+		switch ir.FloatOf(values, in) {
 		case ir.Float32:
 			k = prepareFloats[float32](b, values, in)
 		case ir.Float64:
@@ -55,17 +56,19 @@ func (b Backend) Prepare(values []ir.Value, in *ir.Instr) (backend.Kernel, error
 func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	switch op := in.Op.(type) {
 	case ir.Map:
-		return prepareMap[T](op, in)
+		return prepareMap[T](b, values, op, in)
 	case ir.Reduce:
-		return prepareReduce[T](op, in)
+		return prepareReduce[T](b, values, op, in)
 	case ir.Check:
 		return prepareCheck[T](op, in)
 	case ir.Product:
 		return prepareProduct[T](b, op, in)
+	case ir.Convolve:
+		return prepareConvolve[T](b, op, in)
 	case ir.Scatter:
 		return prepareScatter[T](values, in)
 	case ir.SoftMax:
-		return prepareSoftMax[T](op, in)
+		return prepareSoftMax[T](b, op, in)
 	case ir.Moments:
 		return prepareMoments[T](in)
 	case ir.Random:
@@ -78,6 +81,27 @@ func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) b
 type run func(memory []backend.Memory) error
 
 func (f run) Run(memory []backend.Memory) error { return f(memory) }
+
+// shared is a kernel whose units of work write different memory, so that threads can share them.
+// With no count of units, it has as many as it has parts.
+type shared struct {
+	units, cycles, scratch int // the last in bytes, for each thread
+	do                     func(memory []backend.Memory, from, to int, scratch []byte)
+
+	memory []backend.Memory
+	parts  int
+}
+
+func (k *shared) Run(memory []backend.Memory) error {
+	k.memory, k.parts = memory, team.Parts(cmp.Or(k.units, k.cycles), k.cycles)
+	team.Run(k, k.parts, k.scratch)
+	return nil
+}
+
+func (k *shared) Do(part int, scratch []byte) {
+	from, to := team.Range(part, k.parts, cmp.Or(k.units, k.parts))
+	k.do(k.memory, from, to, scratch)
+}
 
 // elements returns all of the value that v lies in.
 func elements[T any](memory []backend.Memory, v *ir.View) []T {

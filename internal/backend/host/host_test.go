@@ -8,12 +8,12 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/backend/host"
-	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/product"
 )
 
 func TestTheHostPassesTheSuite(t *testing.T) {
 	backendtest.Run(t, backendtest.Subject{
-		Backend:  host.Backend{BLAS: func() kernel.BLAS { return gonum.Implementation{} }},
+		Backend:  host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }},
 		Upload:   func(raw []byte) backend.Memory { return backend.Memory{Bytes: raw} },
 		Download: func(m backend.Memory) []byte { return m.Bytes },
 	})

@@ -11,12 +11,17 @@ func prepareCopy(values []ir.Value, in *ir.Instr) backend.Kernel {
 	if size == 0 {
 		return nil
 	}
-	return run(func(memory []backend.Memory) error {
+	bytes := 0
+	for _, to := range in.Out {
+		bytes += to.Size() * size
+	}
+	k := &shared{cycles: bytes / 8}
+	k.do = func(memory []backend.Memory, part, _ int, _ []byte) {
 		for i, to := range in.Out {
-			kernel.Copy(size, memory[to.Value].Bytes, to, memory[in.In[i].Value].Bytes, in.In[i])
+			kernel.CopyPart(size, memory[to.Value].Bytes, to, memory[in.In[i].Value].Bytes, in.In[i], part, k.parts)
 		}
-		return nil
-	})
+	}
+	return k
 }
 
 func prepareConvert(values []ir.Value, in *ir.Instr) backend.Kernel {

@@ -4,20 +4,49 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/product"
 )
 
 func prepareProduct[T kernel.Float](b Backend, op ir.Product, in *ir.Instr) backend.Kernel {
-	batch, m, n, k := in.Out[0].Shape[0], in.Out[0].Shape[1], in.Out[0].Shape[2], in.In[0].Shape[2]
+	shape := in.Out[0].Shape
 	return run(func(memory []backend.Memory) error {
-		lib, c := b.BLAS(), dense[T](memory, &in.Out[0])
-		for i := range batch {
-			kernel.Product(lib, op, c[i*m*n:][:m*n], matrix[T](memory, &in.In[0], i), matrix[T](memory, &in.In[1], i), m, n, k)
+		p := product.Product[T]{
+			Product: op, Batch: shape[0], M: shape[1], N: shape[2], K: in.In[0].Shape[2], Fast: b.Fast,
+			A: matrix[T](memory, &in.In[0]), B: matrix[T](memory, &in.In[1]), C: dense[T](memory, &in.Out[0]),
 		}
+		p.Run(b.BLAS())
 		return nil
 	})
 }
 
-// matrix returns one matrix of a batch.
-func matrix[T kernel.Float](memory []backend.Memory, v *ir.View, i int) kernel.Matrix[T] {
-	return kernel.Matrix[T]{Data: elements[T](memory, v)[v.Offset+i*v.Strides[0]:], Row: v.Strides[1], Col: v.Strides[2]}
+func matrix[T kernel.Float](memory []backend.Memory, v *ir.View) product.Matrix[T] {
+	return product.Matrix[T]{Data: elements[T](memory, v)[v.Offset:], Next: v.Strides[0], Row: v.Strides[1], Col: v.Strides[2]}
+}
+
+// Convolves reports whether b runs ir.Convolve, with the library that it has now.
+func (b Backend) Convolves() bool { return product.IsOurs(b.BLAS()) }
+
+func prepareConvolve[T kernel.Float](b Backend, op ir.Convolve, in *ir.Instr) backend.Kernel {
+	if !b.Convolves() {
+		return nil
+	}
+	images, filters, results := op.Operands(in)
+	return run(func(memory []backend.Memory) error {
+		c := product.Convolution[T]{
+			Images: kernel.Images[T]{
+				Data: elements[T](memory, images)[images.Offset:], Count: images.Shape[0], Channels: images.Shape[1],
+				NextImage: images.Strides[0], NextChannel: images.Strides[1], Plane: planeOf(images), Window: op.Window,
+			},
+			Filters: matrix[T](memory, filters), Results: matrix[T](memory, results), Count: filters.Shape[1], Fast: b.Fast,
+		}
+		switch op.To {
+		case ir.ToResults:
+			c.ToResults()
+		case ir.ToFilters:
+			c.ToFilters()
+		case ir.ToImages:
+			c.ToImages()
+		}
+		return nil
+	})
 }

@@ -12,13 +12,12 @@ func prepareWindows[T kernel.Float](in *ir.Instr) backend.Kernel {
 	// each cuts the input and the output into their images or their planes.
 	each := func(axes int, do func(memory []backend.Memory, i int, dst, src []T)) backend.Kernel {
 		parts := ir.Size(to.Shape[:axes])
-		return run(func(memory []backend.Memory) error {
+		return &shared{units: parts, cycles: 2 * max(from.Size(), to.Size()), do: func(memory []backend.Memory, first, end int, _ []byte) {
 			dst, src := dense[T](memory, to), dense[T](memory, from)
-			for i := range parts {
+			for i := first; i < end; i++ {
 				do(memory, i, part(dst, i, parts), part(src, i, parts))
 			}
-			return nil
-		})
+		}}
 	}
 	const images, planes = 1, 2
 	switch op := in.Op.(type) {

@@ -36,9 +36,11 @@ func alike(a, b *tensor.Dense) bool {
 const none = ir.Input
 
 // clash reports whether writing to dst could change an element of src that is still to be read.
-func clash(dst, src *tensor.Dense) bool {
-	d, s, n := uintptr(Data(dst)), uintptr(Data(src)), uintptr(len(dst.Raw))
-	return d != s && d < s+n && s < d+n
+func clash(dst, src *tensor.Dense) bool { return Data(dst) != Data(src) && overlap(dst, src) }
+
+func overlap(a, b *tensor.Dense) bool {
+	x, y := uintptr(Data(a)), uintptr(Data(b))
+	return x < y+uintptr(len(b.Raw)) && y < x+uintptr(len(a.Raw))
 }
 
 // direct reports whether a kernel can serve a call on the plain floats a and b.

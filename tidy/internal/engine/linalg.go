@@ -2,14 +2,18 @@ package engine
 
 import (
 	"errors"
+	"slices"
 
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/product"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// product runs a matrix product whose result tensor has already allocated.
-func product(run func(a, b, result tensor.Tensor) error, a, b, result tensor.Tensor) error {
+// multiply runs a matrix product whose result tensor has already allocated.
+func multiply(run func(a, b, result tensor.Tensor) error, a, b, result tensor.Tensor) error {
 	if d, ok := result.(*tensor.Dense); ok {
 		attach(tracker.Find(Data(d)), d)
 	}
@@ -23,16 +27,54 @@ func product(run func(a, b, result tensor.Tensor) error, a, b, result tensor.Ten
 }
 
 // MatMul is StdEng's.
-func (*Engine) MatMul(a, b, result tensor.Tensor) error { return product(std.MatMul, a, b, result) }
+func (*Engine) MatMul(a, b, result tensor.Tensor) error { return multiply(matMul, a, b, result) }
+
+func matMul(a, b, result tensor.Tensor) error {
+	x, y, z := rowsOrColumns(a), rowsOrColumns(b), plain(result)
+	switch {
+	case x == nil || y == nil || !isFloat(z) || x.Dtype() != z.Dtype() || y.Dtype() != z.Dtype() || overlap(z, x) || overlap(z, y):
+	case x.Shape()[1] != y.Shape()[0] || !slices.Equal(z.Shape(), tensor.Shape{x.Shape()[0], y.Shape()[1]}):
+	case z.Dtype() == tensor.Float32:
+		return matMulOf[float32](x, y, z)
+	default:
+		return matMulOf[float64](x, y, z)
+	}
+	return std.MatMul(a, b, result)
+}
+
+// rowsOrColumns returns t if it is a plain matrix or the lazy transpose of one, and otherwise nil.
+func rowsOrColumns(t tensor.Tensor) *tensor.Dense {
+	d, ok := t.(*tensor.Dense)
+	if !ok || d == nil || d.Dims() != 2 || !d.DataOrder().IsRowMajor() {
+		return nil
+	}
+	rows, size := d.Shape()[0], d.Size()*int(d.Dtype().Size())
+	if Plain(d) || Flipped(d) && slices.Equal(d.Strides(), []int{1, rows}) && len(d.Raw) == size && len(d.Mask()) == 0 {
+		return d
+	}
+	return nil
+}
+
+func matMulOf[T kernel.Float](a, b, c *tensor.Dense) error {
+	matrix := func(d *tensor.Dense) product.Matrix[T] {
+		return product.Matrix[T]{Data: kernel.Elements[T](d.Raw), Row: d.Strides()[0], Col: d.Strides()[1]}
+	}
+	p := product.Product[T]{
+		Product: ir.Product{TransA: Flipped(a), TransB: Flipped(b)}, Batch: 1, M: c.Shape()[0], N: c.Shape()[1], K: a.Shape()[1],
+		A: matrix(a), B: matrix(b), C: kernel.Elements[T](c.Raw),
+	}
+	p.Run(tensor.WhichBLAS())
+	return nil
+}
 
 // MatVecMul is StdEng's.
 func (*Engine) MatVecMul(a, b, result tensor.Tensor) error {
-	return product(std.MatVecMul, a, b, result)
+	return multiply(std.MatVecMul, a, b, result)
 }
 
 // Outer is StdEng's.
 func (*Engine) Outer(a, b, result tensor.Tensor) error {
-	return product(func(a, b, result tensor.Tensor) error {
+	return multiply(func(a, b, result tensor.Tensor) error {
 		if result.DataOrder().IsColMajor() { // stock then reshapes its operands for a moment
 			a, b = private(a), private(b)
 		}

@@ -63,9 +63,9 @@ func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tens
 		return nil, err
 	}
 	if fold := folds.Along(axis, d.Dims()); d.Dtype() == tensor.Float32 {
-		kernel.Fold(fold, kernel.Elements[float32](r.Raw), &path, 0, kernel.Elements[float32](d.Raw))
+		kernel.Fold(fold, false, kernel.Elements[float32](r.Raw), &path, 0, kernel.Elements[float32](d.Raw))
 	} else {
-		kernel.Fold(fold, kernel.Elements[float64](r.Raw), &path, 0, kernel.Elements[float64](d.Raw))
+		kernel.Fold(fold, false, kernel.Elements[float64](r.Raw), &path, 0, kernel.Elements[float64](d.Raw))
 	}
 	return r, nil
 }

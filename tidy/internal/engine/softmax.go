@@ -46,7 +46,7 @@ func softmax(op ir.SoftMax, axis int, opts []tensor.FuncOpt, run func() (tensor.
 
 func softmaxOf[T kernel.Float](op ir.SoftMax, r, x, grad *tensor.Dense, axis int) {
 	in := kernel.Elements[T](x.Raw)
-	kernel.SoftMax(op, kernel.Elements[T](r.Raw), in, kernel.Elements[T](grad.Raw), x.Shape()[axis], x.Shape()[axis+1:].TotalSize(), in[0])
+	kernel.SoftMax(op, false, kernel.Elements[T](r.Raw), in, kernel.Elements[T](grad.Raw), x.Shape()[axis], x.Shape()[axis+1:].TotalSize(), in[0])
 }
 
 // SoftMax is StdEng's, and does not overflow.

@@ -20,6 +20,10 @@ type builder struct {
 	values []value // by vertex
 	at     *vertex // the node that is being lowered
 
+	ownsProducts func() bool
+	unfolded     map[ir.ID]unfolding  // the columns of images
+	multiplied   map[ir.ID][2]ir.View // the factors of a product that adds in the order of k
+
 	given      map[ir.ID]bool // the buffers that a node will be given
 	winners    map[*vertex]value
 	norms      map[normKey]statistics

@@ -16,7 +16,7 @@ func TestAnOperationWhoseFieldCannotBeReadGoesThroughDo(t *testing.T) {
 	calls := func() []Call {
 		surveyed, err := Survey(g, Settings{})
 		require.NoError(t, err)
-		return surveyed.Lower().Calls
+		return surveyed.Lower(func() bool { return false }).Calls
 	}
 	require.Empty(t, calls())
 

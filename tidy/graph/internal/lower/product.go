@@ -99,40 +99,55 @@ func (b *builder) product(routine ir.Routine, x, y factor) value {
 	if routine != ir.Gemm {
 		op.TransA, op.TransB = op.TransA && routine == ir.Gemv, false
 	}
+	owned := routine == ir.Gemm && b.ownsProducts()
+	if owned && !op.TransB && !x.fixed { // the order is then the same either way
+		if _, stored, ok := x.arranged(*x.value, op.TransA); ok && !hasRows(stored) && hasRows(stored.Permute(swapped)) {
+			op.TransA = !op.TransA
+		}
+	}
 	// Gonum takes dot products of float32s in an order that depends on the second vector's alignment.
 	takesDots := !op.TransA && (op.TransB || routine != ir.Gemm)
 	left := b.forBLAS(x, op.TransA, routine == ir.Inner, false)
 	right := b.forBLAS(y, op.TransB, routine != ir.Gemm, takesDots && y.dtype == tensor.Float32)
-	return b.compute(op, x.dtype, []int{left.Shape[0], left.Shape[1], right.Shape[2]}, left, right)
+	if z, ok := b.convolution(op, x.dtype, left, right); ok {
+		return z
+	}
+	z := b.compute(op, x.dtype, []int{left.Shape[0], left.Shape[1], right.Shape[2]}, left, right)
+	if owned && !op.TransB && b.unfolded != nil {
+		b.multiplied[z.Value] = [2]ir.View{left, right}
+	}
+	return z
+}
+
+// arranged returns x, which has the factor's elements, as the product sees it and as BLAS does with the given flag.
+func (f factor) arranged(x value, flag bool) (seen, stored ir.View, ok bool) {
+	if seen, ok = x.Reshape(f.shape); !ok {
+		return seen, seen, false
+	}
+	if f.transposed {
+		seen = seen.Permute(swapped)
+	}
+	if flag {
+		return seen, seen.Permute(swapped), true
+	}
+	return seen, seen, true
 }
 
 // forBLAS returns a factor as the product sees it, in memory that BLAS can read
 // with the given flag. If aligned, its rows lie as those of stock's operand would.
 func (b *builder) forBLAS(f factor, flag, isVector, aligned bool) ir.View {
-	arrange := func(x value) (seen, stored ir.View, ok bool) {
-		if seen, ok = x.Reshape(f.shape); !ok {
-			return seen, seen, false
-		}
-		if f.transposed {
-			seen = seen.Permute(swapped)
-		}
-		if flag {
-			return seen, seen.Permute(swapped), true
-		}
-		return seen, seen, true
-	}
 	if !f.fixed {
-		seen, stored, ok := arrange(*f.value)
+		seen, stored, ok := f.arranged(*f.value, flag)
 		if ok && hasRows(stored) && (!isVector || stored.Dense()) && (!aligned || f.inPlace && stored.Dense() || b.liesAsACopy(stored)) {
 			return seen
 		}
 	}
 	if flag == f.transposed {
-		seen, _, _ := arrange(b.compacted(f.value))
+		seen, _, _ := f.arranged(b.compacted(f.value), flag)
 		return seen
 	}
 	c := b.copied(f.seenAs(f.Permute([]int{1, 0}))) // it is flipped, so its copy is too
-	seen, _, _ := arrange(c.seenAs(c.Permute([]int{1, 0})))
+	seen, _, _ := f.arranged(c.seenAs(c.Permute([]int{1, 0})), flag)
 	return seen
 }
 

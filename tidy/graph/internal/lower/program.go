@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 
 	G "gorgonia.org/gorgonia"
 
@@ -110,8 +111,16 @@ func (p *Program) Unbind() {
 
 // Lower builds the program for the graph's present inputs, slices and modes. An
 // input with no value is taken to have its node's shape.
-func (c *Graph) Lower() *Program {
+//
+// ownsProducts says whether the back end does products itself, and so has ir.Convolve.
+// If not, each product is the call that stock makes.
+func (c *Graph) Lower(ownsProducts func() bool) *Program {
 	b := &builder{Program: &Program{graph: c}, values: make([]value, len(c.all))}
+	b.ownsProducts = sync.OnceValue(func() bool {
+		owns := ownsProducts()
+		b.assume(func() bool { return ownsProducts() == owns })
+		return owns
+	})
 	b.Values, b.Instrs = make([]ir.Value, 0, len(c.all)), make([]ir.Instr, 0, len(c.all))
 	if err := b.build(); err != nil {
 		b.Err, b.Deliveries, b.Results = c.Failure(b.at.index, err), nil, nil

@@ -13,7 +13,7 @@ import (
 type Settings struct {
 	BindDuals          bool
 	Duals, Outputs     G.Nodes
-	Eval, Trace        bool
+	Eval, Trace, Fast  bool
 	WatchNaN, WatchInf bool
 }
 

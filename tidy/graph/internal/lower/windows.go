@@ -97,7 +97,7 @@ func decodeUnfold(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		return b.compute(ir.Unfold{Window: w}, x.dtype, columnsOf(x.Shape, w), b.dense(x).View), nil
+		return b.unfold(x, w), nil
 	}
 }
 
@@ -112,7 +112,7 @@ func decodeRefold(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		return b.compute(ir.Refold{Window: w}, grad.dtype, images, b.dense(grad).View), nil
+		return b.refold(grad, w, images), nil
 	}
 }
 
@@ -124,8 +124,9 @@ func decodeMaxPool(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		y, winners := b.temp(x.dtype, poolsOf(x.Shape, w)), b.temp(tensor.Int32, poolsOf(x.Shape, w))
-		b.emit(ir.MaxPool{Window: w}, []ir.View{y.View, winners.View}, b.dense(x).View)
+		order := isByChannel(x)
+		y, winners := b.planes(x.dtype, poolsOf(x.Shape, w), order), b.planes(tensor.Int32, poolsOf(x.Shape, w), order)
+		b.emit(ir.MaxPool{Window: w}, []ir.View{b.stacked(&y, order), b.stacked(&winners, order)}, b.stacked(x, order))
 		if b.winners == nil {
 			b.winners = map[*vertex]value{}
 		}
@@ -144,7 +145,7 @@ func maxPoolGradient(b *builder, args []*value) (value, error) {
 	if err := isGradientOf(grad, winners.Shape); err != nil {
 		return value{}, err
 	}
-	return b.compute(ir.Unpool{}, grad.dtype, args[0].Shape, b.dense(grad).View, winners.View), nil
+	return b.byPlanes(ir.Unpool{}, args[0].Shape, isByChannel(&winners), grad, &winners), nil
 }
 
 func decodeMeanPool(d decoder) rule {
@@ -155,7 +156,7 @@ func decodeMeanPool(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		return b.compute(ir.MeanPool{Window: w}, x.dtype, poolsOf(x.Shape, w), b.dense(x).View), nil
+		return b.byPlanes(ir.MeanPool{Window: w}, poolsOf(x.Shape, w), isByChannel(x), x), nil
 	}
 }
 
@@ -170,6 +171,6 @@ func decodeMeanPoolGradient(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		return b.compute(ir.MeanUnpool{Window: w}, grad.dtype, x.Shape, b.dense(grad).View), nil
+		return b.byPlanes(ir.MeanUnpool{Window: w}, x.Shape, isByChannel(x), grad), nil
 	}
 }

@@ -1,0 +1,15 @@
+//go:build !amd64 || purego
+
+package simd
+
+import "unsafe"
+
+// Best is the best instruction set that the build has, so nothing calls the functions below.
+const Best = None
+
+const noAssembly = "simd: this build has no assembly"
+
+func lanes(_ uintptr, _, _, _ unsafe.Pointer, _ int) int   { panic(noAssembly) }
+func transpose32(_, _ unsafe.Pointer, _, _ uintptr, _ int) { panic(noAssembly) }
+func transpose64(_, _ unsafe.Pointer, _, _ uintptr, _ int) { panic(noAssembly) }
+func tiles(uintptr, *Tile, int)                            { panic(noAssembly) }

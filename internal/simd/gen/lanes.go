@@ -1,0 +1,208 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// operation is an elementwise one. Just one of its functions is set.
+type operation struct {
+	name, doc string
+	binary    func(f *formula, x, y value) value
+	unary     func(f *formula, x value) value
+	whole     func(f *formula) // it loads and stores for itself
+	fold      string           // an instruction
+	narrow    bool             // it is for float32 alone
+}
+
+func comparison(predicate int) func(f *formula, x, y value) value {
+	return func(f *formula, x, y value) value { return f.and(f.is(x, predicate, y), f.number(1)) }
+}
+
+var operations = []operation{
+	{name: "Add", binary: (*formula).add},
+	{name: "Sub", binary: (*formula).sub},
+	{name: "Mul", binary: (*formula).mul},
+	{name: "Div", binary: (*formula).div},
+	{name: "Min", binary: (*formula).atMost},
+	{name: "Max", binary: (*formula).atLeast},
+	{name: "Lt", binary: comparison(less)},
+	{name: "Lte", binary: func(f *formula, x, y value) value { return comparison(atLeast)(f, y, x) }},
+	{name: "Gt", binary: comparison(greater)},
+	{name: "Gte", binary: comparison(atLeast)},
+	{name: "Eq", binary: comparison(equal)},
+	{name: "Ne", binary: comparison(notEqual)},
+	{name: "Where", binary: func(f *formula, x, y value) value { return f.and(f.is(x, notEqual, f.number(0)), y) }},
+
+	{name: "Neg", unary: func(f *formula, x value) value { return f.do("VXORP?", x, f.signBit()) }},
+	{name: "Abs", unary: func(f *formula, x value) value { return f.unless(f.signBit(), x) }},
+	{name: "Sign", unary: func(f *formula, x value) value {
+		return f.choose(f.is(x, greater, f.number(0)), f.number(1), f.choose(f.is(x, less, f.number(0)), f.number(-1), x))
+	}},
+	{name: "Sqrt", unary: func(f *formula, x value) value { return f.do("VSQRTP?", x) }},
+
+	{name: "Exp", doc: "of float32s, with stock's bits; it refuses a NaN and anything over 88", narrow: true, unary: func(f *formula, x value) value {
+		f.refuse(f.is(x, notAtMost, f.number(88)))
+		return f.stockExp(x)
+	}},
+	{name: "Tanh", doc: "likewise, and refuses nothing", narrow: true, unary: (*formula).stockTanh},
+	{name: "Sigmoid", doc: "likewise, and refuses what it cannot be sure of", narrow: true, whole: (*formula).stockSigmoid},
+
+	{name: "FastExp", unary: (*formula).fastExp},
+	{name: "FastLog", unary: (*formula).fastLog},
+	{name: "FastTanh", unary: (*formula).fastTanh},
+	{name: "FastSigmoid", unary: (*formula).fastSigmoid},
+
+	{name: "spread", whole: func(f *formula) { f.store(f.load("SI", false)) }},
+	{name: "fromBools", whole: func(f *formula) {
+		truths := f.push(step{format: "VPMOVZXB! @(SI)(AX*1), Y%[1]d", stride: f.lanes})
+		f.store(f.and(f.do("VPCMPGT!", truths, f.bits(0)), f.number(1)))
+	}},
+	{name: "toBools", whole: func(f *formula) {
+		ones := f.do(fmt.Sprintf("VPSRL! $%d,", 8*f.size-1), f.is(f.load("SI", true), notEqual, f.number(0)))
+		const halves = "VEXTRACTI128 $1, Y%[2]d, X15; VPACKUSDW X15, X%[2]d, X%[1]d; "
+		const bytes = "VPACKUSWB X%[1]d, X%[1]d, X%[1]d; "
+		f.push(step{format: halves + by(f, bytes+"VMOVQ", bytes+bytes+"VMOVD") + " X%[1]d, @(DI)(AX*1)", operands: []value{ones}, stride: f.lanes})
+	}},
+
+	{name: "Greatest", doc: "folds a's vectors into the one of dst, passing over NaNs", fold: "VMAXP?"},
+	{name: "Total", doc: "likewise, by adding them in any order", fold: "VADDP?"},
+}
+
+// forms are the three entries that each operation has in the table: with both operands moving, only a, and only b.
+var forms = []string{"", "ByNumber", "OfNumber"}
+
+func operationNames() []byte {
+	var b strings.Builder
+	b.WriteString(banner + "package simd\n\n// The operations. Those that ir.Func has too mean the same.\nconst (\n")
+	for i, op := range operations {
+		if b.WriteString(op.name); i == 0 {
+			b.WriteString(" Op = iota + 1")
+		}
+		if op.doc != "" {
+			b.WriteString(" // " + op.doc)
+		}
+		b.WriteByte('\n')
+	}
+	return []byte(b.String() + ")\n")
+}
+
+func lanes() []byte {
+	out := newFile()
+	symbols := make([]string, 2*len(forms)) // for operation zero
+	for _, op := range operations {
+		for form := range forms {
+			symbols = append(symbols, op.write(out, form, 4), op.write(out, form, 8))
+		}
+	}
+	out.table("operations", symbols)
+	out.WriteString(`
+// func lanes(entry uintptr, dst, a, b unsafe.Pointer, n int) int
+TEXT ·lanes(SB), NOSPLIT, $0-48
+	MOVQ entry+0(FP), BX
+	MOVQ dst+8(FP), DI
+	MOVQ a+16(FP), SI
+	MOVQ b+24(FP), DX
+	MOVQ n+32(FP), CX
+	LEAQ operations<>(SB), AX
+	MOVQ (AX)(BX*8), BX
+	XORL AX, AX
+	CALL BX
+	VZEROUPPER
+	MOVQ AX, ret+40(FP)
+	RET
+`)
+	transposition(out, 4)
+	transposition(out, 8)
+	out.WriteByte('\n')
+	for _, bits := range slices.Sorted(maps.Keys(out.constants)) {
+		fmt.Fprintf(out, "DATA x%[1]s<>(SB)/8, $0x%[1]s\nGLOBL x%[1]s<>(SB), RODATA|NOPTR, $8\n", bits)
+	}
+	return out.Bytes()
+}
+
+// write returns the function's symbol, or nothing if there is no such form.
+func (op operation) write(out *file, form, size int) string {
+	if form > 0 && op.binary == nil || size == 8 && op.narrow {
+		return ""
+	}
+	out.size = size
+	f, name := &formula{file: out, lanes: 32 / size}, fmt.Sprint(op.name, forms[form], 8*size)
+	switch {
+	case op.binary != nil:
+		f.store(op.binary(f, f.load("SI", form != 2), f.load("DX", form != 1)))
+	case op.unary != nil:
+		f.store(op.unary(f, f.load("SI", true)))
+	case op.whole != nil:
+		op.whole(f)
+	default:
+		return fold(out, name, op.fold)
+	}
+	return f.write(name)
+}
+
+// fold joins four vectors at a time, and then one. An instruction's second operand is what wins over a NaN.
+func fold(f *file, name, instruction string) string {
+	symbol, lanes := f.text(name), 32/f.size
+	f.line("VMOVUPS (DI), Y0")
+	for _, width := range []int{4, 1} {
+		f.line("loop%d:", width)
+		f.line("LEAQ %d(AX), BX", width*lanes)
+		f.line("CMPQ BX, CX")
+		f.line("JGT done%d", width)
+		for v := range width {
+			f.line("VMOVUPS %d(SI)(AX*%d), Y1", 32*v, f.size)
+			f.line("%s Y0, Y1, Y0", instruction)
+		}
+		f.line("MOVQ BX, AX")
+		f.line("JMP loop%d", width)
+		f.line("done%d:", width)
+	}
+	f.line("VMOVUPS Y0, (DI)")
+	f.line("RET")
+	return symbol
+}
+
+// transposition turns a strip of as many rows as a vector has lanes, 16 bytes of each at a time.
+func transposition(f *file, size int) {
+	f.size = size
+	half := 16 / size
+	fmt.Fprintf(f, "\n// func transpose%[1]d(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)\nTEXT ·transpose%[1]d(SB), NOSPLIT, $0-40\n", 8*size)
+	f.line("MOVQ dst+0(FP), DI")
+	f.line("MOVQ src+8(FP), SI")
+	f.line("MOVQ dstRow+16(FP), R8")
+	f.line("MOVQ srcRow+24(FP), R9")
+	f.line("MOVQ turns+32(FP), CX")
+	f.line("LEAQ (R8)(R8*2), R10")
+	f.line("LEAQ (R9)(R9*2), R11")
+	f.line("LEAQ (SI)(R9*%d), DX", half)
+	row := func(base, one, three string, i int) string {
+		return "(" + base + ")" + []string{"", "(" + one + "*1)", "(" + one + "*2)", "(" + three + "*1)"}[i]
+	}
+	f.line("loop:")
+	for i := range half {
+		f.line("VMOVUPS %s, X%d", row("SI", "R9", "R11", i), i)
+		f.line("VINSERTF128 $1, %s, Y%[2]d, Y%[2]d", row("DX", "R9", "R11", i), i)
+	}
+	for i := 0; i < half; i += 2 {
+		f.line("VUNPCKLP? Y%d, Y%d, Y%d", i+1, i, 4+i)
+		f.line("VUNPCKHP? Y%d, Y%d, Y%d", i+1, i, 5+i)
+	}
+	for i := range half {
+		result := 4 + i
+		if size == 4 {
+			result = i
+			f.line("VUNPCK%cPD Y%d, Y%d, Y%d", "LH"[i%2], 6+i/2, 4+i/2, result)
+		}
+		f.line("VMOVUPS Y%d, %s", result, row("DI", "R8", "R10", i))
+	}
+	f.line("ADDQ $16, SI")
+	f.line("ADDQ $16, DX")
+	f.line("LEAQ (DI)(R8*%d), DI", half)
+	f.line("DECQ CX")
+	f.line("JNZ loop")
+	f.line("VZEROUPPER")
+	f.line("RET")
+}

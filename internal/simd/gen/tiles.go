@@ -1,0 +1,178 @@
+package main
+
+import "fmt"
+
+// A tile's function has its Tile at DI. SI and DX are the tile's place in A and C,
+// and R8, R9 and R10 hold 1, 3 and 5 times A's row. Within a segment, which is at
+// R13, AX and BX move through A and B by R11 and R12, and CX counts down. R14 is
+// the top of the stack, and R15 the tiles that are left.
+
+// tile is one shape of accumulators. The vectors of a row of B follow them, and
+// then an element of A and a product.
+type tile struct {
+	*file
+	register      byte // Y or Z
+	bytes         int  // of a register
+	rows, vectors int
+	fused         bool
+}
+
+// mostRows and mostVectors size the table, as the constants of those names in package simd do.
+const mostRows, mostVectors = 6, 4
+
+func tiles() []byte {
+	out := newFile()
+	var symbols []string
+	for _, set := range []struct {
+		register       byte
+		bytes, vectors int
+	}{{'Y', 32, 2}, {'Z', 64, 4}} {
+		for _, fused := range []bool{false, true} {
+			for _, out.size = range []int{4, 8} {
+				for i := range mostRows * mostVectors {
+					t := tile{out, set.register, set.bytes, 1 + i/mostVectors, 1 + i%mostVectors, fused}
+					if t.vectors > set.vectors || t.rows > 1 && t.rows%2 == 1 {
+						symbols = append(symbols, "")
+					} else {
+						symbols = append(symbols, t.write())
+					}
+				}
+			}
+		}
+	}
+	out.table("shapes", symbols)
+	out.WriteString(`
+// func tiles(entry uintptr, t *Tile, count int)
+TEXT ·tiles(SB), NOSPLIT, $0-24
+	MOVQ entry+0(FP), BX
+	MOVQ t+8(FP), DI
+	LEAQ shapes<>(SB), AX
+	MOVQ (AX)(BX*8), BX
+	MOVQ count+16(FP), R15
+	MOVQ Tile_A(DI), SI
+	MOVQ Tile_C(DI), DX
+	MOVQ Tile_Stack(DI), R14
+	MOVQ Tile_ARow(DI), R8
+	LEAQ (R8)(R8*2), R9
+	LEAQ (R8)(R8*4), R10
+	CALL BX
+	VZEROUPPER
+	RET
+`)
+	return out.Bytes()
+}
+
+func (t tile) name(i int) string { return fmt.Sprintf("%c%d", t.register, i) }
+
+// each visits the accumulators.
+func (t tile) each(visit func(register string, i int)) {
+	for i := range t.rows * t.vectors {
+		visit(t.name(i), i)
+	}
+}
+
+func (t tile) clear(register string) {
+	t.line("%s %[2]s, %[2]s, %[2]s", map[byte]string{'Y': "VXORPS", 'Z': "VPXORD"}[t.register], register)
+}
+
+// inC writes an instruction for each accumulator and its place in C.
+func (t tile) inC(format string) {
+	t.line("MOVQ DX, AX")
+	t.each(func(register string, i int) {
+		if i > 0 && i%t.vectors == 0 {
+			t.line("ADDQ Tile_CRow(DI), AX")
+		}
+		t.line(format, register, i%t.vectors*t.bytes)
+	})
+}
+
+// when writes code that runs if the segment has a flag.
+func (t tile) when(flag string, write func()) {
+	t.line("TESTB $const_%s, Segment_Flags(R13)", flag)
+	t.line("JZ not%s", flag)
+	write()
+	t.line("not%s:", flag)
+}
+
+func (t tile) write() string {
+	symbol := t.text(fmt.Sprintf("tile%d%c%dx%d%s", 8*t.size, t.register, t.rows, t.vectors, map[bool]string{true: "Fused"}[t.fused]))
+	frame := t.rows * t.vectors * t.bytes
+	t.line("tile:")
+	t.line("MOVQ Tile_Segments(DI), R13")
+	t.when("Zero", func() { t.each(func(r string, _ int) { t.clear(r) }) })
+	t.when("Load", func() { t.inC("VMOVUPS %[2]d(AX), %[1]s") })
+	t.line("segment:")
+	for _, operand := range [][3]string{{"A", "AX", "R11"}, {"B", "BX", "R12"}} {
+		t.line("MOVL Segment_First(R13), %s", operand[1])
+		t.line("MOVL Segment_Step(R13), %s", operand[2])
+		t.line("IMULQ Tile_%sStep(DI), %s", operand[0], operand[1])
+		t.line("IMULQ Tile_%sStep(DI), %s", operand[0], operand[2])
+	}
+	t.line("ADDQ SI, AX")
+	t.line("ADDQ Tile_B(DI), BX")
+	t.line("MOVL Segment_Count(R13), CX")
+	if !t.fused {
+		t.when("Push", func() {
+			t.each(func(r string, i int) { t.line("VMOVUPS %s, %d(R14)", r, i*t.bytes) })
+			t.line("ADDQ $%d, R14", frame)
+			t.turn(true)
+			t.line("JZ summed")
+		})
+	}
+	t.line("turn:")
+	t.turn(false)
+	t.line("JNZ turn")
+	if t.fused { // a fused sum can underflow to -0
+		zero := t.name(t.rows * t.vectors)
+		t.clear(zero)
+		t.each(func(r string, _ int) { t.line("VADDP? %s, %[2]s, %[2]s", zero, r) })
+	} else {
+		t.line("summed:")
+		t.line("MOVBLZX Segment_Pops(R13), CX")
+		t.line("pop:")
+		t.line("DECL CX")
+		t.line("JS popped")
+		t.line("SUBQ $%d, R14", frame)
+		t.each(func(r string, i int) { t.line("VADDP? %d(R14), %[2]s, %[2]s", i*t.bytes, r) })
+		t.line("JMP pop")
+		t.line("popped:")
+		t.line("ADDQ $Segment__size, R13")
+		t.line("TESTB $const_Last, (Segment_Flags-Segment__size)(R13)")
+		t.line("JZ segment")
+	}
+	t.inC("VMOVUPS %[1]s, %[2]d(AX)")
+	t.line("MOVQ AX, DX")
+	t.line("ADDQ Tile_CRow(DI), DX")
+	t.line("IMUL3Q $%d, R8, AX", t.rows)
+	t.line("ADDQ AX, SI")
+	t.line("DECQ R15")
+	t.line("JNZ tile")
+	t.line("RET")
+	return symbol
+}
+
+// turn takes one k, and counts it. If fresh, the accumulators start from its products.
+func (t tile) turn(fresh bool) {
+	first := t.rows * t.vectors
+	a, product := t.name(first+t.vectors), t.name(first+t.vectors+1)
+	for v := range t.vectors {
+		t.line("VMOVUPS %d(BX), %s", v*t.bytes, t.name(first+v))
+	}
+	t.each(func(sum string, i int) {
+		if i%t.vectors == 0 {
+			t.line("VBROADCASTS? (AX)%s, %s", []string{"", "(R8*1)", "(R8*2)", "(R9*1)", "(R8*4)", "(R10*1)"}[i/t.vectors], a)
+		}
+		switch b := t.name(first + i%t.vectors); {
+		case fresh:
+			t.line("VMULP? %s, %s, %s", b, a, sum)
+		case t.fused:
+			t.line("VFMADD231P? %s, %s, %s", b, a, sum)
+		default:
+			t.line("VMULP? %s, %s, %s", b, a, product)
+			t.line("VADDP? %s, %[2]s, %[2]s", product, sum)
+		}
+	})
+	t.line("ADDQ R11, AX")
+	t.line("ADDQ R12, BX")
+	t.line("DECL CX")
+}

@@ -1,0 +1,9 @@
+//go:build !race
+
+package simd
+
+// Reads does nothing without the race detector.
+func Reads[T any]([]T) {}
+
+// Writes does nothing without the race detector.
+func Writes[T any]([]T) {}
