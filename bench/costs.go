@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"math"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -9,6 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/bench/harness"
+	"github.com/tensortidy/tensortidy/internal/team"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 	"github.com/tensortidy/tensortidy/tidy/seeded"
@@ -48,7 +51,8 @@ func costs() []benchmark {
 			inScope("in a scope each", func(*tidy.Scope) error { sink = newKB(); return nil })),
 		pair("two goroutines, 16 Ki chains", 40, 1/1.7, workers(1, 2000, tidied(16<<10)), workers(2, 2000, tidied(16<<10))),
 		pair("two goroutines, 256-element chains", 20, 1/1.7, workers(1, 20_000, tidied(256)), workers(2, 20_000, tidied(256))),
-		pair("two goroutines, inference on shared weights", 40, 1/1.7, workers(1, 100, inference()), workers(2, 100, inference())),
+		pair("two goroutines, inference on shared weights", 40, 1/1.7, workers(1, 1000, inference(64)), workers(2, 1000, inference(64))),
+		pair("a server that fills the cores", 30, 1.05, server("with no helpers", false), server("with helpers", true)),
 		// What the machine itself allows: these share nothing and allocate next to nothing.
 		pair("two goroutines, 16 Ki chains by hand", 20, 0, workers(1, 1000, chain{size: 16 << 10}.byHand), workers(2, 1000, chain{size: 16 << 10}.byHand)),
 		tenfold("buffers in a scope", 1000, 100, manyBuffers),
@@ -87,13 +91,26 @@ func tidied(size int) func() runner {
 	return func() runner { return chain{size: size}.plainOrTidy(true) }
 }
 
-// inference makes a machine for each goroutine, as a server would. Its products
-// are too small for BLAS to use a second core by itself.
-func inference() func() runner {
+// server has two goroutines for each core, whose steps are large enough to share.
+func server(name string, helpers bool) harness.Variant {
+	v := workers(2*runtime.GOMAXPROCS(0), 50*runtime.GOMAXPROCS(0), inference(1024))
+	setup := v.Setup
+	v.Name, v.Setup = name, func() (harness.Program, error) {
+		if !helpers {
+			team.Grain = math.MaxInt32 / 2
+		}
+		return setup()
+	}
+	return v
+}
+
+// inference makes a machine for each goroutine, as a server would. With 64 rows, its
+// steps are too small for a second core.
+func inference(rows int) func() runner {
 	w := tensor.New(tensor.WithShape(64, 64), tensor.WithBacking(seeded.New(1).GlorotNormal(1)(tensor.Float32, 64, 64)))
 	return func() runner {
 		n := &network{g: G.NewGraph(), random: seeded.New(2)}
-		h, shared := n.input(64, 64), G.NodeFromAny(n.g, w, G.WithName("w"))
+		h, shared := n.input(rows, 64), G.NodeFromAny(n.g, w, G.WithName("w"))
 		for range 4 {
 			h = G.Must(G.Tanh(G.Must(G.Mul(h, shared))))
 		}

@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"bytes"
+	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/simd"
 )
 
 func TestWideLoopsEqualPortableOnes(t *testing.T) {
@@ -100,5 +103,135 @@ func TestMendedFunctionsAreNearTheTruthOnEveryRangeOfFloat32(t *testing.T) {
 				t.Fatalf("function %d of %v is %v, not %v", f, x, got, want)
 			}
 		}
+	}
+}
+
+func TestVectorFunctionsOfFloat32HaveStocksBitsOnEveryRange(t *testing.T) {
+	step := uint64(1021)
+	if *everyFloat {
+		step = 1
+	}
+	x, got := make([]float32, 0, 1<<12), make([]float32, 1<<12)
+	for _, f := range []ir.Func{ir.Exp, ir.Tanh, ir.Sigmoid} {
+		require.True(t, vectors32[f] != 0 || simd.Best == simd.None || MayFuse, "function %d has no vector code", f)
+		for bits := uint64(0); bits < 1<<32; {
+			for x = x[:0]; len(x) < cap(x); bits += step {
+				x = append(x, math.Float32frombits(uint32(bits)))
+			}
+			Unary(f, got, x)
+			for i, y := range got {
+				if want := Function[float32](f)(x[i]); math.Float32bits(y) != math.Float32bits(want) && !math.IsNaN(float64(x[i])) || math.IsNaN(float64(y)) != math.IsNaN(float64(want)) {
+					t.Fatalf("function %d of %v is %v, not %v", f, x[i], y, want)
+				}
+			}
+		}
+	}
+}
+
+var everyFloat = flag.Bool("every-float", false, "try the vector functions on every float32")
+
+func TestFastFunctionsAreWithinFourUnitsInTheLastPlace(t *testing.T) {
+	if simd.Best == simd.None {
+		t.Skip("Fast has stock's functions here")
+	}
+	t.Run("float32", func(t *testing.T) { fastIsNear[float32](t, 0x1p-23, 4*0x1p-126) })
+	t.Run("float64", func(t *testing.T) { fastIsNear[float64](t, 0x1p-52, 4*0x1p-1022) })
+}
+
+func fastIsNear[T Float](t *testing.T, epsilon, floor float64) {
+	r := rand.New(rand.NewPCG(2, 0))
+	x := []T{0, T(math.Copysign(0, -1)), T(math.Inf(1)), T(math.Inf(-1)), T(math.NaN()), 1, 88.72, 88.73, 709.78, 709.79, greatest[T](), -greatest[T]()}
+	for range 50_000 {
+		x = append(x, T(math.Ldexp(r.NormFloat64(), r.IntN(20)-10)), T(1+r.NormFloat64()/100), T(math.Float64frombits(r.Uint64())), T(math.Float32frombits(r.Uint32())))
+	}
+	got := make([]T, len(x))
+	for f, truth := range map[ir.Func]func(float64) float64{
+		ir.Exp: exp64, ir.Log: log64, ir.Tanh: math.Tanh, ir.Sigmoid: func(x float64) float64 { return 1 / (1 + exp64(-x)) },
+	} {
+		FastUnary(f, got, x)
+		for i, y := range got {
+			want := truth(float64(x[i]))
+			exact := y == T(want) && (f == ir.Sigmoid || math.Signbit(float64(y)) == math.Signbit(want)) || math.IsNaN(float64(y)) && math.IsNaN(want)
+			if !exact && !(math.Abs(float64(y)-want) <= 4*epsilon*math.Abs(want)+floor && !math.IsInf(want, 0)) {
+				t.Fatalf("function %d of %v is %v, not %v", f, x[i], y, want)
+			}
+		}
+		for i := 20; i < 100; i++ {
+			part := slices.Clone(x[i : i+1+i%11])
+			FastUnary(f, part, part)
+			require.Equal(t, Bytes(got[i:][:len(part)]), Bytes(part), "a result depends on its place")
+		}
+	}
+}
+
+func TestCopyMatrixTakesAnyStrides(t *testing.T) {
+	t.Run("4 bytes", copiesMatrices[uint32])
+	t.Run("8 bytes", copiesMatrices[uint64])
+	t.Run("2 bytes", copiesMatrices[uint16])
+}
+
+func copiesMatrices[T uint16 | uint32 | uint64](t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 0))
+	for range 500 {
+		rows, cols := 1+r.IntN([]int{12, 140}[r.IntN(2)]), 1+r.IntN([]int{12, 140}[r.IntN(2)])
+		layout := func() (row, col int, data []T) {
+			step, gap := 1+r.IntN(4)/3, r.IntN(3)
+			if row, col = cols*step+gap, step; r.IntN(2) == 0 {
+				row, col = step, rows*step+gap
+			}
+			data = make([]T, (rows-1)*row+(cols-1)*col+1)
+			for i := range data {
+				data[i] = T(r.Uint64())
+			}
+			return row, col, data
+		}
+		toRow, toCol, got := layout()
+		fromRow, fromCol, src := layout()
+		want := slices.Clone(got)
+		for i := range rows * cols {
+			want[i/cols*toRow+i%cols*toCol] = src[i/cols*fromRow+i%cols*fromCol]
+		}
+		CopyMatrix(got, toRow, toCol, src, fromRow, fromCol, rows, cols)
+		require.True(t, slices.Equal(want, got), "%d by %d, from %d, %d to %d, %d", rows, cols, fromRow, fromCol, toRow, toCol)
+	}
+}
+
+// The loops for rows must give what those for any other axis do, which take one element at a time.
+func TestSoftMaxOfRowsEqualsThatOfColumns(t *testing.T) {
+	r := rand.New(rand.NewPCG(4, 0))
+	for trial := range 400 {
+		op, rows, size := ir.SoftMax{Log: trial&1 == 1, Gradient: trial&2 == 2}, 2+r.IntN(70), 1+r.IntN(70)
+		if trial%5 == 0 {
+			rows, size = 2+r.IntN(5), 200+r.IntN(2500)
+		}
+		var plain, turned [3][]float32
+		for i := range plain {
+			plain[i], turned[i] = make([]float32, rows*size), make([]float32, rows*size)
+			for j := range plain[i] {
+				plain[i][j] = []float32{float32(r.NormFloat64()), -1e9, 0}[r.IntN(12)/10*(1+r.IntN(2))]
+			}
+			CopyMatrix(turned[i], 1, rows, plain[i], size, 1, rows, size)
+		}
+		dst := plain[trial/4%3] // or either operand
+		SoftMax(op, false, dst, plain[1], plain[2], size, 1, 0)
+		SoftMax(op, false, turned[0], turned[1], turned[2], size, rows, 0)
+		CopyMatrix(turned[1], size, 1, turned[0], 1, rows, rows, size)
+		require.True(t, bytes.Equal(Bytes(turned[1]), Bytes(dst)), "%+v of %d by %d", op, rows, size)
+	}
+}
+
+func TestTheUsualPoolingTakesTheFirstOfItsGreatest(t *testing.T) {
+	w := ir.Window{Size: [2]int{2, 2}, Stride: [2]int{2, 2}, Places: [2]int{1, 1}}
+	values := []float64{math.Copysign(0, -1), 0, 1, math.Inf(-1), math.NaN()}
+	for i := range 625 {
+		plane, want := []float64{values[i%5], values[i/5%5], values[i/25%5], values[i/125]}, 0
+		for j, x := range plane {
+			if x > plane[want] || math.IsNaN(plane[want]) {
+				want = j
+			}
+		}
+		got, winner := []float64{7}, []int32{7}
+		MaxPool(got, winner, plane, &w, Plane{2, 2})
+		require.Equal(t, [2]uint64{math.Float64bits(plane[want]), uint64(want)}, [2]uint64{math.Float64bits(got[0]), uint64(winner[0])}, plane)
 	}
 }

@@ -47,14 +47,14 @@ func maxOfFours[T Float](dst []T, winners []int32, plane []T, w *ir.Window, widt
 	var sum T
 	places, step := w.Places[1], w.Stride[1]
 	for down := range w.Places[0] {
-		at := down * w.Stride[0] * width
-		for i := down * places; i < (down+1)*places; i++ {
-			a, b, c, d := plane[at], plane[at+1], plane[at+width], plane[at+width+1]
-			sum += (a + b) + (c + d)
-			upper, lower := at+truth(b > a), at+width+truth(d > c)
-			winner := upper + (lower-upper)&-truth(plane[lower] > plane[upper])
-			if dst[i] = plane[winner]; winners != nil {
-				winners[i] = int32(winner)
+		at, row := down*w.Stride[0]*width, dst[down*places:][:places]
+		for i := range row {
+			upper, lower := (*[2]T)(plane[at:]), (*[2]T)(plane[at+width:])
+			sum += (upper[0] + upper[1]) + (lower[0] + lower[1])
+			a, b := truth(upper[1] > upper[0]), truth(lower[1] > lower[0])
+			winner := at + a + (width+b-a)&-truth(lower[b&1] > upper[a&1])
+			if row[i] = plane[winner]; winners != nil {
+				winners[down*places+i] = int32(winner)
 			}
 			at += step
 		}

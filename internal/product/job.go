@@ -27,9 +27,9 @@ type job[T kernel.Float] struct {
 
 	rows, cols          cut
 	batchParts          int
-	mostM, mostN, mostK int // of a block
-	roomA, roomB, roomC int // elements of scratch
-	notFinite           uint32
+	mostM, mostN, mostK int    // of a block
+	roomA, roomB, roomC int    // elements of scratch
+	notFinite           uint32 // set atomically, and no atomic.Bool since a job is copied
 }
 
 // dots says whether the order is that of dot products, and if so whose alignment decides it.
@@ -123,7 +123,7 @@ func (j *job[T]) divide() {
 	cycles := j.batch * (j.m + 4) * roundUp(j.n, lanes) * (j.k + 4) / (2 * lanes)
 	workers, most := team.Size(cycles), team.Parts(cycles, cycles)
 	j.batchParts = min(j.batch, most)
-	const roomy = 256 // a part this long loses little by sharing nothing
+	const roomy = 512 // a part this long loses little by sharing nothing
 	for parts := j.batchParts; parts < most; parts = j.batchParts * j.rows.parts * j.cols.parts {
 		longer, other := &j.rows, &j.cols
 		if longer.each() < other.each() {
@@ -164,9 +164,7 @@ func (j *job[T]) size() int {
 }
 
 // packsA reports whether A is transposed, and used often enough to pay for turning it.
-func (j *job[T]) packsA() bool { return PackA && j.a.Row == 1 && j.a.Col > 1 && j.cols.each() >= 64 }
-
-var PackA = true
+func (j *job[T]) packsA() bool { return j.a.Row == 1 && j.a.Col > 1 && j.cols.each() >= 64 }
 
 // pitch returns the distance between rows of scratch: an odd number of cache lines,
 // so that a column of them is spread over the whole cache.

@@ -64,7 +64,9 @@ func result[T kernel.Float](t *testing.T, p Product[T], run func(*Product[T])) [
 
 func byGonum[T kernel.Float](p *Product[T]) { p.through(gonum.Implementation{}) }
 
-func sameBits[T kernel.Float](a, b []T) bool { return string(kernel.Bytes(a)) == string(kernel.Bytes(b)) }
+func sameBits[T kernel.Float](a, b []T) bool {
+	return string(kernel.Bytes(a)) == string(kernel.Bytes(b))
+}
 
 func (p *Product[T]) String() string {
 	return fmt.Sprintf("%d of %dx%dx%d, %+v, %T", p.Batch, p.M, p.N, p.K, p.Product, p.C)

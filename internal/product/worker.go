@@ -108,7 +108,9 @@ func (w *worker[T]) packB(k, depth, j, step, n, rows int) Matrix[T] {
 		w.images.Unfold(packed.Data, packed.Row, k, depth, j, n)
 	} else {
 		b := w.b.from(k, j)
-		if b.Col *= step; b.Col == 1 && n%lanes == 0 && (rows <= simd.MostRows || depth*b.Row*sizeOf[T]() <= 16<<10) {
+		b.Col *= step
+		// A copy pays if several tiles use it, and its rows lie so far apart that they would share cache sets.
+		if isCompact := min(depth, 64)*b.Row*sizeOf[T]() <= 16<<10; b.Col == 1 && n%lanes == 0 && (rows <= simd.MostRows || isCompact) {
 			return b
 		}
 		kernel.CopyMatrix(packed.Data, packed.Row, 1, b.Data, b.Row, b.Col, depth, n)

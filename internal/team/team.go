@@ -22,7 +22,7 @@ type Job interface {
 const most = 64
 
 // Grain is the least work that is worth a part, in cycles. Tests lower it.
-var Grain = 20_000
+var Grain = 10_000
 
 // callers counts the goroutines that are in a job of several parts.
 var callers atomic.Int32

@@ -5,8 +5,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/backend/host"
 	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
@@ -54,11 +54,11 @@ func viewOf(v G.Value, like ir.View) ir.View {
 
 // copyOut copies a view of a run's memory to a value, and copyIn the other way.
 func copyOut(to G.Value, memory []backend.Memory, from ir.View) {
-	kernel.Copy(int(to.Dtype().Size()), lower.Bytes(to), viewOf(to, from), memory[from.Value].Bytes, from)
+	host.Copy(int(to.Dtype().Size()), lower.Bytes(to), viewOf(to, from), memory[from.Value].Bytes, from)
 }
 
 func copyIn(memory []backend.Memory, to ir.View, from G.Value) {
-	kernel.Copy(int(from.Dtype().Size()), memory[to.Value].Bytes, to, lower.Bytes(from), viewOf(from, to))
+	host.Copy(int(from.Dtype().Size()), memory[to.Value].Bytes, to, lower.Bytes(from), viewOf(from, to))
 }
 
 func isDenseFloat(v G.Value) bool {

@@ -159,6 +159,8 @@ func (g *generator) instruction(shape []int) {
 		g.emit(ir.Moments{}, []ir.View{g.temp(g.float, three[0]), g.temp(g.float, three[0])}, x)
 	case 8:
 		g.window()
+	case 9:
+		g.rectifier()
 	default:
 		e, in := g.expr(shape, 1+g.IntN(4)/3)
 		var out []ir.View
@@ -185,6 +187,29 @@ func (g *generator) product() {
 		return g.dense(batch, rows, cols)
 	}
 	g.one(op, []int{batch, m, n}, factor(op.TransA, m, k), factor(op.TransB, k, n))
+}
+
+// rectifier adds a product, its mask and their product, which later instructions may read.
+func (g *generator) rectifier() {
+	shape := []int{1, g.upTo(9), g.upTo(9)}
+	last := func() ir.View { return ir.Whole(ir.ID(len(g.Values)-1), shape) }
+	pairwise := func(f ir.Func, in ...ir.View) ir.View {
+		var e ir.Expr
+		x, y := e.Input(0), e.Constant(0)
+		if len(in) > 1 {
+			y = e.Input(1)
+		}
+		e.Results = []ir.Ref{e.Apply(f, x, y)}
+		g.one(ir.Map{Expr: e}, shape, in...)
+		return last()
+	}
+	g.one(ir.Product{}, shape, g.dense(1, shape[1], 1), g.dense(1, 1, shape[2]))
+	z := last()
+	mask := pairwise(ir.Gte, z)
+	h := pairwise(ir.Mul, z, mask)
+	g.one(ir.Product{}, shape, h, g.dense(1, shape[2], shape[2]))
+	grad := pairwise(ir.Mul, last(), mask)
+	pairwise(ir.Add, grad, []ir.View{h, z, grad}[g.IntN(3)])
 }
 
 func (g *generator) window() {

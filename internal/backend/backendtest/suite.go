@@ -63,14 +63,15 @@ func (s Subject) execute(t *testing.T, p *ir.Program, inputs [][]float64) (resul
 func (s Subject) randomPrograms(t *testing.T) {
 	testkit.Soil(t)
 	for seed := range uint64(600) {
+		seed += testkit.Seed(t)
 		g := newGenerator(seed)
 		shape := g.shape()
-		for range g.upTo(10) {
+		for range g.upTo(14) {
 			g.instruction(shape)
 		}
 		var want [][]float64
 		for id, v := range g.Values {
-			if !v.External && (g.IntN(3) == 0 || id == len(g.Values)-1) {
+			if !v.External && (g.IntN(2+int(seed%8)) == 0 || id == len(g.Values)-1) {
 				g.Results, want = append(g.Results, ir.ID(id)), append(want, g.data[id])
 			}
 		}

@@ -11,20 +11,35 @@ import (
 )
 
 // store is an output that its result is copied to.
-type store struct {
-	result int
-	isBool bool
-	view   *ir.View
-	path   kernel.Path
+type store[T kernel.Float] struct {
+	result          int
+	isBool, isDense bool
+	view            *ir.View
+	path            kernel.Path
+}
+
+func (s *store[T]) write(f *frame[T]) {
+	switch at, values := s.view.Offset+f.position, f.value(f.results[s.result]); {
+	case s.isBool && s.isDense:
+		kernel.ToBools(elements[bool](f.memory, s.view)[at:][:f.n], f.result(s.result))
+	case s.isBool:
+		kernel.ToBools(f.bools(), f.result(s.result))
+		kernel.Store(elements[bool](f.memory, s.view), &s.path, f.position, f.bools())
+	case s.isDense && len(values) == 1:
+		kernel.Fill(elements[T](f.memory, s.view)[at:][:f.n], values[0])
+	default:
+		kernel.Store(elements[T](f.memory, s.view), &s.path, f.position, f.result(s.result))
+	}
 }
 
 func prepareMap[T kernel.Float](b Backend, values []ir.Value, op ir.Map, in *ir.Instr) backend.Kernel {
 	size := in.Out[0].Size()
+	block := min(blockOf[T](), size)
 	v := newEvaluator[T](b, values, op.Expr, in.In, in.Out, block)
-	var stores []store
+	var stores []store[T]
 	for i := range in.Out {
 		if out := &in.Out[i]; v.terms[v.results[i]].target != out {
-			stores = append(stores, store{i, values[out.Value].Type == ir.Bool, out, kernel.PathOf(*out)})
+			stores = append(stores, store[T]{i, values[out.Value].Type == ir.Bool, out.Dense(), out, kernel.PathOf(*out)})
 		}
 	}
 	do := func(memory []backend.Memory, from, to int, scratch []byte) {
@@ -32,12 +47,7 @@ func prepareMap[T kernel.Float](b Backend, values []ir.Value, op ir.Map, in *ir.
 		for position := from * block; position < min(to*block, size); position += block {
 			f.evaluate(position, min(block, size-position))
 			for i := range stores {
-				if s := &stores[i]; s.isBool {
-					kernel.ToBools(f.bools(), f.result(s.result))
-					kernel.Store(elements[bool](memory, s.view), &s.path, position, f.bools())
-				} else {
-					kernel.Store(elements[T](memory, s.view), &s.path, position, f.result(s.result))
-				}
+				stores[i].write(&f)
 			}
 		}
 	}
@@ -50,7 +60,7 @@ func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, i
 	size, path := ir.Size(shape), kernel.PathOf(in.Out[0].Broadcast(shape))
 	// A block is whole rows, and four if it can be, or else a part of one. So it is cut the same for any threads.
 	width := path.Width()
-	length := min(max(block/width, 4)*width, 4*block)
+	length := min(max(blockOf[T]()/width, 4)*width, 2*blockOf[T](), size)
 	if width < length {
 		length -= length % width
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
-// block is how many elements an expression takes at a time. Its terms then stay
-// in the first-level cache, and a kernel's call is a small part of its time.
-const block = 1024
+// blockOf returns how many elements an expression takes at a time. Its terms then
+// stay in the first-level cache, and a kernel's call is a small part of its time.
+func blockOf[T kernel.Float]() int { return 8 << 10 / int(unsafe.Sizeof(T(0))) }
 
 // evaluator computes an expression a block at a time. Its scratch is registers of a
 // block each, and then a number for each term.
@@ -57,17 +57,17 @@ func newEvaluator[T kernel.Float](b Backend, values []ir.Value, e ir.Expr, ins, 
 	for _, r := range e.Results {
 		lastUse[r] = len(e.Terms)
 	}
-	// An output may be an input, so it is written only once they have all been read.
-	lastRead := 0
-	for i, t := range v.terms {
-		if t.source != nil && !t.uniform {
-			lastRead = max(lastRead, lastUse[i], i)
-		}
-	}
 	for i := range outs {
-		t, isFloats := &v.terms[e.Results[i]], values[outs[i].Value].Type != ir.Bool
-		if int(e.Results[i]) >= lastRead && isFloats && outs[i].Dense() && !t.uniform && t.source == nil && t.target == nil {
-			t.target = &outs[i]
+		out, r := &outs[i], e.Results[i]
+		t := &v.terms[r]
+		isFree := values[out.Value].Type != ir.Bool && out.Dense() && !t.uniform && t.source == nil && t.target == nil
+		for j, read := range v.terms { // the output may be this input, or be written over it
+			if in := read.source; in != nil && !read.uniform && (in.Value == out.Value || !values[in.Value].External) {
+				isFree = isFree && max(lastUse[j], j) <= int(r)
+			}
+		}
+		if isFree {
+			t.target = out
 		}
 	}
 	v.allocate(lastUse)
@@ -173,6 +173,8 @@ func (f *frame[T]) evaluate(position, n int) {
 		case t.uniform:
 		case t.source == nil:
 			f.apply(t, f.value(ir.Ref(i)))
+		case t.isBool && t.source.Dense():
+			kernel.FromBools(f.register(t.register), elements[bool](f.memory, t.source)[t.source.Offset+position:])
 		case t.isBool:
 			kernel.Load(f.bools(), elements[bool](f.memory, t.source), &t.path, position)
 			kernel.FromBools(f.register(t.register), f.bools())
@@ -188,8 +190,12 @@ func (f *frame[T]) apply(t *term, dst []T) {
 		kernel.EitherUnary(f.fast, t.Func, dst, a)
 	case t.Func.Arity() == 2:
 		kernel.Binary(t.Func, dst, a, f.value(t.Args[1]))
-	default:
+	case kernel.MayFuse:
 		kernel.MulAdd(dst, a, f.value(t.Args[1]), f.value(t.Args[2]))
+	default:
+		products := f.scratch[f.spare*f.block:][:len(dst)]
+		kernel.Binary(ir.Mul, products, a, f.value(t.Args[1]))
+		kernel.Binary(ir.Add, dst, f.value(t.Args[2]), products)
 	}
 }
 

@@ -2,7 +2,6 @@
 package host
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -83,7 +82,6 @@ type run func(memory []backend.Memory) error
 func (f run) Run(memory []backend.Memory) error { return f(memory) }
 
 // shared is a kernel whose units of work write different memory, so that threads can share them.
-// With no count of units, it has as many as it has parts.
 type shared struct {
 	units, cycles, scratch int // the last in bytes, for each thread
 	do                     func(memory []backend.Memory, from, to int, scratch []byte)
@@ -93,13 +91,13 @@ type shared struct {
 }
 
 func (k *shared) Run(memory []backend.Memory) error {
-	k.memory, k.parts = memory, team.Parts(cmp.Or(k.units, k.cycles), k.cycles)
+	k.memory, k.parts = memory, team.Parts(k.units, k.cycles)
 	team.Run(k, k.parts, k.scratch)
 	return nil
 }
 
 func (k *shared) Do(part int, scratch []byte) {
-	from, to := team.Range(part, k.parts, cmp.Or(k.units, k.parts))
+	from, to := team.Range(part, k.parts, k.units)
 	k.do(k.memory, from, to, scratch)
 }
 

@@ -9,12 +9,19 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/backend/host"
 	"github.com/tensortidy/tensortidy/internal/product"
+	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 func TestTheHostPassesTheSuite(t *testing.T) {
-	backendtest.Run(t, backendtest.Subject{
-		Backend:  host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }},
-		Upload:   func(raw []byte) backend.Memory { return backend.Memory{Bytes: raw} },
-		Download: func(m backend.Memory) []byte { return m.Bytes },
-	})
+	suite := func(fast bool) func(*testing.T) {
+		return func(t *testing.T) {
+			backendtest.Run(t, backendtest.Subject{
+				Backend:  host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast},
+				Upload:   func(raw []byte) backend.Memory { return backend.Memory{Bytes: raw} },
+				Download: func(m backend.Memory) []byte { return m.Bytes },
+			})
+		}
+	}
+	testkit.WithThreads(t, suite(false))
+	t.Run("fast", suite(true))
 }

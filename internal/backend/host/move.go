@@ -1,9 +1,12 @@
 package host
 
 import (
+	"sync"
+
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/team"
 )
 
 func prepareCopy(values []ir.Value, in *ir.Instr) backend.Kernel {
@@ -11,17 +14,38 @@ func prepareCopy(values []ir.Value, in *ir.Instr) backend.Kernel {
 	if size == 0 {
 		return nil
 	}
-	bytes := 0
-	for _, to := range in.Out {
-		bytes += to.Size() * size
-	}
-	k := &shared{cycles: bytes / 8}
-	k.do = func(memory []backend.Memory, part, _ int, _ []byte) {
+	return run(func(memory []backend.Memory) error {
 		for i, to := range in.Out {
-			kernel.CopyPart(size, memory[to.Value].Bytes, to, memory[in.In[i].Value].Bytes, in.In[i], part, k.parts)
+			Copy(size, memory[to.Value].Bytes, to, memory[in.In[i].Value].Bytes, in.In[i])
 		}
+		return nil
+	})
+}
+
+// Copy is kernel.Copy, on several threads if that is quicker.
+func Copy(size int, dst []byte, to ir.View, src []byte, from ir.View) {
+	parts := team.Parts(to.Size(), to.Size()*size/8)
+	if parts == 1 {
+		kernel.Copy(size, dst, to, src, from)
+		return
 	}
-	return k
+	c := copyJobs.Get().(*copyJob)
+	*c = copyJob{size, parts, dst, src, to, from}
+	team.Run(c, parts, 0)
+	*c = copyJob{}
+	copyJobs.Put(c)
+}
+
+type copyJob struct {
+	size, parts int
+	dst, src    []byte
+	to, from    ir.View
+}
+
+var copyJobs = sync.Pool{New: func() any { return new(copyJob) }}
+
+func (c *copyJob) Do(part int, _ []byte) {
+	kernel.CopyPart(c.size, c.dst, c.to, c.src, c.from, part, c.parts)
 }
 
 func prepareConvert(values []ir.Value, in *ir.Instr) backend.Kernel {
