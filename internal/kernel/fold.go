@@ -55,7 +55,7 @@ func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
 // it takes four rows at a time.
 func addRows[T Float](fast bool, sums, x []T) {
 	width := len(x) / len(sums)
-	if fast && width >= 256 {
+	if fast && width >= 256 && simd.Best != simd.None {
 		for i := range sums {
 			sums[i] += total(x[i*width:][:width])
 		}

@@ -61,7 +61,7 @@ func remake(p *ir.Program) {
 			if !l.isFar(id, reader) {
 				break
 			}
-			again, ok := l.recipe(p.Instrs[i], reader)
+			again, at, ok := l.recipe(p.Instrs[i], reader)
 			if !ok {
 				break
 			}
@@ -70,7 +70,7 @@ func remake(p *ir.Program) {
 			if before == nil {
 				before = map[int32][]ir.Instr{}
 			}
-			before[reader] = append(before[reader], again)
+			before[at] = append(before[at], again)
 		}
 	}
 	if before == nil {
@@ -94,23 +94,28 @@ func renamed(views []ir.View, from, to ir.ID) []ir.View {
 	return views
 }
 
-// recipe returns a cheap instruction that gives the result of in from what is live at a reader.
-func (l lives) recipe(in ir.Instr, reader int32) (ir.Instr, bool) {
+// recipe returns a cheap instruction that gives the result of in for a reader, and the one that it is to come before.
+func (l lives) recipe(in ir.Instr, reader int32) (again ir.Instr, at int32, ok bool) {
 	if slices.ContainsFunc(in.In, func(v ir.View) bool { return int(v.Value) >= len(l.writer) }) {
-		return in, false // it reads a copy
+		return in, 0, false // it reads a copy
 	}
 	if isCheap(&in) && !slices.ContainsFunc(in.In, func(v ir.View) bool { return !l.isLive(v.Value, reader) }) {
-		return in, true
+		return in, reader, true
 	}
 	rectified, ok := l.rectifiedBy(&in)
-	if !ok || !l.isLive(rectified, reader) {
-		return in, false
+	if !ok || len(l.of(rectified)) == 0 {
+		return in, 0, false
+	}
+	// It may be read for the last time just before the mask is, by the gradient of the next layer's weights.
+	at = min(reader-1, slices.Max(l.of(rectified))) + 1
+	if written := l.writer[rectified]; at <= written || l.stretch[at-1]-l.stretch[written] <= l.stretch[reader]-l.stretch[at-1] {
+		return in, 0, false
 	}
 	// The product is -0 or a NaN just where the mask is 0, and a reciprocal shows the sign of a zero.
 	var e ir.Expr
 	e.Results = []ir.Ref{e.Apply(ir.Gte, e.Apply(ir.Div, e.Constant(1), e.Input(0)), e.Constant(0))}
 	in.Op, in.In = ir.Map{Expr: e}, []ir.View{ir.Whole(rectified, in.Out[0].Shape)}
-	return in, true
+	return in, at, true
 }
 
 // isCheap reports whether a Map takes no longer than reading its result would.
@@ -197,7 +202,9 @@ func narrow(p *ir.Program) {
 			}
 			users := l.of(out.Value)
 			hasFloats := slices.ContainsFunc(in.In, func(v ir.View) bool { return p.TypeOf(v).Class == ir.Float })
-			needsFloats := slices.ContainsFunc(users, func(reader int32) bool { return reader == caller || !isElementwise(&p.Instrs[reader]) })
+			needsFloats := slices.ContainsFunc(users, func(reader int32) bool {
+				return reader == caller || !isElementwise(&p.Instrs[reader]) || p.TypeOf(p.Instrs[reader].Out[0]) == ir.Bool
+			})
 			if hasFloats && !needsFloats && len(users) > 0 && l.isFar(out.Value, users[len(users)-1]) {
 				p.Values[out.Value].Type = ir.Bool
 			}

@@ -49,10 +49,12 @@ func fuse(p *ir.Program) {
 	p.Instrs = fused
 }
 
-// isPlainMap reports whether in is a Map that writes whole temporaries.
+// isPlainMap reports whether in is a Map that writes whole temporaries of floats.
 func isPlainMap(p *ir.Program, in *ir.Instr) bool {
 	_, maps := in.Op.(ir.Map)
-	return maps && !slices.ContainsFunc(in.Out, func(v ir.View) bool { return p.Values[v.Value].External || !p.Covers(v) })
+	return maps && !slices.ContainsFunc(in.Out, func(v ir.View) bool {
+		return p.Values[v.Value].External || p.TypeOf(v).Class != ir.Float || !p.Covers(v)
+	})
 }
 
 func isReduce(in *ir.Instr) bool {

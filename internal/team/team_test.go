@@ -1,6 +1,7 @@
 package team
 
 import (
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/pages"
 )
 
 type job func(part int, scratch []byte)
@@ -79,6 +84,44 @@ func TestAPanicComesToTheCallerOnceNoPartIsRunning(t *testing.T) {
 		})
 		require.EqualValues(t, 1, ended.Load())
 	}
+}
+
+func TestAFaultOnAHelperComesToTheCaller(t *testing.T) {
+	withThreads(t, 2)
+	page := make([]byte, 1<<16)
+	require.NoError(t, pages.Protect(page))
+	defer func() {
+		require.NoError(t, pages.Unprotect(page))
+		require.Implements(t, (*interface{ Addr() uintptr })(nil), recover())
+	}()
+	var begun atomic.Int32
+	Run(job(func(part int, _ []byte) {
+		for begun.Add(1); begun.Load() < 2; {
+			runtime.Gosched()
+		}
+		if numbers := kernel.Elements[float32](page); part == 1 {
+			kernel.Binary(ir.Add, numbers, numbers, numbers)
+		}
+	}), 2, 0)
+}
+
+type idle struct{}
+
+func (idle) Do(int, []byte) {}
+
+func TestASteadyJobAllocatesNothing(t *testing.T) {
+	withThreads(t, 2) // which testing.AllocsPerRun would undo
+	least := uint64(math.MaxUint64)
+	for range 1000 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		Run(idle{}, 8, 100)
+		runtime.ReadMemStats(&after)
+		if least = min(least, after.Mallocs-before.Mallocs); least == 0 {
+			return
+		}
+	}
+	t.Fatal(least, "allocations")
 }
 
 func TestHelpersGoWhenThereIsNoWork(t *testing.T) {

@@ -53,3 +53,19 @@ func ExampleMachine_Plan() {
 	//      1      4 KiB  product    (1, 64, 16)        Mul #2, shape (64, 16), near "w"
 	//      2      4 KiB  softmax    (64, 16, 1)        SoftMax #3, shape (64, 16), near "w"
 }
+
+func ExampleFast() {
+	g := G.NewGraph()
+	x := G.NodeFromAny(g, tensor.New(tensor.WithBacking([]float32{-1, 0, 2})), G.WithName("x"))
+	y := G.Must(G.Tanh(x))
+
+	vm, err := graph.NewMachine(g, graph.Fast())
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := vm.RunAll(); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%.5f\n", y.Value().Data())
+	// Output: [-0.76159 0.00000 0.96403]
+}

@@ -12,9 +12,10 @@ import (
 
 // Machine runs a graph by a plan that it makes first. It is a gorgonia.VM.
 //
-// It runs on the caller's goroutine and holds no activation between runs. A Machine
-// and its graph are for one goroutine at a time, but many graphs can share weights,
-// because a run writes to no variable unless gorgonia.Set says so.
+// It runs on the caller's goroutine, shares large steps with idle cores, and holds no
+// activation between runs. A Machine and its graph are for one goroutine at a time,
+// but many graphs can share weights, because a run writes to no variable unless
+// gorgonia.Set says so.
 type Machine struct {
 	graph   *G.ExprGraph // so that a scope that returns the machine spares its results
 	running atomic.Bool

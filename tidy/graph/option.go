@@ -35,7 +35,9 @@ func Outputs(nodes ...*G.Node) Option {
 // its gradient after a run. The run then frees nothing early.
 func TraceExec() Option { return Option{func(s *lower.Settings) { s.Trace = true }} }
 
-// Fast gives up stock's last bits for speed. Products and sums add in any order, with
-// fused multiply-add, and exp, log and tanh are ours. Each operation stays within the
-// tolerance that docs/numbers.md states, and a run still repeats on one processor.
+// Fast gives up stock's last bits for speed. Products use fused multiply-add, sums
+// may add in another order, and exp, log, tanh and sigmoid are within 4 epsilons of
+// the truth. A product of k terms is within k epsilons of the sum of their sizes.
+//
+// Results still repeat, whatever the threads. Without AVX2 it changes nothing.
 func Fast() Option { return Option{func(s *lower.Settings) { s.Fast = true }} }

@@ -38,6 +38,7 @@ type trial struct {
 	oracleCase
 	inputs  []array
 	weights array
+	fast    bool
 	turned  []int // if set, the shape that the weights have in the graph
 }
 
@@ -143,6 +144,9 @@ func TestEveryOperationAndGradientAgreesWithPlainLoops(t *testing.T) {
 		for dt, tolerance := range map[tensor.Dtype]float64{G.Float32: 1e-4, G.Float64: 1e-6} {
 			compared += trial.check(t, dt, backward, want, tolerance)
 		}
+		if trial.fast = true; len(trial.weights.data) > 8 {
+			trial.check(t, G.Float32, backward, want, 1e-4)
+		}
 	}
 	require.Greater(t, compared, 4000, "too few results had stock's bits to compare with")
 
@@ -192,10 +196,15 @@ func (tr trial) check(t *testing.T, dt tensor.Dtype, backward bool, want [][]flo
 	if tr.eval {
 		opts = append(opts, graph.EvalMode())
 	}
+	var fromStock []G.Value
+	if tr.fast {
+		opts = append(opts, graph.Fast())
+	} else {
+		fromStock = tr.onStock(tr.graph(dt, backward))
+	}
 	vm := must(graph.NewMachine(nodes[0].Graph(), opts...))
 	plan := vm.Plan()
 	assert.Equal(t, tr.throughDo, len(plan.ThroughDo) > 0, "%s goes through Do: %v", tr.name, plan.ThroughDo)
-	fromStock := tr.onStock(tr.graph(dt, backward))
 	err := tidy.Do(func(s *tidy.Scope) error {
 		if err := vm.RunAll(); err != nil {
 			return err

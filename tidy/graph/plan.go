@@ -52,10 +52,15 @@ func (m *Machine) Plan() Plan {
 }
 
 // String lists the steps, each with the bytes that are live while it runs, the
-// shape that it writes and the node that it is for.
+// shape that it writes and the node that it is for. A step that
+// does the work of several nodes names the last.
 func (p Plan) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d steps, %s at the peak\n", len(p.steps), units.Bytes(p.PeakBytes))
+	noun := "steps"
+	if len(p.steps) == 1 {
+		noun = "step"
+	}
+	fmt.Fprintf(&b, "%d %s, %s at the peak\n", len(p.steps), noun, units.Bytes(p.PeakBytes))
 	const line = "%6v %10s  %-10s %-18s %s\n"
 	if len(p.steps) > 0 {
 		fmt.Fprintf(&b, line, "step", "live", "does", "writes", "for")

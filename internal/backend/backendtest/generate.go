@@ -126,7 +126,7 @@ func (g *generator) one(op ir.Op, shape []int, in ...ir.View) {
 // instruction adds one, which works on shape if it is elementwise.
 func (g *generator) instruction(shape []int) {
 	three := []int{g.upTo(3), g.upTo(40), g.upTo(3)}
-	switch g.IntN(16) {
+	switch g.IntN(18) {
 	case 0, 1:
 		fold, kept := ir.Fold(g.IntN(int(ir.MinLast)+1)), slices.Clone(shape)
 		for axis := range kept {
@@ -161,6 +161,8 @@ func (g *generator) instruction(shape []int) {
 		g.window()
 	case 9:
 		g.rectifier()
+	case 10:
+		g.truths(shape)
 	default:
 		e, in := g.expr(shape, 1+g.IntN(4)/3)
 		var out []ir.View
@@ -187,6 +189,17 @@ func (g *generator) product() {
 		return g.dense(batch, rows, cols)
 	}
 	g.one(op, []int{batch, m, n}, factor(op.TransA, m, k), factor(op.TransB, k, n))
+}
+
+// truths writes Bools in any order of the axes, and adds the first to each.
+func (g *generator) truths(shape []int) {
+	order := g.Perm(len(shape))
+	stored := g.temp(ir.Bool, ir.Whole(0, shape).Permute(order).Shape...).Permute(ir.Inverse(order))
+	e, in := g.expr(shape, 1)
+	g.emit(ir.Map{Expr: e}, []ir.View{stored}, in...)
+	var sum ir.Expr
+	sum.Results = []ir.Ref{sum.Apply(ir.Add, sum.Input(0), sum.Input(1))}
+	g.one(ir.Map{Expr: sum}, shape, stored, ir.View{Value: stored.Value}.Broadcast(shape))
 }
 
 // rectifier adds a product, its mask and their product, which later instructions may read.

@@ -71,7 +71,7 @@ var functions = map[ir.Func]func(a, b, c float64) float64{
 }
 
 func (r reference) evaluate(e ir.Expr, in *ir.Instr, index []int) (results []float64) {
-	t, terms := r.TypeOf(in.Out[0]), make([]float64, len(e.Terms))
+	t, terms := ir.FloatOf(r.Values, in), make([]float64, len(e.Terms))
 	for i, term := range e.Terms {
 		switch term.Func {
 		case ir.Input:
@@ -94,7 +94,7 @@ func (r reference) run(in *ir.Instr) {
 	case ir.Map:
 		each(out.Shape, func(i []int) {
 			for j, x := range r.evaluate(op.Expr, in, i) {
-				*r.at(in.Out[j], i...) = x
+				*r.at(in.Out[j], i...) = round(r.TypeOf(in.Out[j]), x)
 			}
 		})
 	case ir.Reduce:
