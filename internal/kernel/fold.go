@@ -32,11 +32,13 @@ func Fold[T Float](f ir.Fold, fast bool, dst []T, p *Path, position int, block [
 }
 
 func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
-	if fresh && f == ir.SumFromZero {
+	switch {
+	case !fresh:
+	case f == ir.SumFromZero:
 		clear(acc)
-	} else if fresh && f == ir.Sum && stride == 0 {
+	case f == ir.Sum && stride == 0:
 		acc[0] = T(math.Copysign(0, -1))
-	} else if fresh {
+	default:
 		x = x[copy(acc, x):]
 	}
 	switch {

@@ -88,8 +88,8 @@ func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, firs
 	}
 	if op.Log {
 		var block [softMaxBlock]T
-		for at, piece := 0, block[:0]; at < len(dst); at += len(piece) {
-			piece = block[:pieceAt(at, size, len(dst))]
+		for at := 0; at < len(dst); at += pieceAt(at, size, len(dst)) {
+			piece := block[:pieceAt(at, size, len(dst))]
 			EitherUnary(fast, ir.Exp, piece, dst[at:][:len(piece)])
 			addRows(fast, sums[at/size:(at+len(piece)-1)/size+1], piece)
 		}
@@ -122,14 +122,14 @@ func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int)
 		Fill(sums, choose(op.Rows, T(math.Copysign(0, -1)), 0))
 		addRows(fast, sums, grad)
 	} else {
-		for at, piece := 0, block[:0]; at < len(y); at += len(piece) {
-			piece = block[:pieceAt(at, size, len(y))]
+		for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
+			piece := block[:pieceAt(at, size, len(y))]
 			Binary(ir.Mul, piece, y[at:], grad[at:])
 			addRows(fast, sums[at/size:(at+len(piece)-1)/size+1], piece)
 		}
 	}
-	for at, piece := 0, block[:0]; at < len(y); at += len(piece) {
-		piece = block[:pieceAt(at, size, len(y))]
+	for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
+		piece := block[:pieceAt(at, size, len(y))]
 		if op.Log {
 			EitherUnary(fast, ir.Exp, piece, y[at:][:len(piece)])
 		}

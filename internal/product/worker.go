@@ -183,7 +183,7 @@ func multiplyCarefully[T kernel.Float](c, a, b Matrix[T], m, n int, key orderKey
 			}
 			for k := range key.k {
 				if y := b.Data[k*b.Row+j]; y != 0 {
-					*sum += T(a.Data[i*a.Row+k*a.Col] * y)
+					*sum += T(a.Data[i*a.Row+k*a.Col] * y) //nolint:unconvert // it keeps the compiler from fusing
 				}
 			}
 		}

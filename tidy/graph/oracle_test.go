@@ -62,15 +62,15 @@ func newTrial(c oracleCase) trial {
 }
 
 // slopes returns the cost's gradient for one input, by central differences of the plain loops.
-func (t trial) slopes(input int) (gradient []float64) {
+func (tr trial) slopes(input int) (gradient []float64) {
 	const h = 1e-6
 	cost := func() (sum float64) {
-		for i, y := range t.want(t.inputs...).data {
-			sum += y * t.weights.data[i]
+		for i, y := range tr.want(tr.inputs...).data {
+			sum += y * tr.weights.data[i]
 		}
 		return sum
 	}
-	data := t.inputs[input].data
+	data := tr.inputs[input].data
 	for i, x := range data {
 		data[i] = x + h
 		above := cost()
@@ -82,7 +82,7 @@ func (t trial) slopes(input int) (gradient []float64) {
 }
 
 // graph returns the result and then the gradients, or nil if Gorgonia cannot build them.
-func (t trial) graph(dt tensor.Dtype, backward bool) (nodes G.Nodes) {
+func (tr trial) graph(dt tensor.Dtype, backward bool) (nodes G.Nodes) {
 	defer func() {
 		if recover() != nil {
 			nodes = nil
@@ -90,27 +90,27 @@ func (t trial) graph(dt tensor.Dtype, backward bool) (nodes G.Nodes) {
 	}()
 	g := G.NewGraph()
 	var inputs G.Nodes
-	for i, x := range t.inputs {
+	for i, x := range tr.inputs {
 		inputs = append(inputs, G.NodeFromAny(g, x.value(dt), G.WithName(fmt.Sprint("x", i))))
 	}
-	out := G.Must(t.build(inputs...))
+	out := G.Must(tr.build(inputs...))
 	if !backward {
 		return G.Nodes{out}
 	}
 	weights := func(shape []int) node {
-		return G.NodeFromAny(g, array{shape, t.weights.data}.value(out.Dtype()), G.WithName("weights"))
+		return G.NodeFromAny(g, array{shape, tr.weights.data}.value(out.Dtype()), G.WithName("weights"))
 	}
-	if t.turned != nil {
-		return append(G.Nodes{out}, must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(weights(t.turned), out)))), inputs...))...)
+	if tr.turned != nil {
+		return append(G.Nodes{out}, must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(weights(tr.turned), out)))), inputs...))...)
 	}
 	return append(G.Nodes{out}, must(G.Grad(G.Must(G.Sum(G.Must(G.HadamardProd(out, weights(out.Shape()))))), inputs...))...)
 }
 
 // onStock returns what stock's operations give for the nodes, as far as they get.
-func (t trial) onStock(nodes G.Nodes) (values []G.Value) {
+func (tr trial) onStock(nodes G.Nodes) (values []G.Value) {
 	defer func() { _ = recover() }()
 	for _, n := range nodes[0].Graph().AllNodes() {
-		if op, ok := n.Op().(G.TrainModeOp); ok && t.eval {
+		if op, ok := n.Op().(G.TrainModeOp); ok && tr.eval {
 			_ = op.SetTraining(false)
 		}
 	}

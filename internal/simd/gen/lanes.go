@@ -118,7 +118,7 @@ TEXT ·lanes(SB), NOSPLIT, $0-48
 	transposition(out, 8)
 	out.WriteByte('\n')
 	for _, bits := range slices.Sorted(maps.Keys(out.constants)) {
-		fmt.Fprintf(out, "DATA x%[1]s<>(SB)/8, $0x%[1]s\nGLOBL x%[1]s<>(SB), RODATA|NOPTR, $8\n", bits)
+		out.printf("DATA x%[1]s<>(SB)/8, $0x%[1]s\nGLOBL x%[1]s<>(SB), RODATA|NOPTR, $8\n", bits)
 	}
 	return out.Bytes()
 }
@@ -169,7 +169,7 @@ func fold(f *file, name, instruction string) string {
 func transposition(f *file, size int) {
 	f.size = size
 	half := 16 / size
-	fmt.Fprintf(f, "\n// func transpose%[1]d(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)\nTEXT ·transpose%[1]d(SB), NOSPLIT, $0-40\n", 8*size)
+	f.printf("\n// func transpose%[1]d(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)\nTEXT ·transpose%[1]d(SB), NOSPLIT, $0-40\n", 8*size)
 	f.line("MOVQ dst+0(FP), DI")
 	f.line("MOVQ src+8(FP), SI")
 	f.line("MOVQ dstRow+16(FP), R8")

@@ -25,6 +25,8 @@ func newFile() *file {
 	return f
 }
 
+func (f *file) printf(format string, args ...any) { fmt.Fprintf(&f.Buffer, format, args...) }
+
 // line writes an instruction or a label. In a name, ? stands for S or D and ! for D or Q, by the size.
 func (f *file) line(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
@@ -38,7 +40,7 @@ var single, double = strings.NewReplacer("?", "S", "!", "D"), strings.NewReplace
 
 // text begins a function that takes its arguments in registers, and returns its symbol.
 func (f *file) text(name string) string {
-	fmt.Fprintf(f, "\nTEXT %s<>(SB), NOSPLIT, $0\n", name)
+	f.printf("\nTEXT %s<>(SB), NOSPLIT, $0\n", name)
 	return name + "<>(SB)"
 }
 
@@ -47,10 +49,10 @@ func (f *file) table(name string, symbols []string) {
 	f.WriteByte('\n')
 	for i, symbol := range symbols {
 		if symbol != "" {
-			fmt.Fprintf(f, "DATA %s<>+%d(SB)/8, $%s\n", name, 8*i, symbol)
+			f.printf("DATA %s<>+%d(SB)/8, $%s\n", name, 8*i, symbol)
 		}
 	}
-	fmt.Fprintf(f, "GLOBL %s<>(SB), RODATA, $%d\n", name, 8*len(symbols))
+	f.printf("GLOBL %s<>(SB), RODATA, $%d\n", name, 8*len(symbols))
 }
 
 func main() {
