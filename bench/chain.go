@@ -23,6 +23,7 @@ func chains() []benchmark {
 		chain{size: 16 << 10}.benchmark("chain, 16 Ki", 5000, goal{time: 0.55, heap: 0.01, peak: 1.05}),
 		chain{size: 1 << 20}.benchmark("chain, 1 Mi", 150, goal{time: 0.6, heap: 0.01, peak: 1.1}),
 		chain{size: 8 << 20, sweep: true}.benchmark("chain, 8 Mi, Sweep after each round", 20, goal{time: 0.7, heap: 0.01, peak: 0.68}),
+		changingShapes(),
 		chain{size: 256 << 10, objects: 5e6}.benchmark("chain, 256 Ki, beside 5 million live small objects", 500, goal{time: 0.35, heap: 0.01, peak: 0.55}),
 	}
 }

@@ -1,6 +1,7 @@
 package gc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,41 +15,124 @@ import (
 // page, and above any real limit.
 const noLimit = 1 << 62
 
-// cgroupLimit returns the least memory limit of the process's cgroup and those
-// above it, or zero if there is none. root is the root of the file system.
-func cgroupLimit(root fs.FS) (int64, error) {
+// group is a cgroup with a limit, which holds this process and perhaps others.
+type group struct {
+	limit      int64 // at which the kernel throttles or kills
+	hard, swap int64 // at which it kills, and how much more may be swapped out; noLimit if none
+
+	// use returns the group's bytes that the kernel cannot reclaim.
+	use func() (int64, error)
+}
+
+// limitedGroups returns those of the process's cgroup and the ones above it that
+// have a limit. root is the root of the file system.
+func limitedGroups(root fs.FS) (limited []group, err error) {
 	groups, err := fs.ReadFile(root, "proc/self/cgroup")
 	if errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
+		return nil, nil
 	} else if err != nil {
-		return 0, err
+		return nil, err
 	}
 	mounts, err := fs.ReadFile(root, "proc/self/mountinfo")
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	least := int64(noLimit)
 	for line := range strings.Lines(string(groups)) {
 		// Each line is ID:controllers:path, and v2 names no controllers.
 		f := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
 		if len(f) != 3 || f[1] != "" && !hasMemory(f[1]) {
 			continue
 		}
-		for _, file := range limitFiles(string(mounts), f[2], f[1] == "") {
-			limit, err := readLimit(root, file)
-			if err != nil {
-				return 0, err
+		swap := int64(noLimit)
+		for i, dir := range groupDirs(string(mounts), f[2], f[1] == "") {
+			read := files{root: root, dir: dir}
+			var g group
+			if f[1] == "" {
+				g = read.v2()
+			} else {
+				g = read.v1(i == 0)
 			}
-			least = min(least, limit)
+			if read.err != nil {
+				return nil, read.err
+			}
+			if swap = min(swap, g.swap); g.limit < noLimit {
+				limited = append(limited, g)
+			}
+		}
+		for i := range limited {
+			limited[i].swap = min(limited[i].swap, swap)
 		}
 	}
-	return least % noLimit, nil
+	return limited, nil
+}
+
+// files reads those of one group, and keeps the first error.
+type files struct {
+	root fs.FS
+	dir  string
+	err  error
+}
+
+// number returns noLimit for a file that is absent or says so.
+func (f *files) number(name string) int64 {
+	file := path.Join(f.dir, name)
+	data, err := fs.ReadFile(f.root, strings.TrimPrefix(file, "/"))
+	text := strings.TrimSpace(string(data))
+	if errors.Is(err, fs.ErrNotExist) || text == "max" {
+		return noLimit
+	}
+	n, parseErr := strconv.ParseUint(text, 10, 64)
+	if err == nil && parseErr != nil {
+		err = fmt.Errorf("%s holds %q, which is neither a number nor max", file, text)
+	}
+	f.err = cmp.Or(f.err, err)
+	return int64(min(n, noLimit))
+}
+
+// stat returns nothing if the file is absent.
+func (f *files) stat() map[string]int64 {
+	table, err := readTable(f.root, strings.TrimPrefix(path.Join(f.dir, "memory.stat"), "/"))
+	if !errors.Is(err, fs.ErrNotExist) {
+		f.err = cmp.Or(f.err, err)
+	}
+	return table
+}
+
+// In both versions the kernel's lists of file pages are what it can reclaim. They hold
+// lazily freed pages too, and no shared memory.
+
+func (f *files) v2() group {
+	root, dir, hard := f.root, f.dir, f.number("memory.max")
+	return group{min(hard, f.number("memory.high")), hard, f.number("memory.swap.max"), func() (int64, error) {
+		f := files{root: root, dir: dir}
+		current, stat := f.number("memory.current")%noLimit, f.stat()
+		return max(current-stat["active_file"]-stat["inactive_file"]-stat["slab_reclaimable"], 0), f.err
+	}}
+}
+
+// v1 gives the highest group that can be seen the limits of those that cannot.
+func (f *files) v1(isTop bool) group {
+	root, dir := f.root, f.dir
+	limit, withSwap := f.number("memory.limit_in_bytes"), f.number("memory.memsw.limit_in_bytes")
+	if isTop {
+		stat := f.stat()
+		limit, withSwap = min(limit, cmp.Or(stat["hierarchical_memory_limit"], noLimit)), min(withSwap, cmp.Or(stat["hierarchical_memsw_limit"], noLimit))
+	}
+	swap := int64(noLimit)
+	if withSwap < noLimit {
+		swap = max(withSwap-limit, 0)
+	}
+	return group{limit, limit, swap, func() (int64, error) {
+		f := files{root: root, dir: dir}
+		stat := f.stat()
+		return stat["total_active_anon"] + stat["total_inactive_anon"] + stat["total_unevictable"], f.err
+	}}
 }
 
 func hasMemory(list string) bool { return slices.Contains(strings.Split(list, ","), "memory") }
 
-// limitFiles lists the files that may hold a limit for group, up to the mount point.
-func limitFiles(mountinfo, group string, v2 bool) (files []string) {
+// groupDirs lists the folders of group and those above it, from the mount point down.
+func groupDirs(mountinfo, group string, v2 bool) (dirs []string) {
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 	for line := range strings.Lines(mountinfo) {
 		before, after, _ := strings.Cut(line, " - ")
@@ -56,10 +140,7 @@ func limitFiles(mountinfo, group string, v2 bool) (files []string) {
 		if len(mount) < 5 || len(kind) < 3 {
 			continue
 		}
-		name := "memory.max"
-		if !v2 && kind[0] == "cgroup" && hasMemory(kind[2]) {
-			name = "memory.limit_in_bytes"
-		} else if !v2 || kind[0] != "cgroup2" {
+		if v2 && kind[0] != "cgroup2" || !v2 && (kind[0] != "cgroup" || !hasMemory(kind[2])) {
 			continue
 		}
 		// A container's mount shows only the part of the tree below its own group.
@@ -67,27 +148,15 @@ func limitFiles(mountinfo, group string, v2 bool) (files []string) {
 		if !ok {
 			continue
 		}
+		var found []string
 		for dir := path.Clean("/" + below); ; dir = path.Dir(dir) {
-			files = append(files, path.Join(unescape(mount[4]), dir, name))
-			if dir == "/" {
+			if found = append(found, path.Join(unescape(mount[4]), dir)); dir == "/" {
 				break
 			}
 		}
+		if slices.Reverse(found); len(found) > len(dirs) { // of several mounts, the one that shows most
+			dirs = found
+		}
 	}
-	return files
-}
-
-func readLimit(root fs.FS, file string) (int64, error) {
-	data, err := fs.ReadFile(root, strings.TrimPrefix(file, "/"))
-	text := strings.TrimSpace(string(data))
-	if errors.Is(err, fs.ErrNotExist) || text == "max" {
-		return noLimit, nil
-	} else if err != nil {
-		return 0, err
-	}
-	limit, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		return 0, fmt.Errorf("%s holds %q, which is neither a number nor max", file, text)
-	}
-	return int64(min(limit, noLimit)), nil
+	return dirs
 }

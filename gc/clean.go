@@ -56,7 +56,7 @@ func (r Report) String() string {
 // every pool and returns memory to the system. A step that fails is reported in
 // the error and does not stop the others.
 func Clean() (Report, error) {
-	rssBefore, beforeErr := readRSS()
+	processBefore, beforeErr := readProcess()
 	host := tracker.HostUsage()
 	devices := tracker.Devices()
 	var before []tracker.Usage
@@ -64,40 +64,38 @@ func Clean() (Report, error) {
 		before = append(before, a.Usage())
 	}
 
-	err := emptyPools()
+	err := empty(true, devices)
 
 	r := Report{Host: usageChange("host", host, tracker.HostUsage())}
 	for i, a := range devices {
 		r.Devices = append(r.Devices, usageChange(a.Name(), before[i], a.Usage()))
 	}
-	rssAfter, rssErr := readRSS()
+	processAfter, rssErr := readProcess()
 	if rssErr == nil {
 		rssErr = beforeErr
 	}
 	if rssErr == nil {
-		r.RSS = change(rssBefore, rssAfter)
+		r.RSS = change(processBefore.rss, processAfter.rss)
 	}
 	logs.Get().Debug("gc: cleaned", "report", r)
 	return r, errors.Join(err, rssErr)
 }
 
-func emptyPools() (err error) {
-	collect()
-	for _, a := range tracker.Devices() {
-		err = errors.Join(err, named(a, a.Sync()))
+// empty collects, and then gives back all the idle memory of some devices, and perhaps the host's.
+func empty(host bool, devices []tracker.Allocator) (err error) {
+	pace.collectIf(forCleaning, true, func() bool { return true }, func() bool { return false })
+	for _, a := range devices {
+		err = errors.Join(err, named(a, a.Sync()), named(a, a.Trim(0)))
 	}
-	err = errors.Join(err, trimPools(0))
-	debug.FreeOSMemory()
+	if host {
+		emptyHost()
+	}
 	return err
 }
 
-// trimPools drops all but the given share of each pool's idle memory.
-func trimPools(keep float64) (err error) {
-	tracker.TrimHost(int64(keep * float64(tracker.HostUsage().Cached)))
-	for _, a := range tracker.Devices() {
-		err = errors.Join(err, named(a, a.Trim(int64(keep*float64(a.Usage().Cached)))))
-	}
-	return err
+func emptyHost() {
+	tracker.TrimHost(0)
+	debug.FreeOSMemory()
 }
 
 func named(a tracker.Allocator, err error) error {

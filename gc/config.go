@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tensortidy/tensortidy/internal/policy"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Config is the policy in force. Each field has an Option of the same name.
@@ -33,6 +34,7 @@ var defaults = Config{
 type Option struct{ apply func(*Config) }
 
 // LowerBound sets the tracked bytes from which AsNeeded collects once in each Delay.
+// Above its default, it also holds back the collections for small garbage.
 func LowerBound(bytes int64) Option { return Option{func(c *Config) { c.LowerBound = bytes }} }
 
 // UpperBound sets the tracked bytes from which AsNeeded collects without waiting.
@@ -87,8 +89,9 @@ func Configure(opts ...Option) (Config, error) {
 		return old, err
 	}
 	config.Store(&next)
-	policy.SetCacheLimit(next.CacheLimit)
+	tracker.TrimHost(next.CacheLimit)
 	pace.restart()
+	overflow.reset()
 	return next, nil
 }
 

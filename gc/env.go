@@ -3,22 +3,12 @@ package gc
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 )
-
-func init() {
-	c, errs := fromEnv(os.Getenv)
-	config.Store(&c)
-	for _, err := range errs {
-		slog.Warn(err.Error()) // nobody has had a chance to call SetLogger
-	}
-}
 
 // fromEnv returns the defaults as the environment changes them, and an error
 // for each variable that it ignored.

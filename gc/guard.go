@@ -1,6 +1,7 @@
 package gc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -19,18 +20,23 @@ type StopError struct {
 
 // Error gives the use, the capacity and the stop fraction.
 func (e *StopError) Error() string {
-	return fmt.Sprintf("gc: %s of %s (%.0f%%) is in use after cleaning, above the stop fraction of %.0f%%: save your work and stop",
-		units.Bytes(e.Reading.RSS), units.Bytes(e.Reading.Capacity), 100*e.Reading.Fraction, 100*e.StopFraction)
+	r, where := &e.Reading, ""
+	if r.isGroups {
+		where = " by the processes of this cgroup"
+	}
+	s := cmp.Or(r.tightest, share{r.RSS, r.Capacity})
+	return fmt.Sprintf("gc: %s of %s (%.0f%%) is in use%s after cleaning, above the stop fraction of %.0f%%: save your work and stop",
+		units.Bytes(s.used), units.Bytes(s.limit), 100*s.fraction(), where, 100*e.StopFraction)
 }
 
 // Unwrap returns tidy.ErrOutOfMemory.
 func (e *StopError) Unwrap() error { return tracker.ErrOutOfMemory }
 
-// Guard is a check for each turn of a training loop. While RSS is within the
-// stop fraction of capacity it only takes a Reading. Above that it runs
-// Emergency, and returns a *StopError if RSS is still above, so that the program
-// can save its work before the kernel kills it. Any other error means that the
-// system could not be read.
+// Guard is a check for each turn of a training loop. While Reading.Fullness is
+// within the stop fraction it only takes a Reading. Above that it runs Emergency,
+// and returns a *StopError if it is still above, so that the program can save its
+// work before the kernel kills it. Any other error means that the system could not
+// be read.
 func Guard() error {
 	r, err := Read()
 	if err != nil {
@@ -40,13 +46,13 @@ func Guard() error {
 	if stop == 0 {
 		stop = settingsFor(r.Capacity).StopFraction
 	}
-	if r.Fraction <= stop {
+	if r.Fullness <= stop {
 		return nil
 	}
 	if _, err := Emergency(); err != nil {
 		logs.Get().Error("gc: the guard's cleanup failed in part", "error", err)
 	}
-	if r, err = Read(); err != nil || r.Fraction <= stop {
+	if r, err = Read(); err != nil || r.Fullness <= stop {
 		return err
 	}
 	return &StopError{r, stop}

@@ -1,13 +1,10 @@
 package gc
 
 import (
-	"runtime"
-	"runtime/metrics"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -15,9 +12,9 @@ import (
 const leastHeadroom = 4 << 20
 
 var headroom struct {
-	next     atomic.Int64 // the time of the next check
-	checking sync.Mutex
-	floor    int64 // the heap without tensors, at its lowest since the last collection
+	sync.Mutex
+	sampled atomic.Int64 // when the heap was last read, which is too slow for every close
+	floor   int64        // the heap without tensors, at its lowest since the last collection
 }
 
 // limitHeadroom collects when Go would have, had tensors not been on its heap.
@@ -25,32 +22,30 @@ var headroom struct {
 // Go lets garbage grow to the size of the live heap, and counts the pool as
 // live. A trickle of small garbage would thus slowly double the memory of a loop
 // that recycles every tensor. This acts only while tensors are most of the heap,
-// when a collection has little to scan. It follows GOGC, and rests as AsNeeded does.
+// when a collection has little to scan. It follows GOGC.
 func limitHeadroom() {
-	start := sys.Load().uptime()
-	if int64(start) < headroom.next.Load() || !headroom.checking.TryLock() {
+	if now()-headroom.sampled.Load() < int64(10*time.Millisecond) || !pace.isRested() || !headroom.TryLock() {
 		return
 	}
-	defer headroom.checking.Unlock()
-	headroom.next.Store(int64(start + 10*time.Millisecond))
+	defer headroom.Unlock()
+	headroom.sampled.Store(now())
 	tensors, other, percent := readHeap()
 	if headroom.floor == 0 || other < headroom.floor {
 		headroom.floor = other
 	}
-	if percent < 0 || tensors < headroom.floor || other-headroom.floor < max(headroom.floor, leastHeadroom)/100*percent {
+	isOutOfReach := config.Load().LowerBound > max(defaults.LowerBound, tensors)
+	if isOutOfReach || percent < 0 || tensors < headroom.floor || other-headroom.floor < max(headroom.floor, leastHeadroom)/100*percent {
 		return
 	}
-	runtime.GC()
-	_, headroom.floor, _ = readHeap()
-	end := sys.Load().uptime()
-	headroom.next.Store(int64(end + restFactor*(end-start)))
-	logs.Get().Debug("gc: collected small garbage", "before", other, "after", headroom.floor, "took", end-start)
+	pace.collectIf(forSmallGarbage, false, pace.isRested, func() bool {
+		_, headroom.floor, _ = readHeap()
+		return true
+	})
 }
 
 // readHeap returns the tensors' part of the heap, the rest, and GOGC.
 func readHeap() (tensors, other, percent int64) {
-	s := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/gogc:percent"}}
-	metrics.Read(s)
+	m := readMetrics("/memory/classes/heap/objects:bytes", "/gc/gogc:percent")
 	tensors = tracker.HostUsage().Reserved
-	return tensors, max(int64(s[0].Value.Uint64())-tensors, 1), int64(s[1].Value.Uint64())
+	return tensors, max(m[0]-tensors, 1), m[1]
 }

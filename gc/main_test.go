@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -26,19 +27,21 @@ func fakeMachine(t *testing.T, opts ...Option) *machine {
 	m := new(machine)
 	m.used.Store(100 << 20)
 	m.system = system{
-		uptime:      func() time.Duration { return time.Duration(m.now.Load()) },
-		rss:         func() (int64, error) { return m.used.Load(), nil },
-		physical:    func() (int64, error) { return 1000 << 20, nil },
-		swap:        func() (int64, error) { return 0, nil },
-		cgroupLimit: func() (int64, error) { return 0, nil },
+		uptime:  func() time.Duration { return time.Duration(m.now.Load()) },
+		process: func() (process, error) { return process{rss: m.used.Load(), unreclaimable: m.used.Load()}, nil },
+		machine: func() (int64, int64, error) { return 1000 << 20, 0, nil },
+		groups:  func() ([]group, error) { return nil, nil },
 	}
 	was := sys.Swap(&m.system)
 	pace.last.Store(0)
-	headroom.next.Store(0)
+	pace.asked.Store(0)
+	headroom.sampled.Store(0)
+	grown.host.Store(0)
+	grown.devices.Store(0)
 	hinted.Clear()
 	tracker.TrimHost(0)
 	SetLogger(slog.New(slog.NewTextHandler(&m.log, nil)))
-	configure(t, opts...)
+	configure(t, append(opts, Option{})...)
 	t.Cleanup(func() {
 		sys.Store(was)
 		SetLogger(nil)
@@ -46,6 +49,17 @@ func fakeMachine(t *testing.T, opts ...Option) *machine {
 		configure(t, Option{func(c *Config) { *c = defaults }})
 	})
 	return m
+}
+
+// mount has the machine read its cgroups from files.
+func (m *machine) mount(groups, mounts string, files map[string]string) fstest.MapFS {
+	root := fstest.MapFS{"proc/self/cgroup": {Data: []byte(groups)}, "proc/self/mountinfo": {Data: []byte(mounts)}}
+	for file, text := range files {
+		root[file] = &fstest.MapFile{Data: []byte(text)}
+	}
+	m.groups = func() ([]group, error) { return limitedGroups(root) }
+	detected.Store(nil)
+	return root
 }
 
 func configure(t *testing.T, opts ...Option) {
@@ -109,12 +123,20 @@ func (d *device) Usage() tracker.Usage {
 	return d.usage
 }
 
-func (d *device) Name() string              { return "fake" }
-func (d *device) Reuse(int64) tracker.Block { return nil }
-func (d *device) Sync() error               { d.syncs++; return d.failure }
-func (d *device) ResetPeaks()               { d.usage.PeakAllocated, d.usage.PeakReserved = 0, 0; d.change(0, 0) }
-func (d *device) Trim(keep int64) error     { d.change(0, -max(d.Usage().Cached-keep, 0)); return nil }
-func (b block) Free() error                 { b.change(-b.size, 0); return nil }
+// Reuse hands out idle bytes, in any size.
+func (d *device) Reuse(size int64) tracker.Block {
+	if d.Usage().Cached < size {
+		return nil
+	}
+	d.change(size, 0)
+	return block{d, size}
+}
+
+func (d *device) Name() string          { return "fake" }
+func (d *device) Sync() error           { d.syncs++; return d.failure }
+func (d *device) ResetPeaks()           { d.usage.PeakAllocated, d.usage.PeakReserved = 0, 0; d.change(0, 0) }
+func (d *device) Trim(keep int64) error { d.change(0, -max(d.Usage().Cached-keep, 0)); return nil }
+func (b block) Free() error             { b.change(-b.size, 0); return nil }
 
 func (d *device) Alloc(size int64) (tracker.Block, error) {
 	d.change(size, size)

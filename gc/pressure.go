@@ -3,11 +3,9 @@ package gc
 import (
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Level is how close the process is to running out of memory.
@@ -28,40 +26,83 @@ func (l Level) String() string {
 	return [...]string{"normal", "high", "critical"}[l]
 }
 
-// Pressure returns the level of the fullest of: RSS against capacity, Go's
-// memory against GOMEMLIMIT, and each device's reserved bytes against its
-// capacity. With an error, the level covers only what could be read.
-func Pressure() (Level, error) {
-	r, err := Read()
-	fullest := max(r.Fraction, softLimitFraction())
-	for _, d := range r.Devices {
-		if d.Capacity > 0 {
-			fullest = max(fullest, float64(d.Reserved)/float64(d.Capacity))
+// levelOf returns the level of what is so full.
+func levelOf(fraction float64) Level {
+	switch c := config.Load(); {
+	case fraction >= c.CriticalPressure:
+		return Critical
+	case fraction >= c.HighPressure:
+		return High
+	}
+	return Normal
+}
+
+// share is some bytes in use out of a limit, which is zero if there is none.
+type share struct{ used, limit int64 }
+
+func (s share) fraction() float64 {
+	if s.limit <= 0 {
+		return 0
+	}
+	return float64(s.used) / float64(s.limit)
+}
+
+// fullest returns the share that is fullest with so many more bytes in each.
+func fullest(more int64, shares ...share) (most share) {
+	for _, s := range shares {
+		if s.used += more; s.fraction() > most.fraction() {
+			most = s
 		}
 	}
-	switch c := config.Load(); {
-	case fullest >= c.CriticalPressure:
-		return Critical, err
-	case fullest >= c.HighPressure:
-		return High, err
+	return most
+}
+
+// hostShare is the fullest of the host's memories, with so many more bytes.
+func hostShare(more int64) (share, error) {
+	r, err := readHost()
+	return fullest(more, r.tightest, softLimitShare(r.Host.Cached)), err
+}
+
+func deviceShare(a tracker.Allocator) share {
+	u := a.Usage()
+	return share{u.Allocated, u.Capacity}
+}
+
+// Pressure returns the level of the fullest of: Reading.Fullness, Go's live memory
+// against GOMEMLIMIT, and each device's allocated bytes against its capacity. With
+// an error, the level covers only what could be read.
+func Pressure() (Level, error) {
+	most, err := hostShare(0)
+	for _, a := range tracker.Devices() {
+		most = fullest(0, most, deviceShare(a))
 	}
-	return Normal, err
+	return levelOf(most.fraction()), err
 }
 
 // Adaptive cleans up in proportion to the pressure, and returns the level that
-// it found. It tells the registered caches that level and drops half of each
-// pool's idle memory. At Critical it collects and empties the pools instead.
+// it found. It tells the registered caches that level. It drops half of the idle
+// memory of the host or a device that is at High, or of each if none is. For
+// one that is at Critical it collects, and empties the pool.
 func Adaptive() (Level, error) {
 	level, err := Pressure()
 	trimCaches(level)
-	return level, errors.Join(err, relieve(level))
-}
-
-func relieve(level Level) error {
-	if level == Critical {
-		return emptyPools()
+	var critical []tracker.Allocator
+	for _, a := range tracker.Devices() {
+		if own := levelOf(deviceShare(a).fraction()); own == Critical {
+			critical = append(critical, a)
+		} else if own >= min(level, High) {
+			err = errors.Join(err, named(a, a.Trim(a.Usage().Cached/2)))
+		}
 	}
-	return trimPools(0.5)
+	host, _ := hostShare(0) // its error is Pressure's
+	own := levelOf(host.fraction())
+	if own >= min(level, High) {
+		tracker.TrimHost(tracker.HostUsage().Cached / 2)
+	}
+	if own == Critical || critical != nil {
+		err = errors.Join(err, empty(own == Critical, critical))
+	}
+	return level, err
 }
 
 // Emergency tells the registered caches that the level is Critical, whatever it
@@ -71,41 +112,4 @@ func Emergency() (Report, error) {
 	r, err := Clean()
 	logs.Get().Warn("gc: emergency cleanup", "report", r)
 	return r, err
-}
-
-// growth makes the runtime's own checks of the pressure rare.
-var growth struct {
-	bytes     atomic.Int64 // since the last check
-	checking  sync.Mutex
-	restUntil [Critical + 1]time.Duration
-	by        *Config // under which restUntil was set
-}
-
-// poolsGrew checks the pressure each time the pools have taken on enough to move it.
-func poolsGrew(size int64) {
-	const step = 4 << 20
-	if growth.bytes.Add(size) < step || !growth.checking.TryLock() {
-		return
-	}
-	defer growth.checking.Unlock()
-	growth.bytes.Store(0)
-	if c := config.Load(); c != growth.by {
-		growth.by, growth.restUntil = c, [Critical + 1]time.Duration{}
-	}
-	level, err := Pressure()
-	if err != nil {
-		Hint("pressure-unknown", "memory pressure cannot be measured in full", "error", err)
-	}
-	start := sys.Load().uptime()
-	if level == Normal || start < growth.restUntil[level] {
-		return
-	}
-	askCachesToTrim(level)
-	if err := relieve(level); err != nil {
-		logs.Get().Error("gc: cleanup under pressure failed", "error", err)
-	}
-	// What was dropped has to be allocated again, which is growth too.
-	end := sys.Load().uptime()
-	growth.restUntil[level] = end + max(time.Second, restFactor*(end-start))
-	logs.Get().Info("gc: gave way to memory pressure", "level", level)
 }

@@ -3,6 +3,7 @@ package gc
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"runtime"
 	"runtime/debug"
 	"sync"
@@ -32,7 +33,9 @@ func TestPressureIsMeasuredAgainstCapacity(t *testing.T) {
 	}
 	m.used.Store(100 << 20)
 	d := fakeDevice(t, 1000)
-	d.change(0, 800)
+	d.change(0, 990)
+	require.Equal(t, Normal, level(t), "a device's cache is no pressure")
+	d.change(800, 0)
 	require.Equal(t, "high", level(t).String())
 	configure(t, HighPressure(0.5), CriticalPressure(0.8))
 	require.Equal(t, Critical, level(t))
@@ -52,15 +55,18 @@ func TestAdaptiveAndEmergencyCleanup(t *testing.T) {
 	l, err := Adaptive()
 	require.NoError(t, err)
 	require.Equal(t, High, l)
-	require.Equal(t, [3]int64{4, 500, 0}, idle())
+	require.Equal(t, [3]int64{4, 1000, 0}, idle())
 
 	m.used.Store(900 << 20)
 	_, err = Adaptive()
 	require.NoError(t, err)
-	require.Equal(t, [3]int64{0, 0, 1}, idle())
+	require.Equal(t, [3]int64{0, 1000, 1}, idle())
 
 	m.used.Store(100 << 20)
 	cache(t, 2)
+	_, err = Adaptive()
+	require.NoError(t, err)
+	require.Equal(t, [3]int64{1, 500, 1}, idle())
 	_, err = Emergency()
 	require.NoError(t, err)
 	require.Equal(t, [3]int64{0, 0, 2}, idle())
@@ -68,7 +74,7 @@ func TestAdaptiveAndEmergencyCleanup(t *testing.T) {
 
 	unregister()
 	_, _ = Adaptive()
-	require.Equal(t, []Level{High, Critical, Critical}, told)
+	require.Equal(t, []Level{High, Critical, Normal, Critical}, told)
 }
 
 func TestTheRuntimeGivesWayWhenThePoolsGrow(t *testing.T) {
@@ -92,10 +98,71 @@ func TestTheRuntimeGivesWayWhenThePoolsGrow(t *testing.T) {
 				require.Empty(t, told, "not in the middle of an operation")
 				alloc(t, 6<<20)
 			})
-			require.Equal(t, 1, *n, "it rests after giving way")
+			require.LessOrEqual(t, *n, 1, "it rests after giving way")
 			require.Equal(t, []Level{Critical}, told)
 		})
 	}
+}
+
+func TestIdleMemoryIsDroppedThoughCollectionsRest(t *testing.T) {
+	m := fakeMachine(t)
+	SetLogger(slog.New(slog.NewTextHandler(&m.log, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.LevelKey {
+			_ = a.Value.Any().(slog.Level) // as slog's own example does
+		}
+		return a
+	}})))
+	n := forced(t)
+	for range 3 {
+		m.used.Store(100 << 20)
+		cache(t, 10)
+		m.used.Store(900 << 20)
+		b, _ := alloc(t, 5<<20)
+		require.Zero(t, tracker.HostUsage().Cached)
+		b.Dispose()
+		tracker.TrimHost(0)
+	}
+	require.Equal(t, 1, *n)
+	require.Contains(t, m.log.String(), "on=host pressure=critical")
+
+	m.used.Store(955 << 20)
+	alloc(t, 5<<20)
+	require.Equal(t, 2, *n, "half of the room that was left has gone")
+}
+
+func TestOnlyThePoolThatIsFullIsRelieved(t *testing.T) {
+	m := fakeMachine(t)
+	d := fakeDevice(t, 100<<20)
+	_, anchor := d.alloc(t, 90<<20)
+	d.change(0, 1<<20)
+	cache(t, 8)
+	n := forced(t)
+	_, mem := alloc(t, 5<<20)
+	require.Equal(t, [3]int64{8 << 20, 1 << 20, 0}, [3]int64{tracker.HostUsage().Cached, d.Usage().Cached, int64(*n)}, "the host grew")
+
+	_, other := d.alloc(t, 5<<20)
+	require.Equal(t, [3]int64{8 << 20, 0, 1}, [3]int64{tracker.HostUsage().Cached, d.Usage().Cached, int64(*n)}, "the device grew")
+
+	d.change(0, 1<<20)
+	m.used.Store(900 << 20)
+	alloc(t, 7<<20)
+	require.Equal(t, [2]int64{0, 1 << 20}, [2]int64{tracker.HostUsage().Cached, d.Usage().Cached})
+	runtime.KeepAlive([]any{anchor, other, mem})
+}
+
+func TestGarbageIsNoPressureUnderAMemoryLimit(t *testing.T) {
+	testkit.PassesInChild(t, func() {
+		fakeMachine(t)
+		debug.SetGCPercent(-1)
+		debug.SetMemoryLimit(128 << 20)
+		for range 2000 {
+			garbage = make([]byte, 256<<10)
+			require.Equal(t, Normal, level(t))
+		}
+		garbage = make([]byte, 110<<20)
+		runtime.GC()
+		require.Equal(t, Critical, level(t))
+	})
 }
 
 func TestCleanFreesGarbageAndReportsEachDevice(t *testing.T) {
@@ -104,7 +171,7 @@ func TestCleanFreesGarbageAndReportsEachDevice(t *testing.T) {
 	d := fakeDevice(t, 0)
 	_, anchor := d.alloc(t, 100)
 	d.alloc(t, 900)
-	m.rss = func() (int64, error) { return m.used.Add(1), nil }
+	m.process = func() (process, error) { return process{rss: m.used.Add(1)}, nil }
 	r, err := Clean()
 	require.NoError(t, err)
 	require.Equal(t, []UsageChange{{"fake", Change{1000, 100, 900}, Change{1000, 100, 900}}}, r.Devices)

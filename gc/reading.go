@@ -19,8 +19,19 @@ type Reading struct {
 
 	Fraction float64 // RSS / Capacity
 
+	// Unreclaimable is the part of RSS that the kernel cannot drop. It leaves out
+	// mapped files, and memory that Go has released lazily.
+	Unreclaimable int64
+
+	// Fullness is what Guard and Pressure judge by. It is the greatest of Unreclaimable
+	// over Capacity, and each limiting cgroup's unreclaimable bytes over its limit.
+	Fullness float64
+
 	Host    tracker.Usage // tensors and the pool
 	Devices []Device
+
+	tightest share // Fullness, in bytes
+	isGroups bool
 }
 
 // Device is the memory of one registered allocator.
@@ -29,21 +40,47 @@ type Device struct {
 	tracker.Usage
 }
 
-// Read takes a Reading. If the system cannot give a figure, Read says which in
-// the error and leaves it and Fraction zero; the other fields still hold.
+// Read takes a Reading. If the system cannot give a figure, Read says which in the
+// error and leaves it, Fraction and Fullness zero; the other fields still hold.
 func Read() (Reading, error) {
-	rss, rssErr := readRSS()
-	capacity, capacityErr := readCapacity()
-	r := Reading{RSS: rss, Capacity: capacity, Host: tracker.HostUsage()}
-	r.Host.Capacity = capacity
+	r, err := readHost()
 	for _, a := range tracker.Devices() {
 		r.Devices = append(r.Devices, Device{a.Name(), a.Usage()})
 	}
-	err := errors.Join(rssErr, capacityErr)
-	if err == nil {
-		r.Fraction = float64(rss) / float64(capacity)
-	}
 	return r, err
+}
+
+func readHost() (Reading, error) {
+	p, processErr := readProcess()
+	capacity, capacityErr := readCapacity()
+	r := Reading{RSS: p.rss, Unreclaimable: p.unreclaimable, Capacity: capacity, Host: tracker.HostUsage()}
+	r.Host.Capacity = capacity
+	group, groupErr := fullestGroup()
+	if err := errors.Join(processErr, capacityErr, groupErr); err != nil {
+		return r, err
+	}
+	own := share{p.unreclaimable, capacity}
+	r.tightest = fullest(0, own, group)
+	r.Fraction, r.Fullness, r.isGroups = float64(p.rss)/float64(capacity), r.tightest.fraction(), r.tightest != own
+	return r, nil
+}
+
+// fullestGroup passes over a group whose limit the user has overruled with a greater
+// Capacity. One who has set any is not troubled with groups that cannot be read.
+func fullestGroup() (most share, err error) {
+	l, _ := readLimits() // its error is readCapacity's
+	set := config.Load().Capacity
+	for _, g := range l.groups {
+		if g.limit < set {
+			continue
+		}
+		used, err := g.use()
+		if err != nil && set == 0 {
+			return share{}, fmt.Errorf("gc: cannot read the cgroup's use of memory (set gc.Capacity instead): %w", err)
+		}
+		most = fullest(0, most, share{used, g.limit})
+	}
+	return most, nil
 }
 
 // ResetPeaks lowers the peaks of the host, of every device and of tidy.Memory

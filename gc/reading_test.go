@@ -1,7 +1,9 @@
 package gc
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"runtime"
 	"testing"
 	"testing/fstest"
@@ -11,13 +13,17 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
+const (
+	v2 = "30 25 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
+	v1 = "31 25 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n32 25 0:28 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+)
+
 func TestCgroupLimits(t *testing.T) {
 	const (
-		v2        = "30 25 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
-		v1        = "31 25 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n32 25 0:28 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
 		container = "32 25 0:28 /docker/abc /my\\040groups rw - cgroup cgroup rw,memory\n"
 		none      = "9223372036854771712\n"
 	)
+	m := fakeMachine(t)
 	for name, c := range map[string]struct {
 		groups, mounts string
 		files          map[string]string
@@ -32,28 +38,29 @@ func TestCgroupLimits(t *testing.T) {
 		}, 400},
 		"v1, none":      {"2:memory:/\n", v1, map[string]string{"sys/fs/cgroup/memory/memory.limit_in_bytes": none}, 0},
 		"v1, container": {"2:memory:/docker/abc\n", container, map[string]string{"my groups/memory.limit_in_bytes": "500\n"}, 500},
-		"unreadable":    {"0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.max": "lots\n"}, -1},
+		"v2, throttled": {"0::/a\n", v2, map[string]string{"sys/fs/cgroup/a/memory.max": "200\n", "sys/fs/cgroup/a/memory.high": "150\n"}, 150},
+		"v1, above the mount": {"2:memory:/docker/abc\n", container, map[string]string{
+			"my groups/memory.limit_in_bytes": none, "my groups/memory.stat": "cache 0\nhierarchical_memory_limit 600\n",
+		}, 600},
+		"unreadable": {"0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.max": "lots\n"}, -1},
 	} {
-		root := fstest.MapFS{"proc/self/cgroup": {Data: []byte(c.groups)}, "proc/self/mountinfo": {Data: []byte(c.mounts)}}
-		for file, text := range c.files {
-			root[file] = &fstest.MapFile{Data: []byte(text)}
-		}
-		got, err := cgroupLimit(root)
+		m.mount(c.groups, c.mounts, c.files)
+		got, err := readCapacity()
 		if c.want < 0 {
 			require.ErrorContains(t, err, "/sys/fs/cgroup/memory.max")
 			continue
 		}
 		require.NoError(t, err, name)
-		require.Equal(t, c.want, got, name)
+		require.Equal(t, cmp.Or(c.want, 1000<<20), got, name)
 	}
-	got, err := cgroupLimit(fstest.MapFS{})
+	got, err := limitedGroups(fstest.MapFS{})
 	require.NoError(t, err)
-	require.Zero(t, got)
+	require.Empty(t, got)
 }
 
 func TestReadGivesTheLeastCapacityAndEveryAllocator(t *testing.T) {
 	m := fakeMachine(t)
-	m.cgroupLimit = func() (int64, error) { return 400 << 20, nil }
+	m.mount("0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.max": fmt.Sprint(400 << 20)})
 	d := fakeDevice(t, 0)
 	ResetPeaks()
 	cache(t, 3)
@@ -75,11 +82,14 @@ func TestReadGivesTheLeastCapacityAndEveryAllocator(t *testing.T) {
 }
 
 func TestAFigureThatTheSystemCannotGiveIsAnError(t *testing.T) {
-	broken := func() (int64, error) { return 0, errors.New("broken") }
+	broken := errors.New("broken")
 	for cause, spoil := range map[string]func(*machine){
-		"resident set size: broken":    func(m *machine) { m.rss = broken },
-		"memory: the system reports 0": func(m *machine) { m.physical = func() (int64, error) { return 0, nil } },
-		"set gc.Capacity instead":      func(m *machine) { m.cgroupLimit = broken },
+		"resident set size: broken":    func(m *machine) { m.process = func() (process, error) { return process{}, broken } },
+		"memory: the system reports 0": func(m *machine) { m.machine = func() (int64, int64, error) { return 0, 0, nil } },
+		"set gc.Capacity instead":      func(m *machine) { m.groups = func() ([]group, error) { return nil, broken } },
+		"use of memory": func(m *machine) {
+			m.mount("0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.max": "100", "sys/fs/cgroup/memory.current": "lots"})
+		},
 	} {
 		t.Run(cause, func(t *testing.T) {
 			spoil(fakeMachine(t))
@@ -94,8 +104,52 @@ func TestAFigureThatTheSystemCannotGiveIsAnError(t *testing.T) {
 	}
 }
 
-func TestTheRealSystemCanBeRead(t *testing.T) {
+func TestTheRealSystemCanBeReadWhateverHostProcSays(t *testing.T) {
+	t.Setenv("HOST_PROC", t.TempDir())
 	r, err := Read()
 	require.NoError(t, err)
-	require.True(t, r.RSS > 1<<20 && r.RSS < r.Capacity, r)
+	require.True(t, r.Unreclaimable > 1<<20 && r.Unreclaimable <= r.RSS && r.RSS < r.Capacity, r)
+}
+
+func TestOnlyWhatTheKernelCannotDropIsUnreclaimable(t *testing.T) {
+	root := fstest.MapFS{
+		"proc/self/status":       {Data: []byte("Name:\ta b\nVmSize:\t 9000 kB\nVmLck:\t 30 kB\nVmRSS:\t 1000 kB\nRssAnon:\t 600 kB\nRssFile:\t 300 kB\nRssShmem:\t 100 kB\n")},
+		"proc/self/smaps_rollup": {Data: []byte("00400000-7ffc0000 ---p 00000000 00:00 0 [rollup]\nLazyFree: 500 kB\n")},
+	}
+	for lazy, want := range map[bool]int64{false: 730, true: 230} {
+		p, err := procProcess(root, lazy)
+		require.NoError(t, err)
+		require.Equal(t, process{rss: 1000 << 10, unreclaimable: want << 10, mapped: 9000 << 10}, p)
+	}
+}
+
+func TestTheGuardCountsTheOtherProcessesOfAGroup(t *testing.T) {
+	mib := func(n int) string { return fmt.Sprintln(n << 20) }
+	for name, lay := range map[string]func(m *machine, own int){
+		"v2": func(m *machine, own int) {
+			m.mount("0::/job/rank\n", v2, map[string]string{
+				"sys/fs/cgroup/job/rank/memory.max": mib(400), "sys/fs/cgroup/job/memory.max": mib(800), "sys/fs/cgroup/job/memory.current": mib(own + 150),
+				"sys/fs/cgroup/job/memory.stat": "active_file " + mib(50) + "inactive_file " + mib(90) + "slab_reclaimable " + mib(10),
+			})
+		},
+		"v1": func(m *machine, own int) {
+			m.mount("2:memory:/job\n", v1, map[string]string{
+				"sys/fs/cgroup/memory/job/memory.limit_in_bytes": mib(800),
+				"sys/fs/cgroup/memory/job/memory.stat":           "total_cache " + mib(150) + "total_active_anon " + mib(100) + "total_inactive_anon " + mib(own-100),
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := fakeMachine(t)
+			lay(m, 560)
+			require.NoError(t, Guard())
+			lay(m, 640)
+			require.ErrorContains(t, Guard(), "640 MiB of 800 MiB (80%) is in use by the processes of this cgroup")
+			require.Equal(t, High, level(t))
+			configure(t, Capacity(200<<20))
+			require.Error(t, Guard())
+			configure(t, Capacity(900<<20))
+			require.NoError(t, Guard(), "the user has overruled the group")
+		})
+	}
 }

@@ -1,129 +1,124 @@
 package gc
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"runtime/metrics"
 	"sync/atomic"
 	"time"
-
-	"github.com/shirou/gopsutil/v4/mem"
-	"github.com/shirou/gopsutil/v4/process"
-
-	"github.com/tensortidy/tensortidy/internal/units"
-	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // system is all that the package asks of the outside, so that tests can fake it.
 type system struct {
-	uptime      func() time.Duration
-	rss         func() (int64, error)
-	physical    func() (int64, error)
-	swap        func() (int64, error)
-	cgroupLimit func() (int64, error) // zero if there is none
+	uptime  func() time.Duration
+	process func() (process, error)
+	machine func() (physical, swap int64, err error)
+	groups  func() ([]group, error) // the cgroups of the process that have limits
+}
+
+// process is what the system says of this one.
+type process struct {
+	rss, unreclaimable int64
+	mapped, mappable   int64 // its address space and the limit on that, or zeros
 }
 
 var sys = func() *atomic.Pointer[system] {
-	started := time.Now()
+	s, started := thisSystem(), time.Now()
+	s.uptime = func() time.Duration { return time.Since(started) }
 	p := new(atomic.Pointer[system])
-	p.Store(&system{
-		uptime: func() time.Duration { return time.Since(started) },
-		rss: func() (int64, error) {
-			info, err := (&process.Process{Pid: int32(os.Getpid())}).MemoryInfo()
-			if err != nil {
-				return 0, err
-			}
-			return int64(info.RSS), nil
-		},
-		physical: func() (int64, error) {
-			info, err := mem.VirtualMemory()
-			if err != nil {
-				return 0, err
-			}
-			return int64(info.Total), nil
-		},
-		swap: func() (int64, error) {
-			info, err := mem.SwapMemory()
-			if err != nil {
-				return 0, err
-			}
-			return int64(info.Total), nil
-		},
-		cgroupLimit: func() (int64, error) { return cgroupLimit(os.DirFS("/")) },
-	})
+	p.Store(&s)
 	return p
 }()
 
-// positive rejects the zero that gopsutil gives for a figure that it did not find.
-func positive(what string, read func() (int64, error)) (int64, error) {
-	n, err := read()
+// unread returns the error for a figure that failed or is not positive, and otherwise nil.
+func unread(what string, n int64, err error) error {
 	if err != nil {
-		return 0, fmt.Errorf("gc: cannot read %s: %w", what, err)
+		return fmt.Errorf("gc: cannot read %s: %w", what, err)
 	}
 	if n <= 0 {
-		return 0, fmt.Errorf("gc: cannot read %s: the system reports %d", what, n)
-	}
-	return n, nil
-}
-
-func readRSS() (int64, error) { return positive("the resident set size", sys.Load().rss) }
-
-type detection struct {
-	by       *system
-	at       time.Duration
-	capacity int64
-}
-
-var detected atomic.Pointer[detection]
-
-// readCapacity remembers what it detects for a second: a container can be
-// resized, but a training loop should not read five files on every step.
-func readCapacity() (int64, error) {
-	if set := config.Load().Capacity; set > 0 {
-		return set, nil
-	}
-	s := sys.Load()
-	if d := detected.Load(); d != nil && d.by == s && s.uptime()-d.at < time.Second {
-		return d.capacity, nil
-	}
-	capacity, err := positive("physical memory", s.physical)
-	if err != nil {
-		return 0, err
-	}
-	limit, err := s.cgroupLimit()
-	if err != nil {
-		return 0, fmt.Errorf("gc: cannot read the cgroup's memory limit (set gc.Capacity instead): %w", err)
-	}
-	if limit > 0 {
-		capacity = min(capacity, limit)
-	}
-	detected.Store(&detection{s, s.uptime(), capacity})
-	return capacity, nil
-}
-
-// possible refuses a buffer larger than the machine, for which Go's runtime
-// would end the process.
-func possible(size int64) error {
-	if size < 1<<30 {
-		return nil
-	}
-	physical, err := positive("physical memory", sys.Load().physical)
-	swap, swapErr := sys.Load().swap()
-	if err == nil && swapErr == nil && size > physical+swap {
-		return fmt.Errorf("%w: asked for %s with %s in use, on a machine that has %s",
-			tracker.ErrOutOfMemory, units.Bytes(size), units.Bytes(tracker.Bytes()), units.Bytes(physical+swap))
+		return fmt.Errorf("gc: cannot read %s: the system reports %d", what, n)
 	}
 	return nil
 }
 
-// softLimitFraction returns how much of GOMEMLIMIT the runtime cannot give back.
-func softLimitFraction() float64 {
-	s := []metrics.Sample{
-		{Name: "/gc/gomemlimit:bytes"},
-		{Name: "/memory/classes/total:bytes"},
-		{Name: "/memory/classes/heap/released:bytes"},
-		{Name: "/memory/classes/heap/free:bytes"},
+func readProcess() (process, error) {
+	p, err := sys.Load().process()
+	if err := unread("the resident set size", p.rss, err); err != nil {
+		return process{}, err
 	}
-	metrics.Read(s)
-	return float64(s[1].Value.Uint64()-s[2].Value.Uint64()-s[3].Value.Uint64()) / float64(max(s[0].Value.Uint64(), 1))
+	return p, nil
+}
+
+// limits are those of the machine and the cgroups.
+type limits struct {
+	physical, swap int64
+	groups         []group
+}
+
+type detection struct {
+	limits
+	err error
+	by  *system
+	at  time.Duration
+}
+
+var detected atomic.Pointer[detection]
+
+// readLimits remembers what it detects for a second: a container can be resized, but a
+// training loop should not read a dozen files on every step. With an error it has what it could read.
+func readLimits() (limits, error) {
+	s := sys.Load()
+	if d := detected.Load(); d != nil && d.by == s && s.uptime()-d.at < time.Second {
+		return d.limits, d.err
+	}
+	physical, swap, err := s.machine()
+	groups, groupsErr := s.groups()
+	if groupsErr != nil {
+		groupsErr = fmt.Errorf("gc: cannot read the cgroup's memory limit (set gc.Capacity instead): %w", groupsErr)
+	}
+	d := &detection{limits{physical, swap, groups}, errors.Join(unread("physical memory", physical, err), groupsErr), s, s.uptime()}
+	detected.Store(d)
+	return d.limits, d.err
+}
+
+func readCapacity() (int64, error) {
+	if set := config.Load().Capacity; set > 0 {
+		return set, nil
+	}
+	l, err := readLimits()
+	if err != nil {
+		return 0, err
+	}
+	capacity := l.physical
+	for _, g := range l.groups {
+		capacity = min(capacity, g.limit)
+	}
+	return capacity, nil
+}
+
+func readMetrics(names ...string) []int64 {
+	samples, values := make([]metrics.Sample, len(names)), make([]int64, len(names))
+	for i, name := range names {
+		samples[i].Name = name
+	}
+	metrics.Read(samples)
+	for i, s := range samples {
+		values[i] = int64(s.Value.Uint64())
+	}
+	return values
+}
+
+// freeHeap returns the address space that Go's heap has and does not use.
+func freeHeap() int64 {
+	m := readMetrics("/memory/classes/heap/free:bytes", "/memory/classes/heap/released:bytes")
+	return m[0] + m[1]
+}
+
+// softLimitShare returns how much of GOMEMLIMIT a collection would not free. The live heap
+// is as the last collection found it, and the idle pool is known to be a part of it now.
+func softLimitShare(idle int64) share {
+	m := readMetrics("/gc/gomemlimit:bytes", "/gc/heap/live:bytes", "/memory/classes/total:bytes",
+		"/memory/classes/heap/objects:bytes", "/memory/classes/heap/unused:bytes", "/memory/classes/heap/free:bytes", "/memory/classes/heap/released:bytes")
+	limit, live, beside := m[0], m[1], m[2]-m[3]-m[4]-m[5]-m[6]
+	return share{max(live, idle) + beside, max(limit, 1)}
 }

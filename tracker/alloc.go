@@ -6,6 +6,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/tensortidy/tensortidy/internal/policy"
 	"github.com/tensortidy/tensortidy/internal/pool"
 )
 
@@ -105,7 +106,8 @@ func (c *claim) begin() error {
 		return fmt.Errorf("tidy: cannot allocate %d bytes", c.size)
 	case c.size > maxSize:
 		return c.fail(fmt.Errorf("%w: asked for %d bytes, which no address space holds", ErrOutOfMemory, c.size))
-	case !c.node.limited:
+	}
+	if policy.Current().Allocating(c.size, totals.atMost()); !c.node.limited {
 		return nil
 	}
 	for collected := false; ; collected = true {
@@ -180,12 +182,12 @@ func release(r *record, n *node, c cause) (err error) {
 				err = errors.Join(err, freeErr)
 			}
 		}
-		recycle := r.pinned != nil && r.class != guarded && !n.checked
+		pooled := r.pinned != nil && !r.guarded && !n.checked
 		switch {
 		case r.pinned == nil:
-		case recycle && r.header != nil:
+		case pooled && r.header != nil:
 			r.empty(r.header, r.pinned, why, false)
-		case !recycle:
+		case !pooled:
 			if site == nil {
 				site = callers()
 			}
@@ -193,8 +195,8 @@ func release(r *record, n *node, c cause) (err error) {
 		}
 		r.header, r.empty, r.next, r.block, r.trace, r.state = nil, nil, nil, nil, nil, false
 		r.weakHeader = noHeader
-		if recycle {
-			hostPool.Put(int(r.shard), r.class, r, reserved.Load())
+		if pooled {
+			recycle(r.shard, r)
 		} else {
 			dropRecord(r)
 		}

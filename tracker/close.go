@@ -80,7 +80,9 @@ func (s *Scope) Close() error {
 	return err
 }
 
-func (s *Scope) tellPolicy() { policy.Closed(s.parent == nil, s.node.Load() == vacant, totals.peak()) }
+func (s *Scope) tellPolicy() {
+	policy.Current().Closed(s.parent == nil, s.node.Load() == vacant, totals.atMost())
+}
 
 // closeStack finishes the scopes from the goroutine's innermost up to s.
 func (s *Scope) closeStack(results []any) (err error) {

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tensortidy/tensortidy/internal/policy"
 )
 
 var (
@@ -12,6 +14,7 @@ var (
 	// a weak pointer while the collector marks would keep its memory alive.
 	collecting  sync.Mutex
 	collections atomic.Int64 // begun
+	epoch       atomic.Int64 // ended
 
 	// reaping lets Collect wait for a cleanup that has already begun.
 	reaping sync.RWMutex
@@ -39,6 +42,8 @@ func Collect() {
 	}
 	reaping.Lock()
 	defer reaping.Unlock()
+	epoch.Add(1)
+	policy.Current().Collected(Bytes())
 	broadcast(Event{Kind: Collection, Elapsed: time.Since(start)})
 }
 

@@ -14,54 +14,96 @@ import (
 )
 
 var (
-	hostPool = pool.New(policy.DefaultCacheLimit, 10*time.Second, dropRecord)
+	hostPool *pool.Pool[*record]
 
 	// reserved is the host memory that is a buffer or idle in the pool.
 	reserved, peakReserved atomic.Int64
 )
 
-func init() { policy.SetCacheLimit = hostPool.SetLimit }
+func init() {
+	hostPool = pool.New(10*time.Second, evict, func() {
+		totals.host.NextPeriod()
+		hostPool.Shed(reserved.Load() - budget(0))
+	})
+}
+
+// budget returns how far idle memory may take the reserved bytes: to half as much
+// again as the recent peak of the live ones, or as live if that is more.
+func budget(live int64) int64 {
+	const leastRoom = 16 << 20
+	peak := max(totals.host.Recent(), live)
+	return peak + max(peak/2, leastRoom)
+}
 
 // hostRecord returns memory for a buffer: idle memory, which is dirty, if it can.
 func hostRecord(shard uint8, size int64, checked bool) (r *record, reused bool, err error) {
-	class := pool.Class(size)
 	if !checked {
-		if r, ok := hostPool.Get(int(shard), class); ok {
+		if r, ok := idleRecord(shard, size); ok {
 			return r, true, nil
 		}
 	}
-	if err := policy.Miss(size, true); err != nil {
+	if err := policy.Current().Growing(size, true); err != nil {
 		return nil, false, err
 	}
 	if checked {
-		return newRecord(pages.New(size), guarded), false, nil
+		return newRecord(pages.New(size), true), false, nil
 	}
-	return pooledRecord(class), false, nil
+	return pooledRecord(size), false, nil
+}
+
+// idleRecord returns idle memory, or else makes room within the budget for new memory.
+// It wastes a larger buffer only to save dropping one.
+func idleRecord(shard uint8, size int64) (*record, bool) {
+	if r, ok := hostPool.Get(int(shard), size); ok {
+		return r, true
+	}
+	excess := reserved.Load() + pool.Round(size) - budget(totals.host.Value()+size)
+	if excess <= 0 {
+		return nil, false
+	}
+	r, ok := hostPool.GetLarger(int(shard), size)
+	if !ok {
+		hostPool.Shed(excess)
+	}
+	return r, ok
 }
 
 // pooledRecord aligns its memory to 16 bytes, as Go does for any size but 24.
 // Gonum's sums depend on that in their last bits.
-func pooledRecord(class int) *record {
-	size := pool.Size(class)
-	return newRecord(make([]byte, size, (size+15)&^15), class)
+func pooledRecord(size int64) *record {
+	size = pool.Round(size)
+	return newRecord(make([]byte, size, (size+15)&^15), false)
+}
+
+// recycle makes r's memory idle, if the pool may hold that much.
+func recycle(shard uint8, r *record) {
+	all, limit := reserved.Load(), policy.Current().CacheLimit()
+	if all > limit && hostPool.Bytes()+int64(r.span) > limit {
+		dropRecord(r)
+		return
+	}
+	hostPool.Put(int(shard), int64(r.span), r)
+	if excess := all - budget(0); excess > 0 {
+		hostPool.Shed(excess)
+	}
 }
 
 // anchorRecord returns memory for an Anchor. A checked one is never reused, so
 // it can remember where its buffer was disposed.
 func anchorRecord(shard uint8, checked bool) *record {
 	if !checked {
-		if r, ok := hostPool.Get(int(shard), 0); ok {
+		if r, ok := hostPool.Get(int(shard), pool.MinSize); ok {
 			return r
 		}
-		return pooledRecord(0)
+		return pooledRecord(pool.MinSize)
 	}
-	return newRecord(make([]byte, pool.MinSize), guarded)
+	return newRecord(make([]byte, pool.MinSize), true)
 }
 
-func newRecord(mem []byte, class int) *record {
+func newRecord(mem []byte, guarded bool) *record {
 	p := &mem[0]
 	r := &record{
-		base: uintptr(unsafe.Pointer(p)), span: uintptr(len(mem)), class: class,
+		base: uintptr(unsafe.Pointer(p)), span: uintptr(len(mem)), guarded: guarded,
 		memory: weak.Make(p), pinned: unsafe.Pointer(p),
 	}
 	indexFor(r).insert(r)
@@ -76,14 +118,23 @@ func dropRecord(r *record) {
 	reserved.Add(-int64(r.span))
 }
 
+// evict drops an idle record. Its pages go at once, since the next collection may be far off.
+func evict(r *record) {
+	if r.span >= 32<<10 { // a smaller one shares Go's spans, and is soon used again
+		pages.Discard(r.bytes())
+	}
+	dropRecord(r)
+}
+
 // Scratch lends use size bytes of dirty host memory. They are no buffer, so no
 // limit can refuse them.
 func Scratch(size int64, use func([]byte)) {
-	shard, class := int(shardOf(thisThread())), pool.Class(size)
-	r, ok := hostPool.Get(shard, class)
+	totals.host.Expect(totals.host.Value() + size)
+	shard := shardOf(thisThread())
+	r, ok := idleRecord(shard, size)
 	if !ok {
-		r = pooledRecord(class)
+		r = pooledRecord(size)
 	}
-	defer func() { hostPool.Put(shard, class, r, reserved.Load()) }()
+	defer recycle(shard, r)
 	use(r.bytes()[:size])
 }

@@ -41,7 +41,7 @@ var (
 func condemn(r *record, why disposal, site []uintptr) {
 	why.trace, why.site = r.trace, site
 	r.why.Store(&why)
-	trapped := r.class == guarded && r.block == nil && confine(cell{r, r.bytes()})
+	trapped := r.guarded && r.block == nil && confine(cell{r, r.bytes()})
 	if !trapped {
 		pages.Poison(r.bytes())
 	}

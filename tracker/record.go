@@ -16,7 +16,7 @@ import (
 type record struct {
 	base, span uintptr
 	memory     weak.Pointer[byte]
-	class      int // in the pool, or guarded
+	guarded    bool // it has pages to itself, and is never pooled
 
 	owner atomic.Pointer[node]     // nil between buffers
 	gen   atomic.Uint64            // odd while it is a buffer
@@ -29,6 +29,7 @@ type record struct {
 	empty      EmptyFunc // nil if no header was seen
 	size       int64
 	serial     int64 // its place in the owner's order of arrival
+	epoch      int64 // how many forced collections had ended when it was allocated
 	prev, next *record
 	block      Block
 	trace      *Trace
@@ -36,9 +37,6 @@ type record struct {
 	spared     bool
 	state      bool // see Buffer.MarkState
 }
-
-// guarded is the class of memory that has pages to itself and is never pooled.
-const guarded = -1
 
 // lock locks the record's owner and returns it, or returns nil if it has none.
 func (r *record) lock() *node {

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tensortidy/tensortidy/internal/gauge"
+	"github.com/tensortidy/tensortidy/internal/policy"
 	"github.com/tensortidy/tensortidy/internal/pool"
 )
 
@@ -31,6 +32,7 @@ type counters struct {
 }
 
 func (c *counters) commit(r *record, reused bool) {
+	r.epoch = epoch.Load()
 	if s := &c.shards[r.shard]; reused {
 		s.reused.Add(1)
 	} else {
@@ -47,6 +49,9 @@ func (c *counters) commit(r *record, reused bool) {
 }
 
 func (c *counters) retire(r *record, collected bool) {
+	if r.epoch != epoch.Load() {
+		policy.Current().Retired(r.size)
+	}
 	if s := &c.shards[r.shard]; collected {
 		s.collected.Add(1)
 	} else {
@@ -60,6 +65,8 @@ func (c *counters) retire(r *record, collected bool) {
 }
 
 func (c *counters) peak() int64 { return max(c.host.Peak(), c.mixedPeak.Load()) }
+
+func (c *counters) atMost() int64 { return c.host.AtMost() + c.deviceBytes.Load() }
 
 // Bytes is Memory().Bytes, at a fraction of the cost.
 func Bytes() int64 { return totals.host.Value() + totals.deviceBytes.Load() }

@@ -52,7 +52,7 @@ func TestTheCommandComparesBothRunsAndWritesAReport(t *testing.T) {
 
 func TestTheCommandFailsWithTheCause(t *testing.T) {
 	for want, args := range map[string][]string{
-		"above the stop fraction":            {"-steps", "1", "-capacity", "8"},
+		"above the stop fraction":            {"-steps", "1", "-capacity", "1"},
 		"train-images-idx3-ubyte is missing": {"-data", t.TempDir()},
 		"main.go is not a folder":            {"-data", "main.go"},
 		"-steps is 0":                        {"-steps", "0"},

@@ -11,15 +11,17 @@ import (
 
 // Gauge is a count with a high-water mark. The zero value is ready.
 //
-// It stores the peak and, for each shard, a part of the room below the peak.
-// The count is the peak less all that room. A shard that has room enough
+// It stores the peak of the present period and, for each shard, a part of the room
+// below that. The count is the peak less all that room. A shard that has room enough
 // touches nothing else; one that has not gathers the others' room, and raises
 // the peak only if that is still too little.
 type Gauge struct {
-	peak atomic.Int64
-	_    [64]byte
-	mu   sync.Mutex // held while room moves between shards
-	room [pool.Shards]struct {
+	peak     atomic.Int64
+	lastPeak atomic.Int64 // of the period before
+	oldPeak  atomic.Int64 // of all the earlier ones since ResetPeak
+	_        [64]byte
+	mu       sync.Mutex // held while room moves between shards
+	room     [pool.Shards]struct {
 		_ [64]byte
 		atomic.Int64
 	}
@@ -59,12 +61,36 @@ func (g *Gauge) Value() int64 {
 }
 
 // Peak returns the highest count since the last ResetPeak.
-func (g *Gauge) Peak() int64 { return g.peak.Load() }
+func (g *Gauge) Peak() int64 { return max(g.peak.Load(), g.oldPeak.Load()) }
+
+// AtMost returns an upper bound on the count, at the cost of one load.
+func (g *Gauge) AtMost() int64 { return g.peak.Load() }
+
+// Recent returns the highest count of this period and the last, whatever ResetPeak did.
+func (g *Gauge) Recent() int64 { return max(g.peak.Load(), g.lastPeak.Load()) }
+
+// Expect has Recent be at least n, until the period ends.
+func (g *Gauge) Expect(n int64) { Raise(&g.lastPeak, n) }
+
+// NextPeriod begins one.
+func (g *Gauge) NextPeriod() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.oldPeak.Store(g.Peak())
+	g.lastPeak.Store(g.peak.Load())
+	g.lower()
+}
 
 // ResetPeak lowers the peak to the count.
 func (g *Gauge) ResetPeak() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.Expect(g.peak.Load())
+	g.oldPeak.Store(0)
+	g.lower()
+}
+
+func (g *Gauge) lower() {
 	for i := range g.room {
 		g.peak.Add(-g.room[i].Swap(0))
 	}

@@ -12,21 +12,24 @@ import (
 
 func TestCountAndPeakAreExactAcrossShards(t *testing.T) {
 	var g gauge.Gauge
-	var count, peak int64
+	var count, peak, thisPeriod, lastPeriod int64
 	r := rand.New(rand.NewPCG(1, 0))
 	for range 10_000 {
 		switch shard, n := r.IntN(pool.Shards), r.Int64N(100); {
 		case n == 0:
 			g.ResetPeak()
-			peak = count
+			peak, thisPeriod, lastPeriod = count, count, max(thisPeriod, lastPeriod)
+		case n == 1:
+			g.NextPeriod()
+			thisPeriod, lastPeriod = count, thisPeriod
 		case n <= count && r.IntN(2) == 0:
 			g.Sub(shard, n)
 			count -= n
 		default:
 			g.Add(shard, n)
 			count += n
-			peak = max(peak, count)
+			peak, thisPeriod = max(peak, count), max(thisPeriod, count)
 		}
-		require.Equal(t, [2]int64{count, peak}, [2]int64{g.Value(), g.Peak()})
+		require.Equal(t, [3]int64{count, peak, max(thisPeriod, lastPeriod)}, [3]int64{g.Value(), g.Peak(), g.Recent()})
 	}
 }

@@ -27,6 +27,16 @@ func offset(b []byte, page int64) int64 {
 	return int64(uintptr(unsafe.Pointer(&b[0])) % uintptr(page))
 }
 
+// Discard tells the system that the contents of b's whole pages are not needed, so that
+// they stop being resident before the collector has found b dead. It is only advice.
+func Discard(b []byte) {
+	page := int64(os.Getpagesize())
+	skip := (page - offset(b, page)) % page
+	if whole := (int64(len(b)) - skip) / page * page; whole > 0 {
+		_ = discard(b[skip : skip+whole])
+	}
+}
+
 // Poison sets every bit of b, which reads as NaN in both float types and as -1
 // in the signed integers.
 func Poison(b []byte) {

@@ -1,19 +1,44 @@
 // Package policy lets package tracker call package gc, which imports it.
-// Package gc sets the functions while the program initialises.
 package policy
 
-var (
-	// Miss runs before an allocator takes size more bytes from the system.
+// Policy decides when to collect, and how much memory the pools may take.
+//
+// atMost is an upper bound on the tracked bytes that costs nothing to read.
+type Policy interface {
+	// Allocating runs before every allocation.
+	Allocating(size, atMost int64)
+	// Growing runs before the host or a device takes size more bytes from the system.
 	// An error refuses the allocation.
-	Miss func(size int64, host bool) error = func(int64, bool) error { return nil }
+	Growing(size int64, host bool) error
+	// Closed runs after a scope has closed. An idle scope allocated nothing.
+	Closed(outermost, idle bool, atMost int64)
 
-	// Closed runs after a scope has closed. An idle scope allocated nothing. peak
-	// is an upper bound on the tracked bytes that costs nothing to read.
-	Closed func(outermost, idle bool, peak int64) = func(bool, bool, int64) {}
-)
+	// Collected runs at the end of a forced collection, with the tracked bytes that it left.
+	Collected(left int64)
+	// Retired runs, with locks held, when a buffer that the last such collection left is gone.
+	Retired(size int64)
 
-// DefaultCacheLimit is the cap on idle bytes in the host pool.
+	// CacheLimit returns the cap on idle bytes in the host pool.
+	CacheLimit() int64
+}
+
+// DefaultCacheLimit is that cap, unless the Policy has another.
 const DefaultCacheLimit = 4 << 30
 
-// SetCacheLimit changes that cap. Package tracker sets it.
-var SetCacheLimit func(bytes int64)
+var current Policy = none{}
+
+// Install makes p the policy. It may be called only while the program initialises.
+func Install(p Policy) { current = p }
+
+// Current returns the policy.
+func Current() Policy { return current }
+
+// none is the policy of a program without package gc.
+type none struct{}
+
+func (none) Allocating(_, _ int64)     {}
+func (none) Growing(int64, bool) error { return nil }
+func (none) Closed(_, _ bool, _ int64) {}
+func (none) Collected(int64)           {}
+func (none) Retired(int64)             {}
+func (none) CacheLimit() int64         { return DefaultCacheLimit }

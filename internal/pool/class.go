@@ -11,7 +11,8 @@ const MaxSize = 1 << maxBits
 
 const (
 	minBits, maxBits = 4, 47
-	classes          = 4*(maxBits-minBits) + 1
+	perDoubling      = 4
+	classes          = perDoubling*(maxBits-minBits) + 1
 )
 
 // Class returns the smallest size class that holds size bytes. There are four
@@ -25,7 +26,18 @@ func Class(size int64) int {
 	return 4*(top-minBits) + int(n>>(top-2))&3 + 1
 }
 
-// Size returns the bytes that a buffer of the class holds.
-func Size(class int) int64 {
+// A huge buffer is rounded only to a whole number of units, so that one which fits the machine is not made too large for it.
+const huge, hugeUnit = 64 << 20, 1 << 20
+
+// Round returns the size of a new buffer for size bytes.
+func Round(size int64) int64 {
+	if size > huge {
+		return (size + hugeUnit - 1) / hugeUnit * hugeUnit
+	}
+	return sizeOf(Class(size))
+}
+
+// sizeOf returns the most bytes that a buffer of the class holds.
+func sizeOf(class int) int64 {
 	return int64(4+class&3) << (class/4 + minBits - 2)
 }

@@ -2,6 +2,8 @@
 package pool
 
 import (
+	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,78 +12,92 @@ import (
 // Shards is the number of separately locked parts of a Pool.
 const Shards = 16
 
-// Pool holds idle buffers of type T and hands out the most recently returned,
-// which is the likeliest to be in cache. It allocates nothing itself.
+// Pool holds idle buffers of type T. It hands out the most recently returned, which
+// is the likeliest to be in cache, and drops the least. It allocates nothing itself.
 //
 // It is safe across goroutines. Callers on different shards share no lock
 // until one of them runs dry and borrows from another. A buffer that stays idle
 // for one to two periods is dropped.
 type Pool[T any] struct {
 	drop   func(T)
+	aged   func()
 	period time.Duration
 	timer  *time.Timer
 	armed  atomic.Bool
-	limit  atomic.Int64
-	_      [64]byte
-	shards [Shards]shard[T]
+	// clock counts misses and periods. Between misses the order of buffers does not matter,
+	// and so a hit writes nothing that shards share.
+	clock, periodBegan atomic.Int64
+	_                  [64]byte
+	shards             [Shards]shard[T]
 }
 
 type shard[T any] struct {
 	mu     sync.Mutex
 	bytes  atomic.Int64
-	stacks [classes]stack[T]
+	stacks [classes][]entry[T] // oldest first
 	_      [64]byte
 }
 
-type stack[T any] struct {
-	items []T
-	stale int // how many at the bottom have lain untouched for this period
+type entry[T any] struct {
+	item        T
+	size, since int64
 }
 
-// New returns a pool that holds up to limit bytes. It calls drop, with no lock
-// held, for every buffer that it lets go of.
-func New[T any](limit int64, period time.Duration, drop func(T)) *Pool[T] {
-	p := &Pool[T]{drop: drop, period: period}
-	p.limit.Store(limit)
+// New returns an empty pool. It calls drop, with no lock held, for every buffer that
+// it lets go of, and aged at the end of each period in which it has held any.
+func New[T any](period time.Duration, drop func(T), aged func()) *Pool[T] {
+	p := &Pool[T]{drop: drop, aged: aged, period: period}
 	p.timer = time.AfterFunc(time.Hour, p.age)
 	p.timer.Stop()
 	return p
 }
 
-// Get takes a buffer of the class, from the given shard if it has one.
-func (p *Pool[T]) Get(shard, class int) (item T, ok bool) {
-	size := Size(class)
+// Get takes a buffer of size's class that holds it, from the given shard if that has one.
+func (p *Pool[T]) Get(shard int, size int64) (item T, ok bool) {
+	if item, ok = p.take(shard, Class(size), size); !ok {
+		p.clock.Add(1)
+	}
+	return item, ok
+}
+
+// GetLarger takes the least buffer of a larger class, up to twice the size of size's own.
+func (p *Pool[T]) GetLarger(shard int, size int64) (item T, ok bool) {
+	own := Class(size)
+	for class := own + 1; class < min(own+perDoubling+1, classes) && !ok; class++ {
+		item, ok = p.take(shard, class, size)
+	}
+	return item, ok
+}
+
+func (p *Pool[T]) take(shard, class int, size int64) (item T, ok bool) {
 	for i := range Shards {
 		s := &p.shards[(shard+i)%Shards]
 		if s.bytes.Load() < size {
 			continue
 		}
 		s.mu.Lock()
-		st := &s.stacks[class]
-		if n := len(st.items) - 1; n >= 0 {
-			item, st.items[n] = st.items[n], item
-			st.items, st.stale = st.items[:n], min(st.stale, n)
-			s.bytes.Add(-size)
-			s.mu.Unlock()
-			return item, true
+		stack := s.stacks[class]
+		for top, j := len(stack)-1, len(stack)-1; j >= 0; j-- {
+			if e := stack[j]; e.size >= size { // only a huge one can be too small
+				if j < top {
+					copy(stack[j:], stack[j+1:])
+				}
+				stack[top], s.stacks[class] = entry[T]{}, stack[:top]
+				s.bytes.Add(-e.size)
+				s.mu.Unlock()
+				return e.item, true
+			}
 		}
 		s.mu.Unlock()
 	}
 	return item, false
 }
 
-// Put stores a buffer, or drops it if the pool is full. atMost is any upper
-// bound on what the pool would then hold; while it is within the limit, Put
-// need not read the other shards.
-func (p *Pool[T]) Put(shard, class int, item T, atMost int64) {
-	size := Size(class)
-	if limit := p.limit.Load(); atMost > limit && p.Bytes()+size > limit {
-		p.drop(item)
-		return
-	}
-	s := &p.shards[shard]
+// Put stores a buffer whose size came from Round.
+func (p *Pool[T]) Put(shard int, size int64, item T) {
+	s, class := &p.shards[shard], Class(size)
 	s.mu.Lock()
-	s.stacks[class].items = append(s.stacks[class].items, item)
+	s.stacks[class] = append(s.stacks[class], entry[T]{item, size, p.clock.Load()})
 	s.bytes.Add(size)
 	s.mu.Unlock()
 	p.arm()
@@ -95,25 +111,66 @@ func (p *Pool[T]) Bytes() (total int64) {
 	return total
 }
 
-// SetLimit changes the cap and trims the pool to it.
-func (p *Pool[T]) SetLimit(limit int64) {
-	p.limit.Store(limit)
-	p.Trim(limit)
+// Trim drops buffers until at most keep bytes are idle.
+func (p *Pool[T]) Trim(keep int64) { p.Shed(p.Bytes() - max(keep, 0)) }
+
+// Shed drops at least so many bytes, or all. It takes the older half of the time
+// that the pool spans, largest first, and then the older half of the rest.
+func (p *Pool[T]) Shed(bytes int64) {
+	for now := p.clock.Load(); bytes > 0; {
+		oldest := p.oldest()
+		if oldest > now {
+			return
+		}
+		bytes -= p.evict(oldest+(now-oldest)/2, bytes)
+	}
 }
 
-// Trim drops buffers, largest first, until at most keep bytes are idle.
-func (p *Pool[T]) Trim(keep int64) {
-	excess := p.Bytes() - keep
-	for class := classes - 1; class >= 0 && excess > 0; class-- {
-		size := Size(class)
-		for i := range p.shards {
-			p.evict(&p.shards[i], class, func(st *stack[T]) int {
-				n := int(min(int64(len(st.items)), (max(excess, 0)+size-1)/size))
-				excess -= int64(n) * size
-				return n
-			})
+func (p *Pool[T]) oldest() int64 {
+	oldest := int64(math.MaxInt64)
+	for i := range p.shards {
+		if s := &p.shards[i]; s.bytes.Load() > 0 {
+			s.mu.Lock()
+			for _, stack := range &s.stacks {
+				if len(stack) > 0 {
+					oldest = min(oldest, stack[0].since)
+				}
+			}
+			s.mu.Unlock()
 		}
 	}
+	return oldest
+}
+
+// evict drops buffers that have been idle since a time or before, until it has dropped enough bytes.
+func (p *Pool[T]) evict(since, enough int64) (dropped int64) {
+	var gone []entry[T]
+	for i := range p.shards {
+		s := &p.shards[i]
+		if s.bytes.Load() == 0 || dropped >= enough {
+			continue
+		}
+		s.mu.Lock()
+		for class, stack := range slices.Backward(s.stacks[:]) {
+			n := 0
+			for ; n < len(stack) && stack[n].since <= since && dropped < enough; n++ {
+				dropped += stack[n].size
+				s.bytes.Add(-stack[n].size)
+			}
+			if n > 0 {
+				gone = append(gone, stack[:n]...)
+				clear(stack[:n])
+				if s.stacks[class] = stack[n:]; n == len(stack) {
+					s.stacks[class] = nil
+				}
+			}
+		}
+		s.mu.Unlock()
+	}
+	for _, e := range gone {
+		p.drop(e.item)
+	}
+	return dropped
 }
 
 func (p *Pool[T]) arm() {
@@ -124,36 +181,10 @@ func (p *Pool[T]) arm() {
 
 // age drops what has not been touched since its last run.
 func (p *Pool[T]) age() {
-	for i := range p.shards {
-		for class := range classes {
-			p.evict(&p.shards[i], class, func(st *stack[T]) int {
-				n := st.stale
-				st.stale = len(st.items)
-				return n
-			})
-		}
-	}
+	p.evict(p.periodBegan.Swap(p.clock.Add(1))-1, math.MaxInt64)
+	p.aged()
 	p.armed.Store(false)
 	if p.Bytes() > 0 {
 		p.arm()
-	}
-}
-
-// evict drops as many of a stack's oldest buffers as count asks for.
-func (p *Pool[T]) evict(s *shard[T], class int, count func(*stack[T]) int) {
-	if s.bytes.Load() == 0 {
-		return
-	}
-	s.mu.Lock()
-	st := &s.stacks[class]
-	n := count(st)
-	gone := st.items[:n]
-	if n > 0 {
-		st.items, st.stale = append([]T(nil), st.items[n:]...), max(st.stale-n, 0)
-		s.bytes.Add(-int64(n) * Size(class))
-	}
-	s.mu.Unlock()
-	for _, item := range gone {
-		p.drop(item)
 	}
 }

@@ -9,62 +9,76 @@ import (
 )
 
 func TestClassesWasteAtMostAQuarter(t *testing.T) {
-	require.EqualValues(t, MinSize, Size(Class(1)))
+	require.EqualValues(t, MinSize, Round(1))
 	require.Equal(t, classes-1, Class(MaxSize))
 	for class := 1; class < classes; class++ {
-		smallest := Size(class-1) + 1
-		require.Equal(t, class, Class(smallest))
-		require.Equal(t, class, Class(Size(class)))
-		require.LessOrEqual(t, 4*(Size(class)-smallest), smallest)
+		smallest := sizeOf(class-1) + 1
+		require.Equal(t, [3]int{class, class, class}, [3]int{Class(smallest), Class(sizeOf(class)), Class(Round(smallest))})
+		require.LessOrEqual(t, 4*(Round(smallest)-smallest), smallest)
+		require.True(t, Round(smallest) >= smallest && (smallest <= huge || Round(smallest)-smallest < hugeUnit))
 	}
 }
 
-func newPool(limit int64) (*Pool[int], *[]int) {
+func newPool() (*Pool[int], *[]int) {
 	dropped := new([]int)
-	return New(limit, time.Hour, func(item int) { *dropped = append(*dropped, item) }), dropped
+	return New(time.Hour, func(item int) { *dropped = append(*dropped, item) }, func() {}), dropped
 }
 
 func TestHandsOutTheNewestAndBorrowsFromOtherShards(t *testing.T) {
-	p, _ := newPool(1 << 20)
-	p.Put(3, 5, 1, 0)
-	p.Put(3, 5, 2, 0)
-	_, ok := p.Get(3, 4)
+	p, _ := newPool()
+	p.Put(3, 40, 1)
+	p.Put(3, 40, 2)
+	_, ok := p.Get(3, 32)
 	require.False(t, ok)
-	newest, _ := p.Get(3, 5)
-	borrowed, _ := p.Get(9, 5)
+	newest, _ := p.Get(3, 33)
+	borrowed, _ := p.Get(9, 40)
 	require.Equal(t, [2]int{2, 1}, [2]int{newest, borrowed})
 	require.Zero(t, p.Bytes())
 }
 
+func TestABufferIsLargeEnoughAndAtMostTwiceItsClass(t *testing.T) {
+	p, _ := newPool()
+	for _, mib := range []int{70, 66, 160, 192} {
+		p.Put(0, int64(mib)<<20, mib)
+	}
+	same, _ := p.Get(0, 67<<20)
+	larger, _ := p.GetLarger(0, 67<<20)
+	_, ok := p.GetLarger(0, 67<<20)
+	require.Equal(t, [3]any{70, 160, false}, [3]any{same, larger, ok})
+	require.EqualValues(t, (66+192)<<20, p.Bytes())
+}
+
 func TestAShardServesWhileAnotherIsLocked(t *testing.T) {
-	p, _ := newPool(1 << 20)
+	p, _ := newPool()
 	p.shards[0].mu.Lock()
 	defer p.shards[0].mu.Unlock()
-	p.Put(1, 0, 7, 0)
-	item, _ := p.Get(1, 0)
+	p.Put(1, 16, 7)
+	item, _ := p.Get(1, 16)
 	require.Equal(t, 7, item)
 }
 
-func TestCapAndTrim(t *testing.T) {
-	p, dropped := newPool(100)
-	for item, size := range []int64{64, 16, 32, 16} {
-		p.Put(item, Class(size), item, math.MaxInt64)
-	}
-	require.Equal(t, []int{2}, *dropped, "over the cap")
+func TestTheLongestIdleGoFirstAndThenTheLargest(t *testing.T) {
+	p, dropped := newPool()
+	p.Put(5, 16, 1)
+	p.Get(0, 1000)
+	p.Put(0, 32, 2)
+	p.Put(0, 64, 3)
+	p.Shed(1)
+	require.Equal(t, []int{1}, *dropped)
 	p.Trim(40)
-	require.Equal(t, []int{2, 0}, *dropped, "the largest goes first")
-	p.SetLimit(0)
+	require.Equal(t, []int{1, 3}, *dropped)
+	p.Trim(math.MinInt64)
 	require.Zero(t, p.Bytes())
 }
 
 func TestOnlyIdleBuffersAgeOut(t *testing.T) {
-	p, dropped := newPool(1 << 20)
-	p.Put(0, 0, 1, 0)
-	p.Put(0, 0, 2, 0)
+	p, dropped := newPool()
+	p.Put(0, 16, 1)
+	p.Put(0, 16, 2)
 	p.age()
 	require.Empty(t, *dropped)
-	busy, _ := p.Get(0, 0)
-	p.Put(0, 0, busy, 0)
+	busy, _ := p.Get(0, 16)
+	p.Put(0, 16, busy)
 	p.age()
 	require.Equal(t, []int{1}, *dropped)
 	p.age()
@@ -74,6 +88,6 @@ func TestOnlyIdleBuffersAgeOut(t *testing.T) {
 
 func TestTheTimerAgesAPoolThatNobodyTouches(t *testing.T) {
 	dropped := make(chan int, 1)
-	New(1<<20, time.Millisecond, func(item int) { dropped <- item }).Put(0, 0, 7, 0)
+	New(time.Millisecond, func(item int) { dropped <- item }, func() {}).Put(0, 16, 7)
 	require.Equal(t, 7, <-dropped)
 }

@@ -29,6 +29,10 @@ type Config struct {
 type Allocator struct {
 	config Config
 
+	// waits is held, before mu, by whoever waits for the device. mu never is across a
+	// wait, so that blocks can be reused, freed and counted meanwhile.
+	waits sync.Mutex
+
 	mu           sync.Mutex
 	small, large freeList
 	segments     map[driver.Pointer]int64
@@ -60,13 +64,10 @@ func (a *Allocator) listFor(size int64) *freeList {
 func (a *Allocator) Reuse(size int64) tracker.Block {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.reuse(roundUp(size, granule))
-}
-
-func (a *Allocator) reuse(size int64) tracker.Block {
 	if a.config.NoCache {
 		return nil
 	}
+	size = roundUp(size, granule)
 	a.poll()
 	if b := a.listFor(size).take(size); b != nil {
 		return a.lend(b.split(size))
@@ -84,20 +85,17 @@ func (a *Allocator) lend(b *Block) *Block {
 // Alloc takes a new segment. If there is no room for one, it waits for the
 // device, returns its idle segments and tries again.
 func (a *Allocator) Alloc(requested int64) (tracker.Block, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return nil, fmt.Errorf("cuda: %s is closed", a.Name())
-	}
 	size := roundUp(requested, granule)
 	b, err := a.grow(size)
 	if !errors.Is(err, driver.ErrFull) {
 		return b, err
 	}
+	a.waits.Lock()
+	defer a.waits.Unlock()
 	if err := a.settle(); err != nil {
 		return nil, err
 	}
-	if b := a.reuse(size); b != nil {
+	if b := a.Reuse(size); b != nil {
 		return b, nil
 	}
 	if err := a.trim(0); err != nil {
@@ -106,16 +104,22 @@ func (a *Allocator) Alloc(requested int64) (tracker.Block, error) {
 	if b, err = a.grow(size); !errors.Is(err, driver.ErrFull) {
 		return b, err
 	}
+	usage := a.Usage()
 	freeText := "an unknown amount"
 	if free, _, err := a.config.Context.MemInfo(); err == nil {
 		freeText = units.Bytes(free)
 	}
 	return nil, fmt.Errorf("%w on %s: requested %s, with %s allocated, %s reserved of a cap of %s, and %s free on the device",
 		tracker.ErrOutOfMemory, a.Name(), units.Bytes(requested),
-		units.Bytes(a.usage.Allocated), units.Bytes(a.usage.Reserved), units.Bytes(a.config.Capacity), freeText)
+		units.Bytes(usage.Allocated), units.Bytes(usage.Reserved), units.Bytes(a.config.Capacity), freeText)
 }
 
 func (a *Allocator) grow(size int64) (tracker.Block, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.closed {
+		return nil, fmt.Errorf("cuda: %s is closed", a.Name())
+	}
 	whole := size
 	if !a.config.NoCache {
 		whole = segmentSize(size)
@@ -144,54 +148,81 @@ func (a *Allocator) Failed(doing string, err error) error {
 // Free gives the block back to its allocator.
 func (b *Block) Free() error {
 	a := b.from
+	isShared, err := a.takeBack(b)
+	if !a.config.NoCache {
+		return err
+	}
+	a.waits.Lock()
+	defer a.waits.Unlock()
+	if isShared {
+		err = errors.Join(err, a.settle())
+	}
+	return errors.Join(err, a.trim(0))
+}
+
+// takeBack reports whether another stream has used b.
+func (a *Allocator) takeBack(b *Block) (isShared bool, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.closed {
-		return nil
+		return false, nil
 	}
 	delete(a.live, b)
 	a.usage.Allocated -= b.size
-	var err error
-	if b.Buffer = (tracker.Buffer{}); len(b.streams) == 0 {
-		b.rest()
-	} else if err = a.wait(b); a.config.NoCache {
-		err = errors.Join(err, a.settle())
+	if b.Buffer = (tracker.Buffer{}); len(b.streams) > 0 {
+		return true, a.wait(b)
 	}
-	if a.config.NoCache {
-		err = errors.Join(err, a.trim(0))
-	}
-	return err
+	b.rest()
+	return false, nil
 }
 
 // Trim returns wholly idle segments, largest first.
 func (a *Allocator) Trim(keep int64) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.poll()
+	a.waits.Lock()
+	defer a.waits.Unlock()
 	return a.trim(keep)
 }
 
+// trim takes the segments out of their lists before it waits, so that none gets new work.
+// One that it cannot free goes back, for another try.
 func (a *Allocator) trim(keep int64) (err error) {
-	synced := false
-	for _, b := range slices.Backward(slices.Concat(a.small.blocks, a.large.blocks)) {
-		if !b.isSegment() || a.usage.Reserved-a.usage.Allocated <= keep {
-			continue
-		}
-		if !synced { // the driver does not promise to wait for queued work
-			if err := a.config.Context.SyncStream(a.config.Stream); err != nil {
-				return a.Failed("wait before a free", err)
-			}
-			synced = true
-		}
-		if freeErr := a.config.Context.Free(b.Pointer); freeErr != nil {
-			err = errors.Join(err, a.Failed("free", freeErr)) // it stays, for another try
-			continue
-		}
-		b.list.remove(b)
-		delete(a.segments, b.Pointer)
-		a.usage.Reserved -= b.size
+	segments := a.withdraw(keep)
+	if len(segments) == 0 {
+		return nil
 	}
-	return err
+	// The driver does not promise to wait for queued work.
+	waitErr := a.Failed("wait before a free", a.config.Context.SyncStream(a.config.Stream))
+	for _, b := range segments {
+		freeErr := waitErr
+		if waitErr == nil {
+			freeErr = a.Failed("free", a.config.Context.Free(b.Pointer))
+			err = errors.Join(err, freeErr)
+		}
+		a.mu.Lock()
+		if freeErr != nil {
+			a.segments[b.Pointer] = b.size
+			b.rest()
+		} else {
+			a.usage.Reserved -= b.size
+		}
+		a.mu.Unlock()
+	}
+	return errors.Join(waitErr, err)
+}
+
+func (a *Allocator) withdraw(keep int64) (segments []*Block) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.poll()
+	idle := a.usage.Reserved - a.usage.Allocated
+	for _, b := range slices.Backward(slices.Concat(a.small.blocks, a.large.blocks)) {
+		if b.isSegment() && idle > keep {
+			b.list.remove(b)
+			delete(a.segments, b.Pointer) // the driver may hand its address out again at once
+			segments, idle = append(segments, b), idle-b.size
+		}
+	}
+	return segments
 }
 
 // Usage counts a block at its rounded size.
@@ -222,22 +253,25 @@ func (a *Allocator) Live() (buffers []tracker.Buffer) {
 
 // Close waits for the device and frees every segment, in use or not.
 func (a *Allocator) Close() error {
+	a.waits.Lock()
+	defer a.waits.Unlock()
 	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
+	closed, waiting, segments := a.closed, a.waiting, a.segments
+	a.closed, a.segments, a.live, a.waiting, a.small.blocks, a.large.blocks = true, nil, nil, nil, nil, nil
+	a.usage.Allocated, a.usage.Reserved = 0, 0
+	a.mu.Unlock()
+	if closed {
 		return nil
 	}
 	c := a.config.Context
 	err := a.Failed("wait", driver.Insist(c.Sync))
-	for _, b := range a.waiting {
+	for _, b := range waiting {
 		for _, e := range b.events {
 			err = errors.Join(err, a.Failed("destroy an event", driver.Insist(func() error { return c.DestroyEvent(e) })))
 		}
 	}
-	for _, p := range slices.Sorted(maps.Keys(a.segments)) {
+	for _, p := range slices.Sorted(maps.Keys(segments)) {
 		err = errors.Join(err, a.Failed("free", driver.Insist(func() error { return c.Free(p) })))
 	}
-	a.closed, a.segments, a.live, a.waiting, a.small.blocks, a.large.blocks = true, nil, nil, nil, nil, nil
-	a.usage.Allocated, a.usage.Reserved = 0, 0
 	return err
 }

@@ -130,3 +130,33 @@ func TestRandomUseKeepsBlocksApartAndCountersRight(t *testing.T) {
 		require.Empty(t, r.driver.Audit())
 	})
 }
+
+// busy is a device whose every wait first does something else.
+type busy struct {
+	driver.Context
+	meanwhile func()
+}
+
+func (b busy) Sync() error { b.meanwhile(); return b.Context.Sync() }
+
+func (b busy) SyncStream(s driver.Stream) error { b.meanwhile(); return b.Context.SyncStream(s) }
+
+func TestBlocksComeAndGoWhileTheAllocatorWaitsForTheDevice(t *testing.T) {
+	r, waits := newRig(false), 0
+	r.Allocator = caching.New(caching.Config{Name: "test", Stream: r.own, Capacity: capacity, Context: busy{r.context, func() {
+		waits++
+		if b, err := r.get(100); err == nil { // it fails once the allocator is closing
+			require.Positive(t, r.Usage().Allocated)
+			require.NoError(t, b.Free())
+		}
+	}}})
+	for _, size := range []int64{120 * mib, 150 * mib} { // the second needs the room of the first
+		b, err := r.get(size)
+		require.NoError(t, err)
+		require.NoError(t, b.Free())
+	}
+	require.NoError(t, errors.Join(r.Sync(), r.Trim(0), r.Close()))
+	require.Equal(t, 5, waits)
+	require.NoError(t, errors.Join(r.context.DestroyStream(r.own), r.context.DestroyStream(r.other), r.context.Close()))
+	require.Empty(t, r.driver.Audit())
+}

@@ -52,19 +52,25 @@ func (a *Allocator) poll() {
 
 // Sync waits for every stream of the device.
 func (a *Allocator) Sync() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return nil
-	}
+	a.waits.Lock()
+	defer a.waits.Unlock()
 	return a.settle()
 }
 
+// settle vouches only for the blocks that were freed before its wait began.
 func (a *Allocator) settle() error {
+	a.mu.Lock()
+	closed, doubtful := a.closed, slices.DeleteFunc(slices.Clone(a.waiting), func(b *Block) bool { return b.state != unknown })
+	a.mu.Unlock()
+	if closed {
+		return nil
+	}
 	if err := a.config.Context.Sync(); err != nil {
 		return a.Failed("wait", err)
 	}
-	for _, b := range a.waiting {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, b := range doubtful {
 		b.state = waiting
 	}
 	a.poll()

@@ -1,0 +1,70 @@
+package gc
+
+import (
+	"log/slog"
+	"os"
+	"sync/atomic"
+
+	"github.com/tensortidy/tensortidy/internal/policy"
+)
+
+func init() {
+	c, errs := fromEnv(os.Getenv)
+	config.Store(&c)
+	for _, err := range errs {
+		slog.Warn(err.Error()) // nobody has had a chance to call SetLogger
+	}
+	policy.Install(runtimePolicy{})
+}
+
+// runtimePolicy is what the tracker calls.
+type runtimePolicy struct{}
+
+func (runtimePolicy) Allocating(size, atMost int64) {
+	if atMost+size >= config.Load().UpperBound {
+		pace.keepBounds(size, true)
+	}
+}
+
+// grown is what the host's pool and the devices' have taken since they were last looked at.
+var grown struct{ host, devices atomic.Int64 }
+
+// lookEvery is enough growth to move the pressure.
+const lookEvery = 4 << 20
+
+func (runtimePolicy) Growing(size int64, host bool) error {
+	pace.keepBounds(size, true)
+	count := &grown.devices
+	if host {
+		count = &grown.host
+	}
+	bytes := count.Add(size)
+	if bytes < lookEvery {
+		return nil
+	}
+	count.Store(0)
+	if !host {
+		giveWayOnDevices()
+		return nil
+	}
+	if err := makeRoom(size); err != nil {
+		count.Store(lookEvery)
+		return err
+	}
+	giveWayOnHost(size, bytes)
+	return nil
+}
+
+func (runtimePolicy) Closed(outermost, idle bool, atMost int64) {
+	if outermost && atMost >= config.Load().LowerBound {
+		AsNeeded(0)
+	}
+	if !idle && atMost >= leastHeadroom {
+		limitHeadroom()
+	}
+	trimCachesIfAsked()
+}
+
+func (runtimePolicy) Collected(left int64) { pace.left.Store(left) }
+func (runtimePolicy) Retired(size int64)   { pace.left.Add(-size) }
+func (runtimePolicy) CacheLimit() int64    { return config.Load().CacheLimit }

@@ -1,0 +1,79 @@
+package gc
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensortidy/tensortidy/internal/pages"
+	"github.com/tensortidy/tensortidy/internal/testkit"
+	"github.com/tensortidy/tensortidy/tracker"
+)
+
+func skipUnderRace(t *testing.T) {
+	if testkit.Race {
+		t.Skip("the detector has memory and address space of its own")
+	}
+}
+
+func TestAMappedFileDoesNotStopTheRun(t *testing.T) {
+	skipUnderRace(t)
+	testkit.PassesInChild(t, func() {
+		const size, tmpfs = 110 << 20, 0x01021994
+		file, err := os.Create(filepath.Join(t.TempDir(), "data"))
+		require.NoError(t, err)
+		var system syscall.Statfs_t
+		if require.NoError(t, syscall.Statfs(file.Name(), &system)); system.Type == tmpfs {
+			return // whose pages cannot be dropped
+		}
+		require.NoError(t, file.Truncate(size))
+		data, err := syscall.Mmap(int(file.Fd()), 0, size, syscall.PROT_READ, syscall.MAP_SHARED|syscall.MAP_POPULATE)
+		require.NoError(t, err)
+		configure(t, Capacity(128<<20))
+		r, err := Read()
+		require.NoError(t, err)
+		require.Greater(t, r.Fraction, 0.85)
+		require.NoError(t, Guard())
+		require.Equal(t, Normal, level(t))
+		require.NoError(t, syscall.Munmap(data))
+		require.NoError(t, file.Close())
+	})
+}
+
+func TestLazilyReleasedMemoryDoesNotStopTheRun(t *testing.T) {
+	skipUnderRace(t)
+	t.Setenv("GODEBUG", "madvdontneed=0")
+	testkit.PassesInChild(t, func() {
+		garbage = make([]byte, 120<<20)
+		pages.Poison(garbage)
+		configure(t, Capacity(128<<20))
+		require.IsType(t, new(StopError), Guard())
+		garbage = nil
+		require.NoError(t, Guard())
+	})
+}
+
+func TestWhatTheAddressSpaceCannotHoldIsRefused(t *testing.T) {
+	skipUnderRace(t)
+	testkit.PassesInChild(t, func() {
+		p, err := readProcess()
+		require.NoError(t, err)
+		limit := uint64(p.mapped + 1<<30)
+		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_AS, &syscall.Rlimit{Cur: limit, Max: limit}))
+		require.ErrorContains(t, refusal(1100), "RLIMIT_AS allows")
+		for mib := int64(700); mib > 400; mib -= 100 {
+			require.NoError(t, refusal(mib), "Go has the address space of the last")
+			tracker.TrimHost(0)
+		}
+		new(scope).do(func() {
+			for err == nil {
+				_, _, err = tracker.Alloc(tracker.Request{Size: 1 << 20, Empty: testkit.NoHeader})
+			}
+			require.ErrorIs(t, err, tracker.ErrOutOfMemory)
+			require.Greater(t, tracker.Bytes(), int64(600<<20))
+		})
+	})
+}

@@ -1,0 +1,5 @@
+//go:build !linux && !darwin
+
+package pages
+
+func discard([]byte) error { return nil }
