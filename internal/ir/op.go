@@ -79,10 +79,11 @@ const (
 // (batch, k, n) and Out[0] has (batch, m, n).
 //
 // TransA and TransB say that BLAS is to see that operand as transposed. Its rows
-// as BLAS sees them are dense, and do not overlap. Gemm's sums start from +0, so none is -0.
+// as BLAS sees them are dense, and do not overlap.
 type Product struct {
 	Routine        Routine
 	TransA, TransB bool
+	NoMinusZero    bool // the back end promises that no element is -0, as a library need not
 }
 
 // Window is a rectangle that slides over images of the shape (batch, channels,
@@ -101,7 +102,7 @@ type Unfold struct{ Window }
 type Refold struct{ Window }
 
 // Convolve is a Product with the columns that Unfold would write, or a Product and the
-// Refold of it, without ever storing those. A back end need not have it.
+// Refold of it, without ever storing those. A back end need not have it. No element of its result is -0.
 //
 // It relates images, whose planes are dense, filters of the shape (1, filters,
 // channels * window size), and results of the shape (1, filters, batch * places). Out[0] is
@@ -117,7 +118,7 @@ type Convolved uint8
 // The three, in the order of the operands.
 const (
 	ToImages  Convolved = iota // their gradient
-	ToFilters                  // their gradient, with dense columns
+	ToFilters                  // their gradient
 	ToResults                  // with dense rows, from filters with dense rows, in the order of a Product with TransB
 )
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/simd"
+	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 func TestWideLoopsEqualPortableOnes(t *testing.T) {
@@ -63,6 +64,9 @@ func wideEqualsPortable[T Float](t *testing.T) {
 }
 
 func TestKernelsAllocateNothing(t *testing.T) {
+	if testkit.Race {
+		t.Skip("what the detector is told of escapes to the heap")
+	}
 	x, y := make([]float32, 600), make([]float32, 600)
 	matrix := ir.Whole(0, []int{20, 30})
 	turned := ir.Whole(0, []int{30, 20}).Permute([]int{1, 0})
@@ -107,7 +111,7 @@ func TestMendedFunctionsAreNearTheTruthOnEveryRangeOfFloat32(t *testing.T) {
 }
 
 func TestVectorFunctionsOfFloat32HaveStocksBitsOnEveryRange(t *testing.T) {
-	step := uint64(1021)
+	step := uint64(1<<32/testkit.Trials(4_200_000)) | 1
 	if *everyFloat {
 		step = 1
 	}
@@ -141,7 +145,7 @@ func TestFastFunctionsAreWithinFourUnitsInTheLastPlace(t *testing.T) {
 func fastIsNear[T Float](t *testing.T, epsilon, floor float64) {
 	r := rand.New(rand.NewPCG(2, 0))
 	x := []T{0, T(math.Copysign(0, -1)), T(math.Inf(1)), T(math.Inf(-1)), T(math.NaN()), 1, 88.72, 88.73, 709.78, 709.79, greatest[T](), -greatest[T]()}
-	for range 50_000 {
+	for range testkit.Trials(50_000) {
 		x = append(x, T(math.Ldexp(r.NormFloat64(), r.IntN(20)-10)), T(1+r.NormFloat64()/100), T(math.Float64frombits(r.Uint64())), T(math.Float32frombits(r.Uint32())))
 	}
 	got := make([]T, len(x))
@@ -172,7 +176,7 @@ func TestCopyMatrixTakesAnyStrides(t *testing.T) {
 
 func copiesMatrices[T uint16 | uint32 | uint64](t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 0))
-	for range 500 {
+	for range testkit.Trials(500) {
 		rows, cols := 1+r.IntN([]int{12, 140}[r.IntN(2)]), 1+r.IntN([]int{12, 140}[r.IntN(2)])
 		layout := func() (row, col int, data []T) {
 			step, gap := 1+r.IntN(4)/3, r.IntN(3)
@@ -199,7 +203,7 @@ func copiesMatrices[T uint16 | uint32 | uint64](t *testing.T) {
 // The loops for rows must give what those for any other axis do, which take one element at a time.
 func TestSoftMaxOfRowsEqualsThatOfColumns(t *testing.T) {
 	r := rand.New(rand.NewPCG(4, 0))
-	for trial := range 400 {
+	for trial := range testkit.Trials(400) {
 		op, rows, size := ir.SoftMax{Log: trial&1 == 1, Gradient: trial&2 == 2}, 2+r.IntN(70), 1+r.IntN(70)
 		if trial%5 == 0 {
 			rows, size = 2+r.IntN(5), 200+r.IntN(2500)

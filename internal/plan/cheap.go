@@ -176,7 +176,7 @@ func (l lives) lacksMinusZero(id ir.ID, depth int) bool {
 	in := &l.Instrs[l.writer[id]]
 	switch op := in.Op.(type) {
 	case ir.Product:
-		return op.Routine == ir.Gemm
+		return op.NoMinusZero
 	case ir.Convolve:
 		return true
 	}

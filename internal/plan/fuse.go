@@ -116,16 +116,20 @@ func (f *fuser) mayMove(g, i int32) bool {
 		return false // a Reduce has its shape from an input
 	}
 	isNext := f.last[len(f.last)-1] == g
-	var growth int64 // of the memory that is held between the two
+	var growth int64           // of the memory that is held between the two
+	var outlasts, lingers bool // it has a result for later; it is the last to read what it cannot overwrite
 	for _, member := range from.members {
 		in := &f.Instrs[member]
 		for _, out := range in.Out {
-			if f.unread[out.Value] > 0 && f.forFolds[i] { // a Reduce has no other results
-				return false
-			}
+			outlasts = outlasts || f.unread[out.Value] > 0
 			if !isNext && (f.unread[out.Value] > 0 || reads(&f.Instrs[i], out.Value)) {
 				growth -= f.Values[out.Value].Bytes()
 			}
+		}
+		for _, v := range in.In {
+			value := f.Values[v.Value]
+			lingers = lingers || !value.External && f.unread[v.Value] == 0 && 8*value.Len > v.Size() && f.writer[v.Value] != g &&
+				(value.Len != v.Size() || !sameLayout(v, in.Out[0]))
 		}
 		eachTemp(f.Program, in.In, func(id ir.ID) {
 			if !isNext && f.writer[id] != g && f.unread[id] == 0 && !reads(&f.Instrs[i], id) {
@@ -133,7 +137,8 @@ func (f *fuser) mayMove(g, i int32) bool {
 			}
 		})
 	}
-	return growth <= 0
+	// A Reduce has no other results, and a step holds all its inputs and outputs at once.
+	return growth <= 0 && (!outlasts || !f.forFolds[i] && !lingers)
 }
 
 func reads(in *ir.Instr, id ir.ID) bool {
@@ -165,15 +170,35 @@ func (f *fuser) align(g, i int32) bool {
 	}
 	members := f.groups[g].members
 	turned := make([]ir.Instr, len(members))
+	worse := 0
 	for j, member := range members {
 		if turned[j], ok = turn.instr(f.Instrs[member]); !ok {
 			return false
 		}
+		worse += f.scattered(&turned[j], g) - f.scattered(&f.Instrs[member], g)
+	}
+	if worse > 1 { // apart, the two have only the one view that is seen
+		return false
 	}
 	for j, member := range members {
 		f.Instrs[member] = turned[j]
 	}
 	return true
+}
+
+// scattered counts the views of a member of the group g that go through memory out of order.
+func (f *fuser) scattered(in *ir.Instr, g int32) (n int) {
+	for _, v := range in.In {
+		if f.writer[v.Value] != g && !v.Dense() && !v.Repeats() {
+			n++
+		}
+	}
+	for _, v := range in.Out {
+		if f.unread[v.Value] > 0 && !v.Dense() {
+			n++
+		}
+	}
+	return n
 }
 
 func (f *fuser) viewWritten(g int32, id ir.ID) ir.View {

@@ -33,7 +33,7 @@ func (c *Convolution[T]) ToResults() {
 	j.run()
 }
 
-// ToFilters computes the filters' gradient, whose columns are dense, from that of the results.
+// ToFilters computes the filters' gradient from that of the results.
 func (c *Convolution[T]) ToFilters() {
 	j, depth, places := c.job(asA)
 	j.m, j.n, j.k, j.b, j.c = depth, c.Count, places, c.Results.transposed(), c.Filters.transposed()

@@ -41,7 +41,7 @@ func TestConvolutionsHaveTheBitsOfColumnsAndGonum(t *testing.T) {
 
 func convolvesAsStock[T kernel.Float](t *testing.T) {
 	r := rand.New(rand.NewPCG(5, testkit.Seed(t)))
-	for trial := range 150 {
+	for trial := range testkit.Trials(150) {
 		im, count := randomImages[T](r), 1+r.IntN([]int{6, 70}[r.IntN(2)])
 		depth, places := im.Channels*im.Taps(), im.Count*im.Places()
 		filters, grads := operand[T](r, false, 1, count, depth), operand[T](r, r.IntN(2) == 0, 1, count, places)
@@ -73,9 +73,9 @@ func convolvesAsStock[T kernel.Float](t *testing.T) {
 		c.ToResults()
 		same("results", stock(ir.Product{TransB: true}, columns, filters.transposed(), places, count, depth), turned(c.Results.Data, count, places))
 
-		c.Results, c.Filters = grads, Matrix[T]{Data: numbers[T](r, count*depth), Row: 1, Col: count}
+		c.Results, c.Filters = grads, Matrix[T]{Data: numbers[T](r, count*depth), Row: depth, Col: 1}
 		c.ToFilters()
-		same("filters", stock(ir.Product{TransA: true}, byPlace.transposed(), columns, count, depth, places), turned(c.Filters.Data, depth, count))
+		same("filters", stock(ir.Product{TransA: true}, byPlace.transposed(), columns, count, depth, places), c.Filters.Data)
 
 		c.Filters, c.Images.Data = filters, numbers[T](r, len(im.Data))
 		c.ToImages()

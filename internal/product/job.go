@@ -23,7 +23,7 @@ type job[T kernel.Float] struct {
 
 	columns role
 	images  kernel.Images[T]
-	careful bool // it passes over the zeros of B, one product at a time
+	careful bool // it passes over the zeros of B
 
 	rows, cols          cut
 	batchParts          int
@@ -121,7 +121,8 @@ func (j *job[T]) divide() {
 		j.rows.unit, j.cols.unit = j.images.Taps(), j.images.Places()
 	}
 	cycles := j.batch * (j.m + 4) * roundUp(j.n, lanes) * (j.k + 4) / (2 * lanes)
-	workers, most := team.Size(cycles), team.Parts(cycles, cycles)
+	workers := team.Size(cycles)
+	most := team.PartsFor(workers, cycles)
 	j.batchParts = min(j.batch, most)
 	const roomy = 512 // a part this long loses little by sharing nothing
 	for parts := j.batchParts; parts < most; parts = j.batchParts * j.rows.parts * j.cols.parts {

@@ -5,6 +5,7 @@ package product
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -55,9 +56,33 @@ func (p *Product[T]) Run(lib BLAS) {
 	}
 }
 
-// isWorthIt leaves out the least products, and one row of dot products, for which packing is most of the work.
+// isWorthIt leaves out what Gonum does in about a microsecond, the shapes on which packing
+// and padding would be most of the work, and a sparse A, whose zeros Gonum passes over.
 func (p *Product[T]) isWorthIt() bool {
-	return p.Batch*p.M*p.N*p.K > 128 && (p.M > 1 || !p.TransB || p.TransA)
+	m, n, k := int64(p.M), int64(p.N), int64(p.K)
+	if p.TransB && !p.TransA {
+		return m*n*(k+60) > 16_000 && (k <= 32 || min(m, n) >= 3 && m*n >= 200)
+	}
+	isRagged := m <= 2 && n < 64 && n%int64(simd.VectorBytes/sizeOf[T]()) != 0 && !p.TransB
+	return m*k*(n+48) > 5000 && !isRagged && !p.isSparse()
+}
+
+// isSparse guesses whether under a thirtieth of the first A is not zero.
+func (p *Product[T]) isSparse() bool {
+	const samples, most = 256, 8
+	if p.M*p.K < 4*samples || p.N < 32 {
+		return false
+	}
+	found := 0
+	for s := uint64(1); s <= samples && found <= most; s++ {
+		// Multiples of two irrational fractions are spread evenly over a square.
+		i, _ := bits.Mul64(s*0xc13fa9a902a6328f, uint64(p.M))
+		k, _ := bits.Mul64(s*0x91e10da5c79e7b1d, uint64(p.K))
+		if p.A.Data[int(i)*p.A.Row+int(k)*p.A.Col] != 0 {
+			found++
+		}
+	}
+	return found <= most
 }
 
 // run reports false if C may not have Gonum's bits. That is so if an operand has an

@@ -91,7 +91,7 @@ func TestProductsHaveGonumsBitsOnEveryInstructionSet(t *testing.T) {
 
 func haveGonumsBits[T kernel.Float](t *testing.T) {
 	r := rand.New(rand.NewPCG(1, testkit.Seed(t)))
-	for range 400 {
+	for range testkit.Trials(400) {
 		p := randomProduct[T](r)
 		want := result(t, p, byGonum)
 		require.True(t, sameBits(want, result(t, p, func(p *Product[T]) { p.Run(gonum.Implementation{}) })), &p)
@@ -108,7 +108,7 @@ func TestInfinitiesAndNaNsHaveGonumsBits(t *testing.T) {
 func oddNumbersHaveGonumsBits[T kernel.Float](t *testing.T) {
 	r := rand.New(rand.NewPCG(2, testkit.Seed(t)))
 	odd := []float64{math.Inf(1), math.Inf(-1), math.NaN(), -math.NaN(), 3e38, 1.7e308, 1e-44, 5e-324}
-	for range 200 {
+	for range testkit.Trials(200) {
 		p := randomProduct[T](r)
 		for range 1 + r.IntN(4) {
 			data := [][]T{p.A.Data, p.B.Data}[r.IntN(2)]
@@ -125,7 +125,7 @@ func TestFastProductsAreWithinTheirBound(t *testing.T) {
 func fastIsNear[T kernel.Float](t *testing.T) {
 	r := rand.New(rand.NewPCG(3, testkit.Seed(t)))
 	epsilon := map[int]float64{4: 0x1p-23, 8: 0x1p-52}[sizeOf[T]()]
-	for range 60 {
+	for range testkit.Trials(60) {
 		p := randomProduct[T](r)
 		p.Fast = true
 		got := result(t, p, func(p *Product[T]) { p.Run(gonum.Implementation{}) })
@@ -143,6 +143,16 @@ func fastIsNear[T kernel.Float](t *testing.T) {
 				t.Fatalf("%v: element %d is %v, not %v", &p, at, x, sum)
 			}
 		}
+	}
+}
+
+func TestASparseOperandIsLeftToGonum(t *testing.T) {
+	p := Product[float32]{Batch: 1, M: 64, N: 128, K: 1000, A: Matrix[float32]{Data: make([]float32, 64_000), Row: 1000, Col: 1}}
+	for step, want := range map[int]bool{1000: false, 101: false, 10: true, 2: true} {
+		for i := range p.A.Data {
+			p.A.Data[i] = float32(1 - min(i%step, 1))
+		}
+		require.Equal(t, want, p.isWorthIt(), "one in %d", step)
 	}
 }
 

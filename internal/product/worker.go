@@ -1,6 +1,7 @@
 package product
 
 import (
+	"math"
 	"unsafe"
 
 	"github.com/tensortidy/tensortidy/internal/kernel"
@@ -77,13 +78,13 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 		if w.columns == asC {
 			c := Matrix[T]{Data: w.blockC, Row: pitch[T](n), Col: 1}
 			lanes, _ := w.panel()
-			w.multiply(c, a, b, m, roundUp(n, lanes), orderKey{k: depth, first: true})
+			w.add(c, a, b, m, roundUp(n, lanes), orderKey{k: depth, first: true})
 			w.images.Refold(c.Data, c.Row, i, m, j, n)
 			continue
 		}
 		for class := range min(classes, m) {
 			a, c := a.from(class, 0), w.c.from(i+class, j)
-			a.Row, c.Row, c.Col = a.Row*classes, c.Row*classes, step
+			a.Row, c.Row, c.Col = a.Row*classes, c.Row*classes, c.Col*step
 			key := orderKey{k: depth, first: k == 0}
 			switch w.dots {
 			case ofRows:
@@ -92,7 +93,7 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 				key.peel = peel(w.b.from(k, j).Data)
 			case noDots:
 			}
-			w.multiply(c, a, b, (m-class+classes-1)/classes, n, key)
+			w.add(c, a, b, (m-class+classes-1)/classes, n, key)
 		}
 	}
 }
@@ -134,12 +135,23 @@ func (w *worker[T]) packA(i, m, k, depth int) Matrix[T] {
 	return packed
 }
 
-// multiply takes the blocks a panel at a time. Sums that are not whole vectors in C go through scratch.
-func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
-	if w.careful {
-		multiplyCarefully(c, a, b, m, n, key)
+// add multiplies two blocks into c. Passing over zeros matters only in a row of A that is not finite.
+func (w *worker[T]) add(c, a, b Matrix[T], m, n int, key orderKey) {
+	if !w.careful {
+		w.multiply(c, a, b, m, n, key)
 		return
 	}
+	for i := range m {
+		if row := a.from(i, 0); finite(row.Data, key.k, row.Col) {
+			w.multiply(c.from(i, 0), row, b, 1, n, key)
+		} else {
+			multiplyCarefully(c.from(i, 0), row, b, n, key)
+		}
+	}
+}
+
+// multiply takes the blocks a panel at a time. Sums that are not whole vectors in C go through scratch.
+func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
 	if w.order == nil || key != w.orderOf {
 		switch w.order, w.orderOf = w.segments[:0], key; {
 		case w.dots == noDots:
@@ -174,17 +186,15 @@ func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
 	}
 }
 
-func multiplyCarefully[T kernel.Float](c, a, b Matrix[T], m, n int, key orderKey) {
-	for i := range m {
-		for j := range n {
-			sum := &c.Data[i*c.Row+j*c.Col]
-			if key.first {
-				*sum = 0
-			}
-			for k := range key.k {
-				if y := b.Data[k*b.Row+j]; y != 0 {
-					*sum += T(a.Data[i*a.Row+k*a.Col] * y) //nolint:unconvert // it keeps the compiler from fusing
-				}
+func multiplyCarefully[T kernel.Float](c, a, b Matrix[T], n int, key orderKey) {
+	for j := range n {
+		sum := &c.Data[j*c.Col]
+		if key.first {
+			*sum = 0
+		}
+		for k := 0; k < key.k && !math.IsNaN(float64(*sum)); k++ {
+			if y := b.Data[k*b.Row+j]; y != 0 {
+				*sum += T(a.Data[k*a.Col] * y) //nolint:unconvert // it keeps the compiler from fusing
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 )
 
 // board shows the crews that want help. A caller that finds it full works alone.
@@ -13,6 +14,8 @@ var board struct {
 	posts   atomic.Uint64 // how many there have been
 	notices [7]atomic.Pointer[crew]
 	alive   atomic.Uint64 // a bit for each helper
+	_       [64]byte
+	crowded atomic.Int64 // cycles of work that are not to be shared, since the cores were full
 	_       [64]byte
 }
 
@@ -45,29 +48,40 @@ func post(c *crew, wanted uint64) *atomic.Pointer[crew] {
 func help(number int) {
 	debug.SetPanicOnFault(true)
 	bit := uint64(1) << number
-	for {
+	for isWelcome := yields(); ; {
 		seen := board.posts.Load()
 		for i := range board.notices {
 			if c := board.notices[i].Load(); c != nil {
 				c.join(number)
 			}
 		}
-		if awaits(seen) {
+		if isWelcome && awaits(seen) {
 			continue
 		}
 		board.alive.And(^bit)
 		if board.posts.Load() == seen || board.alive.Or(bit)&bit != 0 { // or else the last caller counted on it
 			return
 		}
+		isWelcome = yields()
 	}
 }
 
-// awaits reports whether there is another post within some 200 µs. It counts, and
-// reads no clock, since testing/synctest stops those.
+// yields lets other goroutines run, and reports whether they left a core free.
+func yields() bool {
+	start := time.Now()
+	runtime.Gosched()
+	if time.Since(start) < time.Millisecond {
+		return true
+	}
+	board.crowded.Store(int64(Grain) * 10_000) // some 30 ms of one core
+	return false
+}
+
+// awaits reports whether there is another post within some 200 µs. It counts, since
+// testing/synctest stops the clock.
 func awaits(seen uint64) bool {
 	const rounds, polls = 40, 12_000
-	for range rounds {
-		runtime.Gosched()
+	for round := 0; round < rounds && yields(); round++ {
 		for range polls {
 			if board.posts.Load() != seen {
 				return true

@@ -2,7 +2,7 @@
 //
 // The caller starts at once and takes whatever no helper has, so it never waits for
 // one to be scheduled. Helpers exist only while jobs keep coming, and yield to any
-// other goroutine between jobs.
+// other goroutine between jobs. If one then has to wait, jobs are not shared for a while.
 package team
 
 import (
@@ -29,19 +29,21 @@ var callers atomic.Int32
 
 // Size returns how many workers a job of so many cycles should be cut up for.
 func Size(cycles int) int {
-	if cycles < 2*Grain {
+	if cycles < 2*Grain || board.crowded.Load() > 0 && board.crowded.Add(-int64(cycles)) > 0 {
 		return 1
 	}
 	return max(min(cycles/Grain, runtime.GOMAXPROCS(0), most), 1)
 }
 
-// Parts returns how many parts to cut so many equal units of work into. There are a
-// few for each worker, so that one who comes late still helps.
-func Parts(units, cycles int) int {
-	if workers := Size(cycles); workers > 1 {
-		return min(units, workers*min(cycles/Grain/workers, 8))
+// Parts returns how many parts to cut so many equal units of work into.
+func Parts(units, cycles int) int { return min(units, PartsFor(Size(cycles), cycles)) }
+
+// PartsFor returns a few parts for each of the workers that Size gave, so that one who comes late still helps.
+func PartsFor(workers, cycles int) int {
+	if workers == 1 {
+		return 1
 	}
-	return 1
+	return workers * min(cycles/Grain/workers, 8)
 }
 
 // Range returns the units of one of so many parts.

@@ -131,8 +131,26 @@ func TestHelpersGoWhenThereIsNoWork(t *testing.T) {
 	require.Eventually(t, func() bool { return board.alive.Load() == 0 }, 10*time.Second, time.Millisecond)
 }
 
+func TestWorkIsNotSharedForAWhileOnceTheCoresAreFull(t *testing.T) {
+	withThreads(t, 2)
+	var stop atomic.Bool
+	var busy sync.WaitGroup
+	for range 4 {
+		busy.Go(func() {
+			for !stop.Load() {
+				stop.CompareAndSwap(true, true)
+			}
+		})
+	}
+	require.Eventually(t, func() bool { Run(idle{}, 2, 0); return Size(10*Grain) == 1 }, 20*time.Second, time.Millisecond)
+	stop.Store(true)
+	busy.Wait()
+	require.Eventually(t, func() bool { return Size(10_000*Grain) == 2 && board.alive.Load() == 0 }, 20*time.Second, time.Millisecond)
+}
+
 func TestPartsCoverTheUnits(t *testing.T) {
 	withThreads(t, 7)
+	board.crowded.Store(0)
 	for units := 1; units < 100; units++ {
 		parts, next := Parts(units, units*Grain/3), 0
 		require.True(t, parts >= 1 && parts <= max(units/3, 1))

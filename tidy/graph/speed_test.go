@@ -94,7 +94,9 @@ func TestAMaskIsMadeAgainOrTakesAByteAnElement(t *testing.T) {
 		return float64(peak(6)-peak(5)) / elements
 	}
 	plain := func(h, w node) node { return G.Must(G.Rectify(G.Must(G.Mul(h, w)))) }
-	require.Equal(t, 4.0, perLayer(plain))
+	if simd.Best != simd.None {
+		require.Equal(t, 4.0, perLayer(plain))
+	}
 	require.Equal(t, 5.0, perLayer(func(h, w node) node { return G.Must(G.Add(h, plain(h, w))) }))
 }
 
@@ -135,6 +137,26 @@ type counting struct {
 func (c counting) Sgemm(ta, tb blas.Transpose, m, n, k int, alpha float32, a []float32, lda int, b []float32, ldb int, beta float32, out []float32, ldc int) {
 	*c.calls++
 	c.Implementation.Sgemm(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, out, ldc)
+}
+
+// unstarted is a BLAS whose sums start from their first products, and so can be -0.
+type unstarted struct{ gonum.Implementation }
+
+func (u unstarted) Dgemm(ta, tb blas.Transpose, m, n, k int, alpha float64, a []float64, lda int, b []float64, ldb int, beta float64, out []float64, ldc int) {
+	if u.Implementation.Dgemm(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, out, ldc); k == 1 && m*n == 4 {
+		copy(out, []float64{a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]})
+	}
+}
+
+func TestAMaskIsNotMadeAgainFromAnotherLibrarysProduct(t *testing.T) {
+	defer G.Use(G.WhichBLAS())
+	G.Use(unstarted{})
+	b := newBuilder(G.Float64)
+	x, w := b.bound(tensor.New(tensor.Of(G.Float64), tensor.WithShape(1, 2, 1))), b.fixed(array{[]int{1, 1, 2}, []float64{-1, -1}}.value(G.Float64).(*tensor.Dense))
+	h := G.Must(G.Rectify(G.Must(G.BatchedMatMul(x, w))))
+	must(G.Grad(G.Must(G.Sum(G.Must(G.BatchedMatMul(h, b.fixed(tensor.Ones(G.Float64, 1, 2, 2)))))), x))
+	run(t, must(graph.NewMachine(b.g, graph.Outputs(h))))
+	require.Equal(t, []float64{-4, -4}, numbers(must(x.Grad())))
 }
 
 func TestAUsersBLASIsUsedFromTheMomentItIsChosen(t *testing.T) {

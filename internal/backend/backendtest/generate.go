@@ -216,7 +216,7 @@ func (g *generator) rectifier() {
 		g.one(ir.Map{Expr: e}, shape, in...)
 		return last()
 	}
-	g.one(ir.Product{}, shape, g.dense(1, shape[1], 1), g.dense(1, 1, shape[2]))
+	g.one(ir.Product{NoMinusZero: true}, shape, g.dense(1, shape[1], 1), g.dense(1, 1, shape[2]))
 	z := last()
 	mask := pairwise(ir.Gte, z)
 	h := pairwise(ir.Mul, z, mask)

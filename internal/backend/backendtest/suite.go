@@ -62,7 +62,7 @@ func (s Subject) execute(t *testing.T, p *ir.Program, inputs [][]float64) (resul
 
 func (s Subject) randomPrograms(t *testing.T) {
 	testkit.Soil(t)
-	for seed := range uint64(600) {
+	for seed := range uint64(testkit.Trials(600)) {
 		seed += testkit.Seed(t)
 		g := newGenerator(seed)
 		shape := g.shape()

@@ -70,13 +70,13 @@ func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, i
 	if axis := slices.IndexFunc(in.Out[0].Shape, func(n int) bool { return n > 1 }); axis >= 0 {
 		outer, kept = ir.Size(shape[:axis]), shape[axis]
 	}
-	inner, unit := size/outer/kept, 1
-	if outer > 1 { // a short range of each row would share its cache lines
-		unit = (256 + inner - 1) / inner
+	inner, units := size/outer/kept, kept
+	if outer > 1 { // a short range of each row would take a call for little
+		units = min(max(kept*inner/1024, 1), kept)
 	}
 	do := func(memory []backend.Memory, from, to int, scratch []byte) {
 		f, dst := v.begin(memory, scratch), elements[T](memory, &in.Out[0])
-		first, end, rounds := from*unit*inner, min(to*unit, kept)*inner, outer
+		first, end, rounds := from*kept/units*inner, to*kept/units*inner, outer
 		if end-first == kept*inner {
 			end, rounds = size, 1
 		}
@@ -91,7 +91,7 @@ func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, i
 			}
 		}
 	}
-	return &shared{units: (kept + unit - 1) / unit, cycles: size * (v.cycles + 12) / 16, scratch: v.scratchBytes(), do: do}
+	return &shared{units: units, cycles: size * (v.cycles + 12) / 16, scratch: v.scratchBytes(), do: do}
 }
 
 var (

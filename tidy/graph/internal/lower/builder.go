@@ -22,6 +22,7 @@ type builder struct {
 
 	ownsProducts func() bool
 	unfolded     map[ir.ID]unfolding  // the columns of images
+	byChannel    map[windowed]bool    // how the images are stored, and so their gradient
 	multiplied   map[ir.ID][2]ir.View // the factors of a product that adds in the order of k
 
 	given      map[ir.ID]bool // the buffers that a node will be given

@@ -13,7 +13,7 @@ import (
 // columns of the images. Each such pair becomes one ir.Convolve, and the planner then
 // drops the columns unless something else reads them.
 //
-// A Convolve stores its images a channel at a time, and pooling keeps that order.
+// A Convolve stores its results a channel at a time, and pooling keeps that order.
 
 // unfolding is where columns come from.
 type unfolding struct {
@@ -23,10 +23,24 @@ type unfolding struct {
 
 var channelsFirst = []int{1, 0, 2, 3}
 
+// windowed identifies a convolution, for its gradient to find.
+type windowed struct {
+	shape  [4]int
+	window ir.Window
+}
+
+// convolves reports whether a Convolve is the better way for images of a shape. It moves a run
+// of places at a time, so those must not be short, and it saves nothing if the columns are the smaller.
+func (b *builder) convolves(shape []int, w ir.Window) bool {
+	taps, places := w.Size[0]*w.Size[1], w.Places[0]*w.Places[1]
+	isOneRun := w.Stride == [2]int{1, 1} && w.Places[1] == shape[3]
+	return (w.Places[1] >= 7 || isOneRun && places >= 16) && taps*places >= shape[2]*shape[3] && shape[1]*taps <= product.MostWhole && b.ownsProducts()
+}
+
 // unfold returns the columns of images.
 func (b *builder) unfold(x *value, w ir.Window) value {
 	shape := columnsOf(x.Shape, w)
-	if !b.ownsProducts() || shape[3] > product.MostWhole {
+	if !b.convolves(x.Shape, w) {
 		return b.compute(ir.Unfold{Window: w}, x.dtype, shape, b.dense(x).View)
 	}
 	images := *x
@@ -39,9 +53,10 @@ func (b *builder) unfold(x *value, w ir.Window) value {
 	}
 	columns := b.compute(ir.Unfold{Window: w}, x.dtype, shape, dense.View)
 	if b.unfolded == nil {
-		b.unfolded, b.multiplied = map[ir.ID]unfolding{}, map[ir.ID][2]ir.View{}
+		b.unfolded, b.multiplied, b.byChannel = map[ir.ID]unfolding{}, map[ir.ID][2]ir.View{}, map[windowed]bool{}
 	}
 	b.unfolded[columns.Value] = unfolding{images.View, w}
+	b.byChannel[windowed{[4]int(x.Shape), w}] = isByChannel(&images)
 	return columns
 }
 
@@ -67,22 +82,21 @@ func (b *builder) convolution(op ir.Product, dt tensor.Dtype, left, right ir.Vie
 	if !ok || op.Routine != ir.Gemm || op.TransA && op.TransB {
 		return value{}, false
 	}
-	transpose := b.temp(dt, []int{1, right.Shape[2], left.Shape[1]})
-	z, out := transpose.seenAs(transpose.Permute(swapped)), transpose.View
+	conv := ir.Convolve{Window: u.window, To: to}
 	if to == ir.ToFilters {
-		out = z.View
+		return b.compute(conv, dt, []int{1, left.Shape[1], right.Shape[2]}, u.images, other), true
 	}
-	b.emit(ir.Convolve{Window: u.window, To: to}, []ir.View{out}, u.images, other)
-	return z, true
+	z := b.compute(conv, dt, []int{1, right.Shape[2], left.Shape[1]}, u.images, other)
+	return z.seenAs(z.Permute(swapped)), true
 }
 
 // refold returns the gradient of images of a shape, from that of their columns.
 func (b *builder) refold(grad *value, w ir.Window, shape []int) value {
 	factors, ok := b.multiplied[grad.Value]
-	if ok && !grad.fixed && b.Covers(grad.View) {
+	if ok && !grad.fixed && b.Covers(grad.View) && b.convolves(shape, w) {
 		results, filters := factors[0], factors[1]
 		if slices.Equal([]int{results.Shape[0], results.Shape[1], filters.Shape[2]}, matrixOf(grad.Shape)) && filters.Shape[1] <= product.MostWhole {
-			images := b.planes(grad.dtype, shape, true)
+			images := b.planes(grad.dtype, shape, b.byChannel[windowed{[4]int(shape), w}])
 			b.emit(ir.Convolve{Window: w, To: ir.ToImages}, []ir.View{images.View}, filters, results.Permute(swapped))
 			return images
 		}

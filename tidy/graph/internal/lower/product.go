@@ -100,6 +100,7 @@ func (b *builder) product(routine ir.Routine, x, y factor) value {
 		op.TransA, op.TransB = op.TransA && routine == ir.Gemv, false
 	}
 	owned := routine == ir.Gemm && b.ownsProducts()
+	op.NoMinusZero = owned
 	if owned && !op.TransB && !x.fixed { // the order is then the same either way
 		if _, stored, ok := x.arranged(*x.value, op.TransA); ok && !hasRows(stored) && hasRows(stored.Permute(swapped)) {
 			op.TransA = !op.TransA
