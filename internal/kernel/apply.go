@@ -79,7 +79,7 @@ func Unary[T Float](f ir.Func, dst, a []T) {
 	}
 	for done := 0; done < len(dst); {
 		done += simd.Apply(op, dst[done:], a[done:], nil)
-		end := min(done+lanes, len(dst)) // of the last elements, or of a vector that was refused
+		end := min(done+8*lanes, len(dst)) // of the last elements, or past a vector that was refused, as the next may be too
 		unary(f, dst[done:end], a[done:])
 		done = end
 	}

@@ -5,7 +5,7 @@ package product
 
 import (
 	"math"
-	"math/bits"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -61,7 +61,7 @@ func (p *Product[T]) Run(lib BLAS) {
 func (p *Product[T]) isWorthIt() bool {
 	m, n, k := int64(p.M), int64(p.N), int64(p.K)
 	if p.TransB && !p.TransA {
-		return m*n*(k+60) > 16_000 && (k <= 32 || min(m, n) >= 3 && m*n >= 200)
+		return m*n*(k+60) > 16_000 && (k <= 32 || m >= 4 && n >= 6 && m*n >= 128)
 	}
 	isRagged := m <= 2 && n < 64 && n%int64(simd.VectorBytes/sizeOf[T]()) != 0 && !p.TransB
 	return m*k*(n+48) > 5000 && !isRagged && !p.isSparse()
@@ -73,11 +73,10 @@ func (p *Product[T]) isSparse() bool {
 	if p.M*p.K < 4*samples || p.N < 32 {
 		return false
 	}
-	found := 0
-	for s := uint64(1); s <= samples && found <= most; s++ {
-		// Multiples of two irrational fractions are spread evenly over a square.
-		i, _ := bits.Mul64(s*0xc13fa9a902a6328f, uint64(p.M))
-		k, _ := bits.Mul64(s*0x91e10da5c79e7b1d, uint64(p.K))
+	found, places := 0, rand.NewPCG(1, 1)
+	for s := 0; s < samples && found <= most; s++ {
+		place := places.Uint64()
+		i, k := ((place>>32)*uint64(p.M))>>32, ((place&math.MaxUint32)*uint64(p.K))>>32
 		if p.A.Data[int(i)*p.A.Row+int(k)*p.A.Col] != 0 {
 			found++
 		}
