@@ -55,10 +55,10 @@ func donor(p *ir.Program, s *Step, id ir.ID, unread []int32) (ir.ID, bool) {
 	default:
 		return 0, false
 	}
-	if p.Values[id].Zeroed {
-		return 0, false
-	}
 	out := s.Out[slices.IndexFunc(s.Out, func(v ir.View) bool { return v.Value == id })]
+	if out.Size() < p.Values[id].Len {
+		return 0, false // the rest is zeros
+	}
 	for _, in := range s.In {
 		from := in.Value
 		if p.Values[from].External || unread[from] > 0 || p.TypeOf(in) != p.TypeOf(out) || p.Values[from].Len != p.Values[id].Len || s.bequeaths(from) {
