@@ -103,7 +103,7 @@ func (f *files) stat() map[string]int64 {
 
 func (f *files) v2() group {
 	root, dir, hard := f.root, f.dir, f.number("memory.max")
-	return group{min(hard, f.number("memory.high")), hard, f.number("memory.swap.max"), func() (int64, error) {
+	return group{max(min(hard, f.number("memory.high")), 1), hard, f.number("memory.swap.max"), func() (int64, error) {
 		f := files{root: root, dir: dir}
 		current, stat := f.number("memory.current")%noLimit, f.stat()
 		return max(current-stat["active_file"]-stat["inactive_file"]-stat["slab_reclaimable"], 0), f.err
@@ -145,7 +145,7 @@ func groupDirs(mountinfo, group string, v2 bool) (dirs []string) {
 		}
 		// A container's mount shows only the part of the tree below its own group.
 		below, ok := strings.CutPrefix(group+"/", strings.TrimSuffix(unescape(mount[3]), "/")+"/")
-		if !ok {
+		if !ok || strings.HasPrefix(below, "../") { // the latter is outside the namespace
 			continue
 		}
 		var found []string

@@ -14,6 +14,7 @@ const leastHeadroom = 4 << 20
 var headroom struct {
 	sync.Mutex
 	sampled atomic.Int64 // when the heap was last read, which is too slow for every close
+	dropped atomic.Int64 // what the pool has let go of since the last forced collection
 	floor   int64        // the heap without tensors, at its lowest since the last collection
 }
 
@@ -33,14 +34,31 @@ func limitHeadroom() {
 	if headroom.floor == 0 || other < headroom.floor {
 		headroom.floor = other
 	}
-	isOutOfReach := config.Load().LowerBound > max(defaults.LowerBound, tensors)
-	if isOutOfReach || percent < 0 || tensors < headroom.floor || other-headroom.floor < max(headroom.floor, leastHeadroom)/100*percent {
+	if isOutOfReach(tensors) || percent < 0 || tensors < headroom.floor || other-headroom.floor < max(headroom.floor, leastHeadroom)/100*percent {
 		return
 	}
 	pace.collectIf(forSmallGarbage, false, pace.isRested, func() bool {
 		_, headroom.floor, _ = readHeap()
 		return true
 	})
+}
+
+func isOutOfReach(tensors int64) bool {
+	return config.Load().LowerBound > max(defaults.LowerBound, tensors)
+}
+
+// collectDropped frees what the pool has let go of, if Go's collector is off and never would.
+func collectDropped() {
+	wanted := func() bool {
+		if headroom.dropped.Load() < 16*leastHeadroom {
+			return false
+		}
+		tensors, _, percent := readHeap()
+		return percent < 0 && headroom.dropped.Load() > tensors && !isOutOfReach(tensors)
+	}
+	if wanted() {
+		pace.collectIf(forSmallGarbage, false, wanted, func() bool { return false })
+	}
 }
 
 // readHeap returns the tensors' part of the heap, the rest, and GOGC.

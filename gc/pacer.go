@@ -25,6 +25,7 @@ type pacer struct {
 	last       atomic.Int64 // when the last collection ended
 	restUntil  atomic.Int64
 	wasIdle    atomic.Bool  // the last one was for the bounds, and freed little
+	inVain     atomic.Int64 // how many in a row have cut a rest short, and freed little
 	asked      atomic.Int64 // the bytes that it was to make room for
 	left       atomic.Int64 // what it left of the tracked bytes, less those that have gone since
 }
@@ -44,6 +45,7 @@ func now() int64 { return int64(sys.Load().uptime()) }
 func (p *pacer) restart() {
 	p.restUntil.Store(0)
 	p.wasIdle.Store(false)
+	p.inVain.Store(0)
 }
 
 func (p *pacer) isRested() bool { return now() >= p.restUntil.Load() }
@@ -79,6 +81,7 @@ func (p *pacer) keepBounds(needed int64, insist bool) bool {
 	if !p.isDue(c, bytes, needed) {
 		return false
 	}
+	defer p.hintAtTheBound(c)
 	return p.collectIf(forBounds, insist && p.isOverdue(c, bytes, needed), func() bool {
 		bytes = tracker.Bytes()
 		return p.isDue(c, bytes, needed)
@@ -87,6 +90,11 @@ func (p *pacer) keepBounds(needed int64, insist bool) bool {
 		idle := bytes-left <= bytes/8 || left >= c.UpperBound
 		p.asked.Store(needed)
 		p.wasIdle.Store(idle)
+		if left < bytes-bytes/8 {
+			p.inVain.Store(0)
+		} else if !p.hasWaited(c.Delay) {
+			p.inVain.Add(1)
+		}
 		return idle
 	})
 }
@@ -122,6 +130,13 @@ func (p *pacer) collectIf(why reason, wait bool, wanted, finish func() bool) boo
 		hintAtForgetting()
 	}
 	return collected
+}
+
+func (p *pacer) hintAtTheBound(c *Config) {
+	if p.inVain.Load() >= 32 {
+		Hint("upper-bound-too-low", "live tensors keep passing the upper bound, and the collections for it free little: raise gc.UpperBound above their peak",
+			"bound", c.UpperBound, "peak", tracker.Memory().PeakBytes)
+	}
 }
 
 func hintAtForgetting() {

@@ -246,3 +246,35 @@ func TestGoroutinesCannotOutrunACollection(t *testing.T) {
 	workers.Wait()
 	require.LessOrEqual(t, d.Usage().PeakAllocated, int64(5e9+4*256<<20))
 }
+
+func TestALiveSetThatTurnsOverAboveTheBoundGetsAHint(t *testing.T) {
+	m := fakeMachine(t, LowerBound(0), UpperBound(1000))
+	d := fakeDevice(t, 0)
+	for step := range 20 {
+		new(scope).do(func() {
+			for range 40 {
+				d.alloc(t, 100)
+			}
+		})
+		if step == 0 {
+			require.NotContains(t, m.log.String(), "upper-bound-too-low")
+		}
+	}
+	require.Equal(t, 1, strings.Count(m.log.String(), "upper-bound-too-low"))
+}
+
+func TestWhatThePoolDropsIsFreedThoughGoDoesNotCollect(t *testing.T) {
+	testkit.PassesInChild(t, func() {
+		debug.SetGCPercent(-1)
+		for i := range 30 {
+			size := int64(4<<10) << (i % 3)
+			new(scope).do(func() {
+				for range 24 << 20 / size {
+					alloc(t, size)
+				}
+			})
+			_, other, _ := readHeap()
+			require.Less(t, other, int64(160<<20))
+		}
+	})
+}

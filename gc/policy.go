@@ -32,27 +32,27 @@ var grown struct{ host, devices atomic.Int64 }
 // lookEvery is enough growth to move the pressure.
 const lookEvery = 4 << 20
 
-func (runtimePolicy) Growing(size int64, host bool) error {
+func (runtimePolicy) GrowingHost(size int64, widestGap func() int64) error {
 	pace.keepBounds(size, true)
-	count := &grown.devices
-	if host {
-		count = &grown.host
-	}
-	bytes := count.Add(size)
+	bytes := grown.host.Add(size)
 	if bytes < lookEvery {
 		return nil
 	}
-	count.Store(0)
-	if !host {
-		giveWayOnDevices()
-		return nil
-	}
-	if err := makeRoom(size); err != nil {
-		count.Store(lookEvery)
+	grown.host.Store(0)
+	collectDropped()
+	if err := makeRoom(size, widestGap); err != nil {
+		grown.host.Store(lookEvery)
 		return err
 	}
 	giveWayOnHost(size, bytes)
 	return nil
+}
+
+func (runtimePolicy) GrowingDevice(size int64) {
+	if pace.keepBounds(size, true); grown.devices.Add(size) >= lookEvery {
+		grown.devices.Store(0)
+		giveWayOnDevices()
+	}
 }
 
 func (runtimePolicy) Closed(outermost, idle bool, atMost int64) {
@@ -65,6 +65,12 @@ func (runtimePolicy) Closed(outermost, idle bool, atMost int64) {
 	trimCachesIfAsked()
 }
 
-func (runtimePolicy) Collected(left int64) { pace.left.Store(left) }
-func (runtimePolicy) Retired(size int64)   { pace.left.Add(-size) }
-func (runtimePolicy) CacheLimit() int64    { return config.Load().CacheLimit }
+func (runtimePolicy) Collected(left int64) {
+	pace.left.Store(left)
+	headroom.dropped.Store(0)
+}
+
+func (runtimePolicy) Dropped(size int64) { headroom.dropped.Add(size) }
+func (runtimePolicy) IsTight() bool      { return isTight.Load() }
+func (runtimePolicy) Retired(size int64) { pace.left.Add(-size) }
+func (runtimePolicy) CacheLimit() int64  { return config.Load().CacheLimit }

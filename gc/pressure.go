@@ -59,7 +59,7 @@ func fullest(more int64, shares ...share) (most share) {
 
 // hostShare is the fullest of the host's memories, with so many more bytes.
 func hostShare(more int64) (share, error) {
-	r, err := readHost()
+	r, err := readHost(more)
 	return fullest(more, r.tightest, softLimitShare(r.Host.Cached)), err
 }
 

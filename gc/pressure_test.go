@@ -3,6 +3,7 @@ package gc
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"runtime"
 	"runtime/debug"
@@ -280,4 +281,17 @@ func TestEverythingIsSafeFromAnyGoroutineAndStartsNone(t *testing.T) {
 	}
 	wg.Wait()
 	require.Eventually(t, func() bool { return runtime.NumGoroutine() <= before+1 }, 5*time.Second, time.Millisecond) // Eventually has one
+}
+
+func TestPressureFromElsewhereLeavesALoopItsBuffers(t *testing.T) {
+	for _, sizes := range [][]int64{{16 << 20, 20 << 20, 24 << 20}, {1 << 18, 1 << 20, 5 << 20}} {
+		t.Run(fmt.Sprint(sizes), func(t *testing.T) {
+			fakeMachine(t).used.Store(860 << 20)
+			before := tracker.Memory().Reused
+			for i := range 60 {
+				new(scope).do(func() { alloc(t, sizes[i%3]) })
+			}
+			require.Greater(t, tracker.Memory().Reused-before, int64(50))
+		})
+	}
 }

@@ -34,8 +34,10 @@ func procProcess(root fs.FS, lazy bool) (process, error) {
 	p := process{rss: status["VmRSS"], mapped: status["VmSize"]}
 	p.unreclaimable = p.rss - max(status["RssFile"]-status["VmLck"], 0)
 	if lazy {
-		rollup, _ := readTable(root, "proc/self/smaps_rollup") // Linux has had it since 4.14
-		p.unreclaimable = max(p.unreclaimable-rollup["LazyFree"], 0)
+		p.lazyFree = func() int64 {
+			rollup, _ := readTable(root, "proc/self/smaps_rollup") // Linux has had it since 4.14
+			return rollup["LazyFree"]
+		}
 	}
 	return p, err
 }

@@ -43,15 +43,16 @@ type Device struct {
 // Read takes a Reading. If the system cannot give a figure, Read says which in the
 // error and leaves it, Fraction and Fullness zero; the other fields still hold.
 func Read() (Reading, error) {
-	r, err := readHost()
+	r, err := readHost(noLimit)
 	for _, a := range tracker.Devices() {
 		r.Devices = append(r.Devices, Device{a.Name(), a.Usage()})
 	}
 	return r, err
 }
 
-func readHost() (Reading, error) {
-	p, processErr := readProcess()
+// readHost is as exact as readProcessFor(more).
+func readHost(more int64) (Reading, error) {
+	p, processErr := readProcessFor(more)
 	capacity, capacityErr := readCapacity()
 	r := Reading{RSS: p.rss, Unreclaimable: p.unreclaimable, Capacity: capacity, Host: tracker.HostUsage()}
 	r.Host.Capacity = capacity

@@ -42,7 +42,9 @@ func TestCgroupLimits(t *testing.T) {
 		"v1, above the mount": {"2:memory:/docker/abc\n", container, map[string]string{
 			"my groups/memory.limit_in_bytes": none, "my groups/memory.stat": "cache 0\nhierarchical_memory_limit 600\n",
 		}, 600},
-		"unreadable": {"0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.max": "lots\n"}, -1},
+		"v2, always throttled":      {"0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.high": "0\n"}, 1},
+		"v2, outside the namespace": {"0::/../x\n", v2, map[string]string{"sys/fs/cgroup/memory.max": "300\n"}, 0},
+		"unreadable":                {"0::/\n", v2, map[string]string{"sys/fs/cgroup/memory.max": "lots\n"}, -1},
 	} {
 		m.mount(c.groups, c.mounts, c.files)
 		got, err := readCapacity()
@@ -116,10 +118,15 @@ func TestOnlyWhatTheKernelCannotDropIsUnreclaimable(t *testing.T) {
 		"proc/self/status":       {Data: []byte("Name:\ta b\nVmSize:\t 9000 kB\nVmLck:\t 30 kB\nVmRSS:\t 1000 kB\nRssAnon:\t 600 kB\nRssFile:\t 300 kB\nRssShmem:\t 100 kB\n")},
 		"proc/self/smaps_rollup": {Data: []byte("00400000-7ffc0000 ---p 00000000 00:00 0 [rollup]\nLazyFree: 500 kB\n")},
 	}
+	m := fakeMachine(t)
 	for lazy, want := range map[bool]int64{false: 730, true: 230} {
-		p, err := procProcess(root, lazy)
+		m.process = func() (process, error) { return procProcess(root, lazy) }
+		p, err := readProcess()
 		require.NoError(t, err)
-		require.Equal(t, process{rss: 1000 << 10, unreclaimable: want << 10, mapped: 9000 << 10}, p)
+		require.Equal(t, [3]int64{1000 << 10, want << 10, 9000 << 10}, [3]int64{p.rss, p.unreclaimable, p.mapped})
+		p, err = readProcessFor(1 << 20)
+		require.NoError(t, err)
+		require.EqualValues(t, 730<<10, p.unreclaimable, "far from pressure, the page tables are not walked")
 	}
 }
 

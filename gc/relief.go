@@ -17,7 +17,11 @@ var overflow marks
 
 type marks struct{ host, devices atomic.Uint64 } // the bits of fractions
 
+// isTight is whether the host was under pressure when it last grew.
+var isTight atomic.Bool
+
 func (m *marks) reset() {
+	isTight.Store(false)
 	m.host.Store(0)
 	m.devices.Store(0)
 	for i := range told {
@@ -43,14 +47,16 @@ func giveWayOnHost(size, grown int64) {
 		Hint("pressure-unknown", "memory pressure cannot be measured in full", "error", err)
 	}
 	level := levelOf(s.fraction())
-	if level == Normal {
+	if isTight.Store(level > Normal); level == Normal {
 		return
 	}
 	// Dropping idle memory costs no collection, so it never waits.
 	idle, excess := tracker.HostUsage().Cached, s.used-int64(config.Load().HighPressure*float64(s.limit))
-	if level == High {
+	switch {
+	case idle <= s.limit/128: // it is not what fills the memory, and the next step needs it
+	case level == High:
 		tracker.TrimHost(idle - min(excess, max(grown, idle/2)))
-	} else {
+	default:
 		tracker.TrimHost(0)
 	}
 	reread := func() float64 {

@@ -10,12 +10,12 @@ import (
 
 // makeRoom refuses a host buffer that the system cannot give, for which Go's
 // runtime or the kernel would end the process. It first gives back what it can.
-func makeRoom(size int64) error {
+func makeRoom(size int64, widestGap func() int64) error {
 	size = pool.Round(size)
-	lack, hopeless := lacking(size)
+	lack, hopeless := lacking(size, func() int64 { return 0 })
 	if lack != "" && !hopeless {
 		_ = empty(true, nil) // only a device can fail
-		lack, _ = lacking(size)
+		lack, _ = lacking(size, widestGap)
 	}
 	if lack == "" {
 		return nil
@@ -26,8 +26,8 @@ func makeRoom(size int64) error {
 
 // lacking says which limit leaves no room for size more bytes, if one does, and whether
 // it is less than that even when empty. A figure that cannot be read is no limit.
-func lacking(size int64) (lack string, hopeless bool) {
-	p, _ := readProcess()
+func lacking(size int64, widestGap func() int64) (lack string, hopeless bool) {
+	p, _ := readProcessFor(size)
 	l, _ := readLimits()
 	// A buffer's pages count from the start, though they are not resident until they are touched.
 	own := max(p.unreclaimable, tracker.HostUsage().Reserved)
@@ -41,10 +41,11 @@ func lacking(size int64) (lack string, hopeless bool) {
 			return fmt.Sprintf("the cgroup allows %s, of which others use %s", units.Bytes(all), units.Bytes(others)), size > all
 		}
 	}
-	// Go never unmaps its heap, so it may have the room already, for this and for what comes before
-	// the next look. If not, it maps whole arenas, and one more to align them.
+	// Go maps whole arenas, and never unmaps them. Their free pages serve small buffers. A large
+	// one needs them in a row, and Go's scavenger splits a row until it has released all of it.
 	const arena = 64 << 20
-	if p.mappable > 0 && p.mapped+(size+2*arena-1)/arena*arena > p.mappable && max(size, 4*lookEvery) > freeHeap() {
+	canMap := p.mappable == 0 || p.mapped+(size+2*lookEvery+arena-1)/arena*arena+size/256+lookEvery <= p.mappable
+	if !canMap && (freeHeap() < size+4*lookEvery || size > lookEvery/4 && widestGap() < size) {
 		return fmt.Sprintf("RLIMIT_AS allows %s, of which %s is mapped", units.Bytes(p.mappable), units.Bytes(p.mapped)), size > p.mappable
 	}
 	return "", false

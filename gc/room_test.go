@@ -63,3 +63,23 @@ func TestChangingShapesKeepThePoolNearThePeak(t *testing.T) {
 		require.Greater(t, tracker.Memory().Reused, int64(600))
 	})
 }
+
+func TestWasteInsideLiveBuffersDoesNotTurnThePoolOff(t *testing.T) {
+	testkit.PassesInChild(t, func() {
+		fakeMachine(t).used.Store(760 << 20) // which makes a request take a larger buffer
+		var weights [][]byte
+		for range 20 {
+			new(scope).do(func() { alloc(t, 7<<20) })
+			_, mem := alloc(t, 4<<20)
+			weights = append(weights, mem)
+		}
+		u := tracker.HostUsage()
+		require.Greater(t, u.Reserved-u.Cached, u.PeakAllocated*3/2)
+		before := tracker.Memory().Reused
+		for range 10 {
+			cache(t, 6)
+		}
+		require.GreaterOrEqual(t, tracker.Memory().Reused-before, int64(54))
+		runtime.KeepAlive(weights)
+	})
+}

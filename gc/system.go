@@ -20,6 +20,9 @@ type system struct {
 type process struct {
 	rss, unreclaimable int64
 	mapped, mappable   int64 // its address space and the limit on that, or zeros
+
+	// lazyFree, if not nil, returns a part of unreclaimable that is not. It is slow.
+	lazyFree func() int64
 }
 
 var sys = func() *atomic.Pointer[system] {
@@ -41,10 +44,18 @@ func unread(what string, n int64, err error) error {
 	return nil
 }
 
-func readProcess() (process, error) {
+func readProcess() (process, error) { return readProcessFor(noLimit) }
+
+// readProcessFor may count too much as unreclaimable, if so many more bytes are then still no pressure.
+func readProcessFor(more int64) (process, error) {
 	p, err := sys.Load().process()
 	if err := unread("the resident set size", p.rss, err); err != nil {
 		return process{}, err
+	}
+	if p.lazyFree != nil {
+		if capacity, _ := readCapacity(); levelOf(share{p.unreclaimable + more, max(capacity, 1)}.fraction()) > Normal {
+			p.unreclaimable = max(p.unreclaimable-p.lazyFree(), 0)
+		}
 	}
 	return p, nil
 }

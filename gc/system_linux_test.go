@@ -3,6 +3,7 @@ package gc
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
 
@@ -56,18 +57,42 @@ func TestLazilyReleasedMemoryDoesNotStopTheRun(t *testing.T) {
 	})
 }
 
+func limitAddressSpace(t *testing.T, more int64) {
+	// A new thread's stack and malloc arena would take address space at any time.
+	runtime.GOMAXPROCS(1)
+	p, err := readProcess()
+	require.NoError(t, err)
+	limit := uint64(p.mapped + more)
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_AS, &syscall.Rlimit{Cur: limit, Max: limit}))
+}
+
+func TestFreeAddressSpaceInPiecesHoldsNoLargeBuffer(t *testing.T) {
+	skipUnderRace(t)
+	t.Setenv("MALLOC_ARENA_MAX", "1")
+	testkit.PassesInChild(t, func() {
+		limitAddressSpace(t, 1<<30)
+		var all [][]byte
+		for range 8 {
+			_, mem := alloc(t, 100<<20)
+			all = append(all, mem)
+		}
+		all[0], all[2], all[4], all[6] = nil, nil, nil, nil
+		require.ErrorContains(t, refusal(350), "RLIMIT_AS allows")
+		runtime.KeepAlive(all)
+	})
+}
+
 func TestWhatTheAddressSpaceCannotHoldIsRefused(t *testing.T) {
 	skipUnderRace(t)
+	t.Setenv("MALLOC_ARENA_MAX", "1")
 	testkit.PassesInChild(t, func() {
-		p, err := readProcess()
-		require.NoError(t, err)
-		limit := uint64(p.mapped + 1<<30)
-		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_AS, &syscall.Rlimit{Cur: limit, Max: limit}))
+		limitAddressSpace(t, 1<<30)
 		require.ErrorContains(t, refusal(1100), "RLIMIT_AS allows")
-		for mib := int64(700); mib > 400; mib -= 100 {
-			require.NoError(t, refusal(mib), "Go has the address space of the last")
-			tracker.TrimHost(0)
-		}
+		require.NoError(t, refusal(900))
+		tracker.TrimHost(0)
+		require.NoError(t, refusal(300), "Go has the address space of the last")
+		tracker.TrimHost(0)
+		var err error
 		new(scope).do(func() {
 			for err == nil {
 				_, _, err = tracker.Alloc(tracker.Request{Size: 1 << 20, Empty: testkit.NoHeader})

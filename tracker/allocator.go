@@ -72,9 +72,7 @@ func deviceBlock(a Allocator, size int64) (b Block, reused bool, err error) {
 	if b := a.Reuse(size); b != nil {
 		return b, true, nil
 	}
-	if err := policy.Current().Growing(size, false); err != nil {
-		return nil, false, err
-	}
+	policy.Current().GrowingDevice(size)
 	if b := a.Reuse(size); b != nil { // the policy may have collected
 		return b, true, nil
 	}

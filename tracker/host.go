@@ -21,18 +21,28 @@ var (
 )
 
 func init() {
-	hostPool = pool.New(10*time.Second, evict, func() {
+	hostPool = pool.New(10*time.Second, evict, func() bool {
 		totals.host.NextPeriod()
-		hostPool.Shed(reserved.Load() - budget(0))
+		hostPool.Shed(excess(0))
+		return totals.host.Recent() > totals.host.Value()
 	})
 }
 
-// budget returns how far idle memory may take the reserved bytes: to half as much
-// again as the recent peak of the live ones, or as live if that is more.
-func budget(live int64) int64 {
+// excess returns how many idle bytes must go if a new buffer of size bytes is to be made. They may
+// take the reserved bytes to half as much again as the recent peak of the live ones. What live
+// buffers waste never costs the pool the bytes that it needs to reach that peak again.
+func excess(size int64) int64 {
 	const leastRoom = 16 << 20
-	peak := max(totals.host.Recent(), live)
-	return peak + max(peak/2, leastRoom)
+	peak, all := totals.host.Recent(), reserved.Load()
+	if size > 0 {
+		peak, all = max(peak, totals.host.Value()+size), all+pool.Round(size)
+	}
+	over := all - peak - max(peak/2, leastRoom)
+	if over <= 0 {
+		return 0
+	}
+	toPeak := max(peak-totals.host.Value()-size, 0)
+	return min(over, hostPool.Bytes()-toPeak-toPeak/4)
 }
 
 // hostRecord returns memory for a buffer: idle memory, which is dirty, if it can.
@@ -42,7 +52,7 @@ func hostRecord(shard uint8, size int64, checked bool) (r *record, reused bool, 
 			return r, true, nil
 		}
 	}
-	if err := policy.Current().Growing(size, true); err != nil {
+	if err := policy.Current().GrowingHost(size, widestGap); err != nil {
 		return nil, false, err
 	}
 	if checked {
@@ -57,13 +67,13 @@ func idleRecord(shard uint8, size int64) (*record, bool) {
 	if r, ok := hostPool.Get(int(shard), size); ok {
 		return r, true
 	}
-	excess := reserved.Load() + pool.Round(size) - budget(totals.host.Value()+size)
-	if excess <= 0 {
+	over := excess(size)
+	if over <= 0 && !policy.Current().IsTight() {
 		return nil, false
 	}
 	r, ok := hostPool.GetLarger(int(shard), size)
 	if !ok {
-		hostPool.Shed(excess)
+		hostPool.Shed(over)
 	}
 	return r, ok
 }
@@ -83,8 +93,8 @@ func recycle(shard uint8, r *record) {
 		return
 	}
 	hostPool.Put(int(shard), int64(r.span), r)
-	if excess := all - budget(0); excess > 0 {
-		hostPool.Shed(excess)
+	if over := excess(0); over > 0 {
+		hostPool.Shed(over)
 	}
 }
 
@@ -123,6 +133,7 @@ func evict(r *record) {
 	if r.span >= 32<<10 { // a smaller one shares Go's spans, and is soon used again
 		pages.Discard(r.bytes())
 	}
+	policy.Current().Dropped(int64(r.span))
 	dropRecord(r)
 }
 

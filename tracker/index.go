@@ -1,6 +1,8 @@
 package tracker
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -14,6 +16,8 @@ type index struct {
 	shift uint
 	locks [64]sync.Mutex
 	root  [1 << rootBits]atomic.Pointer[branch]
+
+	low, high atomic.Uintptr // about the range that its records have ever been in
 }
 
 const (
@@ -96,6 +100,12 @@ func (x *index) edit(r *record, change func(head *atomic.Pointer[link])) {
 }
 
 func (x *index) insert(r *record) {
+	if low := x.low.Load(); low == 0 || r.base < low {
+		x.low.Store(r.base)
+	}
+	if r.base+r.span > x.high.Load() {
+		x.high.Store(r.base + r.span)
+	}
 	x.edit(r, func(head *atomic.Pointer[link]) {
 		l := &link{rec: r}
 		l.next.Store(head.Load())
@@ -127,4 +137,20 @@ func (x *index) each(visit func(*record)) {
 			}
 		}
 	}
+}
+
+// widestGap returns the longest range, among those that large buffers have used, that now holds none.
+func widestGap() int64 {
+	ends := map[uintptr]uintptr{large.high.Load(): 0}
+	large.each(func(r *record) {
+		if r.memory.Value() != nil {
+			ends[r.base] = r.base + r.span
+		}
+	})
+	var widest int64
+	from := large.low.Load()
+	for _, base := range slices.Sorted(maps.Keys(ends)) {
+		widest, from = max(widest, int64(base)-int64(from)), ends[base]
+	}
+	return widest
 }

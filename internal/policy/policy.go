@@ -7,9 +7,15 @@ package policy
 type Policy interface {
 	// Allocating runs before every allocation.
 	Allocating(size, atMost int64)
-	// Growing runs before the host or a device takes size more bytes from the system.
-	// An error refuses the allocation.
-	Growing(size int64, host bool) error
+	// GrowingHost runs before the host takes size more bytes from Go's heap. An error refuses
+	// the allocation. widestGap returns the longest range of that heap that holds no buffer.
+	GrowingHost(size int64, widestGap func() int64) error
+	// GrowingDevice runs before a device takes size more bytes from its driver.
+	GrowingDevice(size int64)
+	// Dropped runs when the host leaves so many idle bytes to the collector.
+	Dropped(size int64)
+	// IsTight reports whether the host was under pressure when it last grew.
+	IsTight() bool
 	// Closed runs after a scope has closed. An idle scope allocated nothing.
 	Closed(outermost, idle bool, atMost int64)
 
@@ -36,9 +42,12 @@ func Current() Policy { return current }
 // none is the policy of a program without package gc.
 type none struct{}
 
-func (none) Allocating(_, _ int64)     {}
-func (none) Growing(int64, bool) error { return nil }
-func (none) Closed(_, _ bool, _ int64) {}
-func (none) Collected(int64)           {}
-func (none) Retired(int64)             {}
-func (none) CacheLimit() int64         { return DefaultCacheLimit }
+func (none) Allocating(_, _ int64)                 {}
+func (none) GrowingHost(int64, func() int64) error { return nil }
+func (none) GrowingDevice(int64)                   {}
+func (none) Dropped(int64)                         {}
+func (none) IsTight() bool                         { return false }
+func (none) Closed(_, _ bool, _ int64)             {}
+func (none) Collected(int64)                       {}
+func (none) Retired(int64)                         {}
+func (none) CacheLimit() int64                     { return DefaultCacheLimit }

@@ -20,7 +20,7 @@ const Shards = 16
 // for one to two periods is dropped.
 type Pool[T any] struct {
 	drop   func(T)
-	aged   func()
+	aged   func() bool
 	period time.Duration
 	timer  *time.Timer
 	armed  atomic.Bool
@@ -45,7 +45,8 @@ type entry[T any] struct {
 
 // New returns an empty pool. It calls drop, with no lock held, for every buffer that
 // it lets go of, and aged at the end of each period in which it has held any.
-func New[T any](period time.Duration, drop func(T), aged func()) *Pool[T] {
+// aged reports whether it wants another call even if the pool stays empty.
+func New[T any](period time.Duration, drop func(T), aged func() bool) *Pool[T] {
 	p := &Pool[T]{drop: drop, aged: aged, period: period}
 	p.timer = time.AfterFunc(time.Hour, p.age)
 	p.timer.Stop()
@@ -182,9 +183,9 @@ func (p *Pool[T]) arm() {
 // age drops what has not been touched since its last run.
 func (p *Pool[T]) age() {
 	p.evict(p.periodBegan.Swap(p.clock.Add(1))-1, math.MaxInt64)
-	p.aged()
+	again := p.aged()
 	p.armed.Store(false)
-	if p.Bytes() > 0 {
+	if again || p.Bytes() > 0 {
 		p.arm()
 	}
 }

@@ -21,7 +21,7 @@ func TestClassesWasteAtMostAQuarter(t *testing.T) {
 
 func newPool() (*Pool[int], *[]int) {
 	dropped := new([]int)
-	return New(time.Hour, func(item int) { *dropped = append(*dropped, item) }, func() {}), dropped
+	return New(time.Hour, func(item int) { *dropped = append(*dropped, item) }, func() bool { return false }), dropped
 }
 
 func TestHandsOutTheNewestAndBorrowsFromOtherShards(t *testing.T) {
@@ -88,6 +88,21 @@ func TestOnlyIdleBuffersAgeOut(t *testing.T) {
 
 func TestTheTimerAgesAPoolThatNobodyTouches(t *testing.T) {
 	dropped := make(chan int, 1)
-	New(time.Millisecond, func(item int) { dropped <- item }, func() {}).Put(0, 16, 7)
+	New(time.Millisecond, func(item int) { dropped <- item }, func() bool { return false }).Put(0, 16, 7)
 	require.Equal(t, 7, <-dropped)
+}
+
+func TestPeriodsGoOnInAnEmptyPoolWhileTheyAreWanted(t *testing.T) {
+	done, periods := make(chan struct{}), 0
+	New(time.Millisecond, func(int) {}, func() bool {
+		if periods++; periods == 5 {
+			close(done)
+		}
+		return periods < 5
+	}).Put(0, 16, 7)
+	select {
+	case <-done:
+	case <-time.After(10 * time.Second):
+		t.Fatal("the periods ended with the last buffer")
+	}
 }
