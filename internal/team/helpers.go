@@ -73,7 +73,7 @@ func yields() bool {
 	if time.Since(start) < time.Millisecond {
 		return true
 	}
-	board.crowded.Store(int64(Grain) * 10_000) // some 30 ms of one core
+	board.crowded.Store(100_000_000) // some 30 ms of one core
 	return false
 }
 
