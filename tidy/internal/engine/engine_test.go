@@ -455,10 +455,10 @@ func TestCommonResultsMakeNoHeapGarbage(t *testing.T) {
 			require.NoError(t, tidy.Do(func(*tidy.Scope) error { _, err := op(); return err }))
 			require.Equal(t, disposed+1, tracker.Memory().Disposed, name)
 			runtime.ReadMemStats(&after)
-			if least = min(least, after.TotalAlloc-before.TotalAlloc); least < 32<<10 {
+			if least = min(least, after.TotalAlloc-before.TotalAlloc); least < 64<<10 {
 				break
 			}
 		}
-		require.Less(t, least, uint64(32<<10), name)
+		require.Less(t, least, uint64(64<<10), name) // a result has 256 KiB, or 64 of bools
 	}
 }
