@@ -11,6 +11,10 @@ linters:
         - name: redefines-builtin-id
         - name: indent-error-flow
         - name: receiver-naming
+  exclusions:
+    rules:
+      - path: cudriver/.*_linux\.go # the comparison is in what cgo writes
+        text: dupSubExpr
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

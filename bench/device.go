@@ -25,12 +25,19 @@ func deviceFigures() []figure {
 			return timeRatio(newAndDisposeOn(d), func() error { tidy.Dispose(newKB()); return nil })
 		})},
 	}
-	if drv := driver.Current(); drv != nil {
-		if n, err := drv.Count(); err == nil && n > 0 {
-			figures = append(figures, figure{Name: "device: cached allocation, zeroing and disposal over cuMemAlloc and cuMemFree", AtMost: 1, measure: againstDriver})
-		}
+	if hasGPU() {
+		figures = append(figures, figure{Name: "device: cached allocation, zeroing and disposal over cuMemAlloc and cuMemFree", AtMost: 1, measure: againstDriver})
 	}
 	return figures
+}
+
+func hasGPU() bool {
+	drv := driver.Current()
+	if drv == nil {
+		return false
+	}
+	n, err := drv.Count()
+	return err == nil && n > 0
 }
 
 func onFake(measure func(*cuda.Device, *fake.Driver) (float64, error)) func() (float64, error) {

@@ -31,9 +31,11 @@ type goal struct {
 type figure struct {
 	Name    string
 	Value   float64
-	AtMost  float64
+	AtMost  float64 // or noGoal
 	measure func() (float64, error)
 }
+
+const noGoal = -1
 
 type output struct {
 	Results []harness.Result
@@ -86,15 +88,18 @@ func main() {
 		}
 		say("\n")
 	}
-	for _, f := range slices.Concat(policyFigures(), deviceFigures(), []figure{deepChain()}) {
+	for _, f := range slices.Concat(policyFigures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
 		if !match.MatchString(f.Name) {
 			continue
 		}
 		if f.Value, err = f.measure(); err != nil {
 			log.Fatalf("bench: %s: %v", f.Name, err)
 		}
-		say("%s: %.3g, goal %g\n", f.Name, f.Value, f.AtMost)
-		if out.Figures = append(out.Figures, f); f.Value > f.AtMost {
+		if out.Figures = append(out.Figures, f); f.AtMost == noGoal {
+			say("%s: %.4g\n", f.Name, f.Value)
+			continue
+		}
+		if say("%s: %.3g, goal %g\n", f.Name, f.Value, f.AtMost); f.Value > f.AtMost {
 			out.miss(f.Name, f.Value, f.AtMost)
 		}
 	}

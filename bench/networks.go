@@ -12,7 +12,28 @@ import (
 
 // peer.py has these networks too.
 
+// design is a network at one size.
+type design struct {
+	name   string // peer.py's for it
+	layers func(*network) *G.Node
+	batch  int
+	size   int // the MLP's width, or the number of layers or blocks
+}
+
+var (
+	mlp         = design{"mlp", mlpLayers, 64, 512}
+	convnet     = design{"convnet", convnetLayers, 32, 0}
+	residual    = design{"residual", residualLayers, 4096, 12}
+	transformer = design{"transformer", transformerLayers, 8, 2}
+)
+
+func (d design) sized(batch, size int) design {
+	d.batch, d.size = batch, size
+	return d
+}
+
 type network struct {
+	design
 	g         *G.ExprGraph
 	random    *seeded.Source
 	weights   G.Nodes
@@ -41,38 +62,38 @@ func (n *network) dense(x *G.Node, gain float64, width int) *G.Node {
 	return G.Must(G.Mul(x, n.weight(gain, x.Shape()[1], width)))
 }
 
-func mlp(n *network) *G.Node {
-	h := n.input(64, 784)
+func mlpLayers(n *network) *G.Node {
+	h := n.input(n.batch, 784)
 	for range 2 {
-		h = G.Must(G.Rectify(n.dense(h, 1, 512)))
+		h = G.Must(G.Rectify(n.dense(h, 1, n.size)))
 	}
 	return n.dense(h, 1, 10)
 }
 
-func convnet(n *network) *G.Node {
-	h := n.input(32, 1, 28, 28)
+func convnetLayers(n *network) *G.Node {
+	h := n.input(n.batch, 1, 28, 28)
 	for _, filters := range []int{16, 32} {
 		h = G.Must(G.Conv2d(h, n.weight(1, filters, h.Shape()[1], 3, 3), tensor.Shape{3, 3}, []int{1, 1}, []int{1, 1}, []int{1, 1}))
 		h = G.Must(G.MaxPool2D(G.Must(G.Rectify(h)), tensor.Shape{2, 2}, []int{0, 0}, []int{2, 2}))
 	}
-	return n.dense(G.Must(G.Reshape(h, tensor.Shape{32, 32 * 7 * 7})), 1, 10)
+	return n.dense(G.Must(G.Reshape(h, tensor.Shape{n.batch, 32 * 7 * 7})), 1, 10)
 }
 
-func residual(n *network) *G.Node {
-	h := n.input(4096, 64)
-	for range 12 {
+func residualLayers(n *network) *G.Node {
+	h := n.input(n.batch, 64)
+	for range n.size {
 		h = G.Must(G.Add(h, G.Must(G.Rectify(n.dense(h, 0.2, 64)))))
 	}
 	return n.dense(h, 0.5, 10)
 }
 
 // The transformer's sizes.
-const sequences, tokens, width, heads = 8, 64, 128, 4
+const tokens, width, heads = 64, 128, 4
 
-// transformer has two blocks that normalise first, on tokens that are already embedded.
-func transformer(n *network) *G.Node {
-	h := n.input(sequences*tokens, width)
-	for range 2 {
+// transformerLayers has blocks that normalise first, on tokens that are already embedded.
+func transformerLayers(n *network) *G.Node {
+	h := n.input(n.batch*tokens, width)
+	for range n.size {
 		h = G.Must(G.Add(h, n.attention(n.layerNorm(h))))
 		h = G.Must(G.Add(h, n.dense(gelu(n.dense(n.layerNorm(h), 1, 4*width)), 1, width)))
 	}
@@ -81,14 +102,14 @@ func transformer(n *network) *G.Node {
 
 func (n *network) attention(x *G.Node) *G.Node {
 	split := func(axes ...int) *G.Node {
-		h := G.Must(G.Reshape(n.dense(x, 1, width), tensor.Shape{sequences, tokens, heads, width / heads}))
+		h := G.Must(G.Reshape(n.dense(x, 1, width), tensor.Shape{n.batch, tokens, heads, width / heads}))
 		h = G.Must(G.Transpose(h, axes...))
-		return G.Must(G.Reshape(h, tensor.Shape{sequences * heads, h.Shape()[2], h.Shape()[3]}))
+		return G.Must(G.Reshape(h, tensor.Shape{n.batch * heads, h.Shape()[2], h.Shape()[3]}))
 	}
 	queries, keys, values := split(0, 2, 1, 3), split(0, 2, 3, 1), split(0, 2, 1, 3)
 	scores := times(G.Must(G.BatchedMatMul(queries, keys)), 1/math.Sqrt(width/heads))
 	h := G.Must(G.BatchedMatMul(G.Must(G.SoftMax(scores)), values))
-	h = G.Must(G.Transpose(G.Must(G.Reshape(h, tensor.Shape{sequences, heads, tokens, width / heads})), 0, 2, 1, 3))
+	h = G.Must(G.Transpose(G.Must(G.Reshape(h, tensor.Shape{n.batch, heads, tokens, width / heads})), 0, 2, 1, 3))
 	return n.dense(G.Must(G.Reshape(h, x.Shape())), 1, width)
 }
 
@@ -111,9 +132,9 @@ func times(x *G.Node, y float64) *G.Node { return G.Must(G.Mul(x, G.NewConstant(
 func plus(x *G.Node, y float64) *G.Node  { return G.Must(G.Add(x, G.NewConstant(float32(y)))) }
 
 // objective builds a network, its cost and its gradients. Each run stores the cost in loss.
-func objective(layers func(*network) *G.Node) (n *network, loss *G.Value, err error) {
-	n, loss = &network{g: G.NewGraph(), random: seeded.New(1)}, new(G.Value)
-	guess := G.Must(G.SoftMax(layers(n)))
+func objective(d design) (n *network, loss *G.Value, err error) {
+	n, loss = &network{design: d, g: G.NewGraph(), random: seeded.New(1)}, new(G.Value)
+	guess := G.Must(G.SoftMax(d.layers(n)))
 	y := n.node("y", n.random.Uniform(0, 0.2), guess.Shape()...)
 	cost := G.Must(G.Mean(G.Must(G.Square(G.Must(G.Sub(guess, y))))))
 	G.Read(cost, loss)

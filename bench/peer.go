@@ -9,8 +9,6 @@ import (
 	"os/exec"
 	"runtime"
 
-	G "gorgonia.org/gorgonia"
-
 	"github.com/tensortidy/tensortidy/bench/harness"
 )
 
@@ -19,18 +17,18 @@ var peerScript string
 
 // peerJob is what peer.py is told.
 type peerJob struct {
-	Network                string
+	Network, Device        string
 	Warmup, Steps, Threads int
 	Shapes                 [][]int
 }
 
 // pytorch trains a network from the same numbers as the other variants, on as many threads.
-func pytorch(python string, job peerJob, layers func(*network) *G.Node) (harness.Sample, []float64, error) {
-	n, _, err := objective(layers)
+func pytorch(python string, job peerJob, d design) (harness.Sample, []float64, error) {
+	n, _, err := objective(d)
 	if err != nil {
 		return harness.Sample{}, nil, err
 	}
-	job.Threads = runtime.GOMAXPROCS(0)
+	job.Network, job.Threads = d.name, runtime.GOMAXPROCS(0)
 	for _, v := range n.variables {
 		job.Shapes = append(job.Shapes, v.Shape())
 	}

@@ -38,7 +38,7 @@ def transformer(h, w):
 
     for _ in range(2):
         x = norm(h)
-        q, k, v = ((x @ next(w)).view(8, 64, 4, 32).transpose(1, 2) for _ in range(3))
+        q, k, v = ((x @ next(w)).view(-1, 64, 4, 32).transpose(1, 2) for _ in range(3))
         h = h + F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(h.shape) @ next(w)
         h = h + F.gelu(norm(h) @ next(w), approximate="tanh") @ next(w)
     return h @ next(w)
@@ -54,11 +54,14 @@ def main():
     torch.set_num_threads(job["Threads"])
     network = {f.__name__: f for f in (mlp, convnet, residual, transformer)}[job["Network"]]
     x, *weights, y = map(read, job["Shapes"])
-    solver = torch.optim.Adam([w.requires_grad_() for w in weights], fused=True)
+    device = job["Device"]
+    torch.backends.cudnn.allow_tf32 = False
+    weights = [w.to(device).requires_grad_() for w in weights]
+    solver = torch.optim.Adam(weights, fused=True)
     losses, laps = [], []
     for _ in range(job["Warmup"] + job["Steps"]):
         start = time.perf_counter_ns()
-        loss = F.mse_loss(F.softmax(network(x, iter(weights)), dim=-1), y)
+        loss = F.mse_loss(F.softmax(network(x.to(device), iter(weights)), dim=-1), y.to(device))
         loss.backward()
         solver.step()
         solver.zero_grad()

@@ -15,22 +15,22 @@ const drift = 0.02
 
 // trainings has PyTorch as a peer if python is not empty.
 func trainings(python string) []benchmark {
-	training := func(name, short string, steps int, layers func(*network) *G.Node, g goal) benchmark {
+	training := func(name string, steps int, d design, g goal) benchmark {
 		w := harness.Workload{Name: name, Warmup: 5, Steps: steps}
-		w.Variants = append(contest(func(tidied bool) (harness.Program, error) { return train(layers, tidied) }),
-			harness.Variant{Name: "tensortidy, Fast", Tolerance: drift, Setup: func() (harness.Program, error) { return train(layers, true, graph.Fast()) }})
+		w.Variants = append(contest(func(tidied bool) (harness.Program, error) { return train(d, tidied) }),
+			harness.Variant{Name: "tensortidy, Fast", Tolerance: drift, Setup: func() (harness.Program, error) { return train(d, true, graph.Fast()) }})
 		if python != "" {
 			w.Variants = append(w.Variants, harness.Variant{Name: "PyTorch", Tolerance: drift, Peer: func() (harness.Sample, []float64, error) {
-				return pytorch(python, peerJob{Network: short, Warmup: w.Warmup, Steps: steps}, layers)
+				return pytorch(python, peerJob{Device: "cpu", Warmup: w.Warmup, Steps: steps}, d)
 			}})
 		}
 		return benchmark{w, g}
 	}
 	return []benchmark{
-		training("MLP 784-512-512-10, batch 64", "mlp", 100, mlp, goal{0.15, 0.002, 0.6, 0.8}),
-		training("convnet, 16 and 32 filters, batch 32", "convnet", 100, convnet, goal{0.15, 0.002, 0.4, 0.9}),
-		training("12 residual layers of width 64, batch 4,096", "residual", 40, residual, goal{0.11, 0.002, 0.2, 0.9}),
-		training("transformer, 2 blocks of width 128, batch 8 by 64", "transformer", 40, transformer, goal{0.17, 0.002, 0.3, 1}),
+		training("MLP 784-512-512-10, batch 64", 100, mlp, goal{0.15, 0.002, 0.6, 0.8}),
+		training("convnet, 16 and 32 filters, batch 32", 100, convnet, goal{0.15, 0.002, 0.4, 0.9}),
+		training("12 residual layers of width 64, batch 4,096", 40, residual, goal{0.11, 0.002, 0.2, 0.9}),
+		training("transformer, 2 blocks of width 128, batch 8 by 64", 40, transformer, goal{0.17, 0.002, 0.3, 1}),
 	}
 }
 
@@ -42,8 +42,8 @@ func (n *network) machine(tidied bool, opts ...graph.Option) (G.VM, error) {
 }
 
 // train is one loop for both sides, which differ in the machine and the step.
-func train(layers func(*network) *G.Node, tidied bool, opts ...graph.Option) (p harness.Program, err error) {
-	n, loss, err := objective(layers)
+func train(d design, tidied bool, opts ...graph.Option) (p harness.Program, err error) {
+	n, loss, err := objective(d)
 	if err != nil {
 		return p, err
 	}

@@ -27,8 +27,13 @@ func (t *Tensor) snapshot() (*tensor.Dense, error) {
 	return d, t.read(d.Raw)
 }
 
-// Data returns a host copy of the elements. Writing to it does not change t.
-func (t *Tensor) Data() any { return must(t.snapshot()).Data() }
+// Data returns a host copy of the elements. Writing to it does not change t, and makes
+// the next run or solver step that uses t fail. Download gives a copy that is yours.
+func (t *Tensor) Data() any {
+	d := must(t.snapshot())
+	t.owner.copies.add(d.Raw)
+	return d.Data()
+}
 
 // ScalarValue returns the value of a tensor that has no dimensions.
 func (t *Tensor) ScalarValue() any { return must(t.snapshot()).ScalarValue() }

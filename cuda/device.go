@@ -6,21 +6,29 @@ import (
 	"sync"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
+	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
 	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Device is a GPU with an allocator and a stream, or the host. It is safe across
 // goroutines. Open it once and share it: tensors of two Devices do not mix.
 type Device struct {
+	handle
+
 	context    driver.Context     `tidy:"-"` // nil for the host
 	memory     *caching.Allocator `tidy:"-"`
 	stream     driver.Stream
-	unregister func() `tidy:"-"`
+	graphs     *gpu.Device `tidy:"-"`
+	unregister func()      `tidy:"-"`
 
 	mu     sync.RWMutex // held for reading across each use of the context
 	closed bool
 }
+
+// handle makes a Device a graph.Device.
+type handle = offload.Handle
 
 // IsGPU reports whether d's tensors are a *Tensor, rather than a *tensor.Dense.
 func (d *Device) IsGPU() bool { return d.context != nil }
@@ -81,7 +89,8 @@ func (d *Device) Close() error {
 	}
 	d.unregister()
 	buffers := d.memory.Live()
-	err := d.memory.Close()
+	err := d.memory.Close() // which waits for the device
+	err = errors.Join(err, d.graphs.Close())
 	for _, b := range buffers {
 		b.Dispose()
 	}

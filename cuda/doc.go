@@ -4,10 +4,10 @@
 // Build with -tags tidycuda to use a GPU. Without the tag the package is plain
 // Go, and [Open] gives the host, so one program serves both.
 //
-// tensor.Add, Sub, Mul, Div, Neg, Exp, Tanh and Sqrt run on the device, in
-// float32 and float64. Exp and Tanh may differ from the host's in the last bits;
-// the others give the same bits. For anything else, [Download] the tensor or run
-// a kernel of your own on its [Tensor.Pointer].
+// Give a Device to graph.On and graph.Move to train on it. For tensor code, package
+// tensor's arithmetic, its unary operations, Sum and SoftMax run on the device in float32
+// and float64, and so does [MatMul]. For anything else, [Download] the tensor or run a
+// kernel of your own on its [Tensor.Pointer].
 //
-// This package has been run against a test driver, and not yet on a real GPU.
+// docs/cuda.md says what has run on a real GPU, and what only on a test driver.
 package cuda

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 
 	"gorgonia.org/tensor"
@@ -106,9 +107,11 @@ func (engine) MaxBetweenScalar(operand, any, bool, ...option) (operand, error) {
 
 func (engine) FMA(_, _, _ operand) (operand, error)             { return refuse("FMA") }
 func (engine) FMAScalar(operand, any, operand) (operand, error) { return refuse("FMA") }
-func (engine) MatMul(_, _, _ operand) error                     { return unsupported("MatMul") }
-func (engine) MatVecMul(_, _, _ operand) error                  { return unsupported("MatVecMul") }
-func (engine) Outer(_, _, _ operand) error                      { return unsupported("Outer") }
+func (engine) MatMul(_, _, _ operand) error {
+	return errors.New("cuda: to multiply device tensors, call cuda.MatMul")
+}
+func (engine) MatVecMul(_, _, _ operand) error { return unsupported("MatVecMul") }
+func (engine) Outer(_, _, _ operand) error     { return unsupported("Outer") }
 
 func (engine) SVD(operand, bool, bool) (_, _, _ operand, _ error) {
 	return nil, nil, nil, unsupported("SVD")

@@ -29,3 +29,18 @@ func Example() {
 	fmt.Println(y.Data(), err, dev.Close())
 	// Output: [1 4 9] <nil> <nil>
 }
+
+func ExampleMatMul() {
+	dev, err := cuda.Open()
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = dev.Close() }()
+	x, err := dev.Upload(tensor.Ones(tensor.Float32, 2, 2))
+	if err != nil {
+		panic(err)
+	}
+	y, err := cuda.MatMul(x, x)
+	fmt.Println(y.Data(), err)
+	// Output: [2 2 2 2] <nil>
+}

@@ -1,12 +1,17 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
+	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
 	"github.com/tensortidy/tensortidy/internal/driver"
 	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -20,6 +25,7 @@ type settings struct {
 	ordinal                int
 	fraction               float64
 	require, host, noCache bool
+	means                  gpu.Means
 }
 
 // Ordinal chooses among several GPUs. The default is 0.
@@ -60,13 +66,19 @@ func Open(opts ...Option) (*Device, error) {
 	drv := driver.Current()
 	count, err := countGPUs(drv)
 	switch {
-	case err != nil && s.require:
+	case err != nil && (s.require || !errors.Is(err, ErrNoGPU)):
 		return nil, err
 	case err != nil:
 		logs.Get().Info("cuda: using the host", "reason", err)
 		return new(Device), nil
 	case s.ordinal >= count:
 		return nil, fmt.Errorf("cuda: Ordinal %d, but there are %d GPUs, counted from 0", s.ordinal, count)
+	}
+	var blasErr, replayErr error
+	s.means.BLAS, blasErr = isOn("TIDY_CUDA_CUBLAS")
+	s.means.Replay, replayErr = isOn("TIDY_CUDA_REPLAY")
+	if err := errors.Join(blasErr, replayErr); err != nil {
+		return nil, err
 	}
 	d, err := openGPU(drv, s)
 	if err != nil {
@@ -75,16 +87,29 @@ func Open(opts ...Option) (*Device, error) {
 	return d, nil
 }
 
+// isOn reads a switch that is on unless it is set.
+func isOn(variable string) (bool, error) {
+	text := os.Getenv(variable)
+	on, err := strconv.ParseBool(cmp.Or(text, "1"))
+	if err != nil {
+		return false, fmt.Errorf("cuda: %s is %q: want 0 or 1", variable, text)
+	}
+	return on, nil
+}
+
 func countGPUs(drv driver.Driver) (int, error) {
 	if drv == nil {
 		return 0, fmt.Errorf("%w: this program was built without CUDA: install NVIDIA's driver and the CUDA 12 or 13 headers, and build with -tags tidycuda", ErrNoGPU)
 	}
 	count, err := drv.Count()
 	if err == nil && count == 0 {
-		err = errors.New("the driver found none")
+		err = driver.NoDevice
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, driver.NoDevice), errors.Is(err, driver.StubLibrary):
 		return 0, fmt.Errorf("%w: %w: install NVIDIA's driver, and check nvidia-smi and CUDA_VISIBLE_DEVICES", ErrNoGPU, err)
+	case err != nil:
+		return 0, fmt.Errorf("cuda: the driver does not work: %w (ForceHost gives the host)", err)
 	}
 	return count, nil
 }
@@ -106,6 +131,8 @@ func openGPU(drv driver.Driver, s settings) (*Device, error) {
 		Name: fmt.Sprint("cuda:", s.ordinal), Context: context, Stream: d.stream,
 		Capacity: int64(s.fraction * float64(total)), NoCache: s.noCache,
 	})
+	d.graphs = gpu.New(gpu.Config{Context: context, Memory: d.memory, Stream: d.stream, WhileOpen: d.with, Means: s.means})
+	d.handle = offload.HandleOf((*accelerator)(d))
 	d.unregister = tracker.Register(d.memory)
 	return d, nil
 }

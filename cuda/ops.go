@@ -60,14 +60,22 @@ func onDevice(t tensor.Tensor) (*Tensor, error) {
 	return nil, fmt.Errorf("cuda: one operand is on a device and one, a %T, is on the host: Upload or Download one of them", t)
 }
 
+func (t *Tensor) isWith(o *Tensor) error {
+	if o.device != t.device {
+		return fmt.Errorf("cuda: the operands are on two Devices, %s and %s: Download one and Upload it to the other", t.device.Name(), o.device.Name())
+	}
+	return nil
+}
+
 // match returns other if it can be used elementwise with t.
 func (t *Tensor) match(other tensor.Tensor) (*Tensor, error) {
 	o, err := onDevice(other)
+	if err == nil {
+		err = t.isWith(o)
+	}
 	switch {
 	case err != nil:
 		return nil, err
-	case o.device != t.device:
-		return nil, fmt.Errorf("cuda: the operands are on two Devices, %s and %s: Download one and Upload it to the other", t.device.Name(), o.device.Name())
 	case o.dtype != t.dtype || !o.shape.Eq(t.shape):
 		return nil, fmt.Errorf("cuda: the operands differ: a %v of shape %v and a %v of shape %v", t.dtype, t.shape, o.dtype, o.shape)
 	}
@@ -79,31 +87,45 @@ func (t *Tensor) overlaps(o *Tensor) bool {
 	return t.pointer != o.pointer && t.pointer < o.pointer+size && o.pointer < t.pointer+size
 }
 
-// launch runs a map kernel over t and other, and puts the result where opts say.
-func (t *Tensor) launch(args driver.Args, other *Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
-	kernel := driver.Map32
-	if t.dtype == tensor.Float64 {
-		kernel = driver.Map64
-	} else if t.dtype != tensor.Float32 {
-		return nil, fmt.Errorf("cuda: operations on the device take float32 or float64, not %v", t.dtype)
+func (t *Tensor) needsFloats() error {
+	if t.dtype != tensor.Float32 && t.dtype != tensor.Float64 {
+		return fmt.Errorf("cuda: operations on the device take float32 or float64, not %v", t.dtype)
+	}
+	return nil
+}
+
+// destination returns where opts put a result like t that comes from t and other, or nil for a
+// new tensor. With incr, the result is to be added to that.
+func (t *Tensor) destination(other *Tensor, opts []tensor.FuncOpt) (dst *Tensor, incr bool, err error) {
+	if err := t.needsFloats(); err != nil {
+		return nil, false, err
 	}
 	o := tensor.ParseFuncOpts(opts...)
 	target, incr := o.IncrReuse()
 	if target == nil && !o.Safe() {
 		target = t
 	}
-	var dst *Tensor
-	if target != nil {
-		var err error
-		if dst, err = t.match(target); err != nil {
-			return nil, err
-		}
-		if !incr && (dst.overlaps(t) || dst.overlaps(other)) {
-			return nil, errors.New("cuda: the result would overwrite a part of an operand before it is read")
-		}
+	if target == nil {
+		return nil, false, nil
+	}
+	if dst, err = t.match(target); err == nil && !incr && (dst.overlaps(t) || dst.overlaps(other)) {
+		err = errors.New("cuda: the result would overwrite a part of an operand before it is read")
+	}
+	return dst, incr, err
+}
+
+// launch runs a map kernel over t and other, and puts the result where opts say.
+func (t *Tensor) launch(args driver.Args, other *Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+	dst, incr, err := t.destination(other, opts)
+	if err != nil {
+		return nil, err
+	}
+	kernel := driver.Map32
+	if t.dtype == tensor.Float64 {
+		kernel = driver.Map64
 	}
 	args.Count = uint64(t.Size())
-	err := t.use(func(d *Device) error {
+	err = t.use(func(d *Device) error {
 		run := func(to *Tensor) error {
 			args.Dst = to.pointer
 			return d.memory.Failed("launch a kernel", d.context.Launch(kernel, args, d.stream))

@@ -17,7 +17,7 @@ import (
 // The tests of this package are one conformance suite. It runs on the Go fake,
 // on the C test driver when test.sh has put that in place, and with -gpu on the
 // machine's own driver.
-var onHardware = flag.Bool("gpu", false, "run on the machine's real GPU; needs -tags tidycuda")
+var onHardware bool
 
 // controls is what a test driver can do and hardware cannot.
 type controls interface {
@@ -33,8 +33,8 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
-	system = driver.Current()
-	if *onHardware && (system == nil || systemControl != nil) {
+	system, onHardware = driver.Current(), flag.Lookup("gpu").Value.String() == "true" // package gputest has the flag
+	if onHardware && (system == nil || systemControl != nil) {
 		fmt.Println("-gpu needs a build with -tags tidycuda, and NVIDIA's libcuda.so.1")
 		os.Exit(2)
 	}
@@ -64,7 +64,7 @@ func conform(t *testing.T, test func(rig)) {
 	on("fake", f, f)
 	if systemControl != nil {
 		on("test driver", system, systemControl)
-	} else if *onHardware {
+	} else if onHardware {
 		on("hardware", system, nil)
 	}
 }

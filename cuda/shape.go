@@ -2,9 +2,7 @@ package cuda
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
-	"strings"
 
 	"gorgonia.org/tensor"
 
@@ -54,20 +52,7 @@ func (t *Tensor) IsNativelyAccessible() bool { return false }
 func (t *Tensor) IsManuallyManaged() bool { return true }
 
 // Dtype returns the type of the elements.
-func (t *Tensor) Dtype() tensor.Dtype {
-	// Tensor's products ask for the dtype and then panic with "Unreachable" on
-	// anything but a *Dense, so this is the only place to give the reason.
-	var pc [1]uintptr
-	runtime.Callers(2, pc[:])
-	caller, _ := runtime.CallersFrames(pc[:]).Next()
-	switch name, inTensor := strings.CutPrefix(caller.Function, "gorgonia.org/tensor."); name {
-	case "MatMul", "MatVecMul", "Inner", "Outer", "Contract":
-		if inTensor {
-			panic(unsupported(name))
-		}
-	}
-	return t.dtype
-}
+func (t *Tensor) Dtype() tensor.Dtype { return t.dtype }
 
 func (t *Tensor) pattern() tensor.AP {
 	return tensor.MakeAP(t.shape.Clone(), t.Strides(), 0, tensor.NotTriangle)

@@ -31,10 +31,12 @@ type Tensor struct {
 	staged  atomic.Pointer[tensor.Dense]
 
 	// These are set in the owner only.
-	buffer tracker.Buffer
-	block  *caching.Block `tidy:"-"`
-	anchor atomic.Pointer[tracker.Anchor]
-	gone   atomic.Pointer[error]
+	buffer  tracker.Buffer
+	block   *caching.Block `tidy:"-"`
+	anchor  atomic.Pointer[tracker.Anchor]
+	gone    atomic.Pointer[error]
+	spoiled atomic.Pointer[error]
+	copies  copies `tidy:"-"`
 }
 
 // sealed supplies tensor.Tensor's unexported methods. Tensor overrides the rest.
@@ -80,6 +82,9 @@ func (t *Tensor) err() error {
 	if why := t.owner.gone.Load(); why != nil {
 		return tracker.Misuse(*why)
 	}
+	if why := t.owner.spoiled.Load(); why != nil {
+		return *why
+	}
 	return t.owner.buffer.Err()
 }
 
@@ -92,7 +97,7 @@ func (t *Tensor) use(fn func(d *Device) error) error {
 		}
 		return fn(t.device)
 	})
-	if err != nil && t.err() != nil && !errors.Is(err, tracker.ErrDisposed) {
+	if err != nil && t.owner.buffer.Err() != nil && !errors.Is(err, tracker.ErrDisposed) {
 		return fmt.Errorf("%w: %w", tracker.ErrDisposed, err) // by the closing of its device
 	}
 	return err

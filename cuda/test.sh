@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Tests package cuda through the real gorgonia.org/cu, against the test
-# libcuda.so.1 in internal/testdriver. It needs Linux and a C compiler, and no GPU.
+# libcuda.so.1 and libcublas.so.12 in internal/driver/testdriver.
+# It needs Linux and a C compiler, and no GPU.
 #
 #   cuda/test.sh [go test flags]   run the tests
 #   cuda/test.sh -- COMMAND...     run a command that builds and runs with -tags tidycuda
@@ -30,8 +31,14 @@ fi
 lib=$(mktemp -d)
 trap 'rm -rf "$lib"' EXIT
 nm -D --defined-only "$stub" | awk '$2 == "T" && $3 ~ /^cu/ { print "__attribute__((weak)) int " $3 "(void) { return 801; }" }' >"$lib/weak.c"
-"${CC:-cc}" -shared -fPIC -O2 -Wall -Wextra -Werror -pthread -I"$(dirname "$header")" -Wl,-soname,libcuda.so.1 -o "$lib/libcuda.so.1" \
-	"$root/cuda/internal/testdriver/libcuda/libcuda.c" "$lib/weak.c" -lm
+source=$root/internal/driver/testdriver/libcuda
+build() {
+	"${CC:-cc}" -shared -fPIC -O2 -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition -Wall -Wextra -Werror -pthread \
+		-I"$(dirname "$header")" -I"$root/cuda/internal/kernels/source" -Wl,-soname,"$1" -o "$lib/$1" "${@:2}"
+}
+build libcuda.so.1 "$source/libcuda.c" "$source/kernels.c" "$lib/weak.c" -lm
+build libcublas.so.12 "$source/libcublas.c" "$lib/libcuda.so.1"
+ln -s libcublas.so.12 "$lib/libcublas.so.13" # so that NVIDIA's is not found first
 
 export CGO_ENABLED=1
 export CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations '-I$root/cuda/compat' '-I$(dirname "$header")'"
@@ -43,4 +50,5 @@ if [ "${1:-}" = -- ]; then
 else
 	cd "$root"
 	go test -tags tidycuda -count=1 "$@" ./cuda/... ./examples/device
+	go test -tags tidycuda -count=1 "$@" -run GPU ./tidy/graph ./bench ./examples/train
 fi

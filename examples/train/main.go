@@ -1,6 +1,9 @@
 // Command train trains a convnet on Fashion-MNIST twice from one seed, on stock
 // Gorgonia and on tensortidy, each in a process of its own. It prints what each
 // run cost, and fails if the loss of any step differs.
+//
+// With -gpu, in a build with -tags tidycuda, tensortidy trains on the GPU. Its last bits
+// then differ, so the first steps must be near stock's, and the model must learn.
 package main
 
 import (
@@ -15,6 +18,7 @@ import (
 	"os"
 	"os/exec"
 
+	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/gc"
 )
 
@@ -31,6 +35,7 @@ type settings struct {
 	steps        int
 	seed         uint64
 	capacity     int64
+	gpu          bool
 }
 
 func main() {
@@ -41,6 +46,7 @@ func main() {
 	flag.IntVar(&s.steps, "steps", 200, "training steps, of 40 images each")
 	flag.Uint64Var(&s.seed, "seed", 1, "the seed of the initial weights")
 	flag.Int64Var(&s.capacity, "capacity", 0, "have the stop guard assume this many `MiB` of memory")
+	flag.BoolVar(&s.gpu, "gpu", false, "have tensortidy train on the GPU; needs -tags tidycuda")
 	flag.Parse()
 	if err := run(s); err != nil {
 		log.Fatal("train: ", err)
@@ -57,14 +63,17 @@ func run(s settings) error {
 	if _, err := gc.Configure(gc.Capacity(s.capacity << 20)); err != nil {
 		return fmt.Errorf("-capacity: %w", err)
 	}
-	b := tidied
+	var o outcome
+	var err error
 	switch os.Getenv(sideVariable) {
 	case "":
 		return compare(s)
 	case "stock Gorgonia":
-		b, s.report = stock, ""
+		s.report = ""
+		o, err = train(stock, s)
+	default:
+		o, err = trainTidied(s)
 	}
-	o, err := train(b, s)
 	if err != nil {
 		return err
 	}
@@ -99,6 +108,15 @@ func compare(s settings) error {
 		}
 		_ = f.Close() // nothing was written
 	}
+	if s.gpu { // likewise
+		dev, err := cuda.Open(cuda.RequireGPU())
+		if err != nil {
+			return fmt.Errorf("-gpu: %w", err)
+		}
+		if err := dev.Close(); err != nil {
+			return err
+		}
+	}
 	fmt.Printf("Fashion-MNIST: %d images to train on, %d held out\n", len(trainSet.labels), len(testSet.labels))
 	a, err := spawn("stock Gorgonia")
 	if err != nil {
@@ -109,10 +127,16 @@ func compare(s settings) error {
 		return err
 	}
 	printTable(a, b)
-	if err := sameLosses(a.LossBits, b.LossBits); err != nil {
+	verdict := fmt.Sprintf("The loss was the same to the last bit at all %d steps.", s.steps)
+	if s.gpu {
+		verdict, err = judgeGPU(a, b)
+	} else {
+		err = sameLosses(a.LossBits, b.LossBits)
+	}
+	if err != nil {
 		return err
 	}
-	fmt.Printf("\nThe loss was the same to the last bit at all %d steps.\n", s.steps)
+	fmt.Printf("\n%s\n", verdict)
 	if s.report != "" {
 		fmt.Printf("The timeline is in %s. Recording it added to tensortidy's figures.\n", s.report)
 	}
@@ -147,6 +171,29 @@ func sameLosses(a, b []uint32) error {
 	return nil
 }
 
+// Adam divides by each gradient's own size, so rounding grows from step to step, and only the first can be compared.
+const (
+	comparedSteps = 5
+	tolerance     = 1e-3
+	accuracySlack = 0.05
+)
+
+// judgeGPU wants the first losses near stock's, and as much learnt.
+func judgeGPU(stock, gpu outcome) (string, error) {
+	steps, worst := min(comparedSteps, len(stock.LossBits)), 0.0
+	for i := range steps {
+		want, got := float64(math.Float32frombits(stock.LossBits[i])), float64(math.Float32frombits(gpu.LossBits[i]))
+		if worst = max(worst, math.Abs(got/want-1)); !(worst <= tolerance) {
+			return "", fmt.Errorf("the loss at step %d is %.6g on stock Gorgonia and %.6g on the GPU, which differ by more than %g of it", i+1, want, got, tolerance)
+		}
+	}
+	if gpu.Accuracy < stock.Accuracy-accuracySlack {
+		return "", fmt.Errorf("the model did not learn on the GPU: its accuracy is %.1f%%, and stock's %.1f%%", 100*gpu.Accuracy, 100*stock.Accuracy)
+	}
+	return fmt.Sprintf("The first %d losses were within %.1e of stock's, where %g is allowed, and the accuracy is at most %g points below.",
+		steps, worst, tolerance, 100*accuracySlack), nil
+}
+
 func printTable(a, b outcome) {
 	fmt.Printf("\n%-20s %16s %16s %8s\n", "", "stock Gorgonia", "tensortidy", "ratio")
 	row := func(name, format string, figure func(outcome) float64) {
@@ -163,5 +210,8 @@ func printTable(a, b outcome) {
 	row("GC cycles", "%.0f", func(o outcome) float64 { return float64(o.Sample.GCCycles) })
 	if a.Sample.PeakRSS > 0 { // not every system reports it
 		row("peak RSS", "%.1f MiB", func(o outcome) float64 { return float64(o.Sample.PeakRSS) / (1 << 20) })
+	}
+	if b.GPUPeak > 0 {
+		fmt.Printf("%-20s %16s %12.1f MiB\n", "peak on the GPU", "-", float64(b.GPUPeak)/(1<<20))
 	}
 }

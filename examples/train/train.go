@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/bench/harness"
+	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
@@ -21,6 +22,7 @@ type outcome struct {
 	LossBits []uint32 // of each step
 	Accuracy float64
 	Sample   harness.Sample
+	GPUPeak  int64 // allocated bytes
 }
 
 // backend is all that differs between the two runs.
@@ -43,21 +45,42 @@ var stock = backend{
 	},
 }
 
-var tidied = backend{
-	machine: func(g *G.ExprGraph, weights ...*G.Node) (G.VM, error) {
-		return graph.NewMachine(g, graph.BindDualValues(weights...))
-	},
-	step: func(vm G.VM, solver G.Solver, model []G.ValueGrad) error {
-		// Stop while there is still memory to save the weights in.
-		if stop, ok := errors.AsType[*gc.StopError](gc.Guard()); ok {
-			return stop
+func tidied(dev *cuda.Device) backend {
+	machine := func(g *G.ExprGraph, weights ...*G.Node) (G.VM, error) {
+		if err := graph.Move(dev, weights...); err != nil {
+			return nil, err
 		}
-		// The scopes are needed only to name the parts of the -report timeline.
-		if err := tidy.Do(func(*tidy.Scope) error { return vm.RunAll() }, tidy.Name("forward and backward")); err != nil {
-			return err
-		}
-		return tidy.Do(func(*tidy.Scope) error { return graph.Step(solver, model) }, tidy.Name("solver"))
-	},
+		return graph.NewMachine(g, graph.On(dev), graph.BindDualValues(weights...))
+	}
+	return backend{machine, tidiedStep}
+}
+
+func tidiedStep(vm G.VM, solver G.Solver, model []G.ValueGrad) error {
+	// Stop while there is still memory to save the weights in.
+	if stop, ok := errors.AsType[*gc.StopError](gc.Guard()); ok {
+		return stop
+	}
+	// The scopes are needed only to name the parts of the -report timeline.
+	if err := tidy.Do(func(*tidy.Scope) error { return vm.RunAll() }, tidy.Name("forward and backward")); err != nil {
+		return err
+	}
+	return tidy.Do(func(*tidy.Scope) error { return graph.Step(solver, model) }, tidy.Name("solver"))
+}
+
+func trainTidied(s settings) (outcome, error) {
+	choice := cuda.ForceHost()
+	if s.gpu {
+		choice = cuda.RequireGPU()
+	}
+	dev, err := cuda.Open(choice)
+	if err != nil {
+		return outcome{}, err
+	}
+	o, err := train(tidied(dev), s)
+	if dev.IsGPU() {
+		o.GPUPeak = dev.Usage().PeakAllocated
+	}
+	return o, errors.Join(err, dev.Close())
 }
 
 func train(b backend, s settings) (o outcome, err error) {

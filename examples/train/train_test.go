@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
+	"flag"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,11 +14,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensortidy/tensortidy/internal/gputest"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
 	if os.Getenv("TIDY_TRAIN_AS_COMMAND") != "" {
+		flag.CommandLine = flag.NewFlagSet("train", flag.ExitOnError) // without the tests' flags
 		main()
 		return
 	}
@@ -34,7 +38,7 @@ func TestTheModelLearns(t *testing.T) {
 	if testkit.Race {
 		t.Skip("it takes minutes under the race detector")
 	}
-	o, err := train(tidied, settings{steps: 80, seed: 1})
+	o, err := trainTidied(settings{steps: 80, seed: 1})
 	require.NoError(t, err)
 	require.Greater(t, o.Accuracy, 0.7)
 }
@@ -48,6 +52,23 @@ func TestTheCommandComparesBothRunsAndWritesAReport(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(page), "forward and backward")
 	require.ErrorContains(t, sameLosses([]uint32{1, 2}, []uint32{1, 3}), "differs at step 2")
+}
+
+func TestTheCommandComparesAGPUWithStock(t *testing.T) {
+	gputest.NeedControl(t)
+	out, err := command("-gpu", "-steps", "3")
+	require.NoError(t, err, out)
+	require.Regexp(t, `(?s)peak on the GPU +- +\d.*The first 3 losses were within`, out)
+}
+
+func TestAGPUThatDriftsOrDoesNotLearnFails(t *testing.T) {
+	run := func(accuracy float64, second float32) outcome {
+		return outcome{LossBits: []uint32{math.Float32bits(1), math.Float32bits(second)}, Accuracy: accuracy}
+	}
+	for want, gpu := range map[string]outcome{"at step 2": run(0.8, 0.501), "NaN on the GPU": run(0.8, float32(math.NaN())), "did not learn": run(0.1, 0.5)} {
+		_, err := judgeGPU(run(0.8, 0.5), gpu)
+		require.ErrorContains(t, err, want)
+	}
 }
 
 func TestTheCommandFailsWithTheCause(t *testing.T) {

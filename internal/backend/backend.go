@@ -3,14 +3,24 @@
 package backend
 
 import (
+	"errors"
+
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/tracker"
+)
+
+// What an ir.Check finds.
+var (
+	ErrNaN = errors.New("its value holds a NaN")
+	ErrInf = errors.New("its value holds an Inf")
 )
 
 // Memory is where a value lies.
 type Memory struct {
 	Buffer tracker.Buffer // zero for an external value
 	Bytes  []byte
+
+	Address uint64 // of an external value on a device
 }
 
 // Backend runs instructions on one kind of memory.

@@ -19,6 +19,9 @@ type (
 // ErrFull is what Alloc wraps when the device has too little memory.
 var ErrFull = errors.New("the device is full")
 
+// ErrBusy is the error of a capture that was not begun.
+var ErrBusy = errors.New("the device is busy")
+
 // Driver finds devices.
 type Driver interface {
 	// Count returns the number of devices, or why there are none.

@@ -1,6 +1,6 @@
 package driver
 
-// Kernel is the name of a function in cuda/internal/kernels/kernels.cu.
+// Kernel is the name of a function in cuda/internal/kernels/source/kernels.cu.
 type Kernel string
 
 // The kernels.

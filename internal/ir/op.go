@@ -102,14 +102,15 @@ type Unfold struct{ Window }
 type Refold struct{ Window }
 
 // Convolve is a Product with the columns that Unfold would write, or a Product and the
-// Refold of it, without ever storing those. A back end need not have it. No element of its result is -0.
+// Refold of it, without ever storing those. A back end need not have it.
 //
 // It relates images, whose planes are dense, filters of the shape (1, filters,
 // channels * window size), and results of the shape (1, filters, batch * places). Out[0] is
 // one of the three, and In the others in that order.
 type Convolve struct {
 	Window
-	To Convolved
+	To          Convolved
+	NoMinusZero bool // as for a Product
 }
 
 // Convolved is what a Convolve writes.
@@ -133,7 +134,7 @@ func (c Convolve) Operands(in *Instr) (images, filters, results *View) {
 type MaxPool struct{ Window }
 
 // Unpool is the gradient of MaxPool: it adds In[0] to the positions In[1] of each plane.
-type Unpool struct{}
+type Unpool struct{ Window }
 
 // MeanPool writes the sum under the window over the window's size.
 type MeanPool struct{ Window }

@@ -22,7 +22,7 @@ func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
 			dst[i] = T(op.A + float64(op.B*radius*math.Cos(angle)))
 		}
 	case ir.Binomial:
-		b := newBinomial(math.Trunc(op.A), op.B)
+		b := BinomialOf(op)
 		for i := range dst {
 			dst[i] = T(b.draw(unit(position + i)))
 		}
@@ -38,13 +38,15 @@ func mix(z uint64) uint64 {
 	return z ^ z>>31
 }
 
-// binomial inverts the distribution outwards from its mode, which takes about a
+// Binomial inverts the distribution outwards from its mode, which takes about a
 // standard deviation's steps.
-type binomial struct{ trials, odds, mode, chanceOfMode float64 }
+type Binomial struct{ Trials, Odds, Mode, ChanceOfMode float64 }
 
-func newBinomial(trials, p float64) binomial {
+// BinomialOf takes an op of that distribution.
+func BinomialOf(op ir.Random) Binomial {
+	trials, p := math.Trunc(op.A), op.B
 	if p == 0 || p == 1 {
-		return binomial{mode: trials * p, chanceOfMode: 1}
+		return Binomial{Mode: trials * p, ChanceOfMode: 1}
 	}
 	mode := math.Min(math.Floor((trials+1)*p), trials)
 	logFactorial := func(n float64) float64 {
@@ -52,23 +54,23 @@ func newBinomial(trials, p float64) binomial {
 		return log
 	}
 	ways := logFactorial(trials) - logFactorial(mode) - logFactorial(trials-mode)
-	return binomial{trials, p / (1 - p), mode, math.Exp(ways + mode*math.Log(p) + (trials-mode)*math.Log1p(-p))}
+	return Binomial{trials, p / (1 - p), mode, math.Exp(ways + mode*math.Log(p) + (trials-mode)*math.Log1p(-p))}
 }
 
-func (b binomial) draw(u float64) float64 {
+func (b Binomial) draw(u float64) float64 {
 	const negligible = 1e-20
-	low, high, below, above := b.mode, b.mode, b.chanceOfMode, b.chanceOfMode
-	for u -= b.chanceOfMode; u >= 0 && below+above > negligible; {
-		above *= (b.trials - high) / (high + 1) * b.odds
+	low, high, below, above := b.Mode, b.Mode, b.ChanceOfMode, b.ChanceOfMode
+	for u -= b.ChanceOfMode; u >= 0 && below+above > negligible; {
+		above *= (b.Trials - high) / (high + 1) * b.Odds
 		high++
 		if u -= above; u < 0 {
 			return high
 		}
-		below *= low / (b.trials - low + 1) / b.odds
+		below *= low / (b.Trials - low + 1) / b.Odds
 		low--
 		if u -= below; u < 0 {
 			return low
 		}
 	}
-	return b.mode
+	return b.Mode
 }

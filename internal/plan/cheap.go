@@ -178,7 +178,7 @@ func (l lives) lacksMinusZero(id ir.ID, depth int) bool {
 	case ir.Product:
 		return op.NoMinusZero
 	case ir.Convolve:
-		return true
+		return op.NoMinusZero
 	}
 	terms, _, ok := applies(in, ir.Add)
 	return ok && slices.ContainsFunc(terms[:], func(v *ir.View) bool { return v != nil && l.lacksMinusZero(v.Value, depth-1) })

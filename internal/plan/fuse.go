@@ -28,7 +28,7 @@ type fuser struct {
 
 // fuse joins elementwise instructions, so that what passes between them is never stored.
 // It moves a Map down to its first reader, where that holds no more memory on the way.
-func fuse(p *ir.Program) {
+func fuse(p *ir.Program, fits func([]ir.Value, *ir.Instr) bool) {
 	counts := readers(p)
 	f := fuser{Program: p, groups: make([]group, len(p.Instrs)), writer: slices.Repeat([]int32{-1}, len(p.Values)), unread: slices.Clone(counts)}
 	f.findFolds()
@@ -40,10 +40,14 @@ func fuse(p *ir.Program) {
 	}
 	fused := make([]ir.Instr, 0, len(f.last))
 	for _, g := range f.groups {
-		if len(g.members) == 1 {
-			fused = append(fused, p.Instrs[g.members[0]])
-		} else if g.members != nil {
-			fused = append(fused, join(p, g.members, counts))
+		if len(g.members) > 1 {
+			if fused = append(fused, join(p, g.members, counts)); fits == nil || fits(p.Values, &fused[len(fused)-1]) {
+				continue
+			}
+			fused = fused[:len(fused)-1]
+		}
+		for _, member := range g.members {
+			fused = append(fused, p.Instrs[member])
 		}
 	}
 	p.Instrs = fused

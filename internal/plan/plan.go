@@ -30,12 +30,18 @@ type Step struct {
 // Legacy passes the buffer of a value that is read for the last time to a new one.
 type Legacy struct{ From, To ir.ID }
 
+// Options say what a back end needs of a plan.
+type Options struct {
+	// Fits, if set, reports whether it can run a fused instruction.
+	Fits func(values []ir.Value, in *ir.Instr) bool
+}
+
 // Make plans p, which it may change.
-func Make(p *ir.Program) *Plan {
+func Make(p *ir.Program, o Options) *Plan {
 	prune(p)
 	order(p)
 	remake(p)
-	fuse(p)
+	fuse(p, o.Fits)
 	narrow(p)
 	return place(p)
 }

@@ -8,6 +8,9 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/cuda"
+	"github.com/tensortidy/tensortidy/tidy"
 )
 
 // array is the oracle's tensor. Nothing that it does comes from Gorgonia or from the machine.
@@ -95,6 +98,11 @@ func (a array) value(dt tensor.Dtype) any {
 // numbers returns a value's elements in row-major order.
 func numbers(v G.Value) (list []float64) {
 	add := func(x any) { list = append(list, reflect.ValueOf(x).Convert(reflect.TypeFor[float64]()).Float()) }
+	if t, ok := v.(*cuda.Tensor); ok {
+		host := must(cuda.Download(t))
+		defer tidy.Dispose(host)
+		v = host
+	}
 	d, ok := v.(*tensor.Dense)
 	if !ok || d.IsScalar() {
 		add(v.Data())

@@ -19,6 +19,9 @@ type destination struct {
 	value  G.Value
 	isDone bool // the value is already what is delivered
 
+	onGPU ir.ID // what the commit there calls the value
+	isNew bool  // it is on a GPU, and nobody else has it yet
+
 	// For a gradient that is added up, from one run to the next.
 	adder  backend.Kernel
 	layout lower.Layout
@@ -33,6 +36,9 @@ func (r *run) commit() (survivors []G.Value, err error) {
 		if err := r.find(d, &r.destinations[i]); err != nil {
 			return nil, err
 		}
+	}
+	if err := r.commitOnGPU(); err != nil {
+		return nil, err
 	}
 	r.Unbind()
 	for i := range r.Deliveries {
@@ -51,7 +57,17 @@ func (r *run) commit() (survivors []G.Value, err error) {
 // find chooses or makes the value that d will be written to.
 func (r *run) find(d *lower.Delivery, to *destination) (err error) {
 	to.isDone = true
+	if d.Purpose == lower.Assign && lower.Defect(d.Node.Value()) == nil {
+		if err := r.usable(d.Node.Value()); err != nil {
+			return fmt.Errorf("setting %q: %w", d.Node.Name(), err)
+		}
+	}
 	switch {
+	case d.Target.GPU != nil:
+		if err := r.findOnGPU(d, to); err != nil {
+			return fmt.Errorf("writing it to %q: %w", d.Node.Name(), err)
+		}
+		return nil
 	case d.Known != nil:
 		to.value, err = G.CloneValue(d.Known)
 		return err
@@ -106,7 +122,9 @@ func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
 	case G.Scalar:
 		to.value, err = G.CloneValue(own) // somebody may be holding the last one
 	default:
-		to.value, err = own, lower.Usable(own)
+		if err = isCurrent(own); err == nil {
+			to.value, err = follow("gradients", own, nil)
+		}
 	}
 	if err != nil || d.From.Kind == lower.Boxed || lower.IsBoxed(to.value) {
 		to.adder = nil
@@ -116,9 +134,12 @@ func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
 		return nil
 	}
 	to.adder, to.layout = nil, lower.LayoutOf(to.value)
-	p, err := lower.Addition(to.layout, d.From)
+	term := d.From
+	to.layout.View.Value, term.View.Value = 0, 1
+	addition, err := lower.Addition(to.layout, term)
 	if err == nil {
-		to.adder, err = onHost.Prepare(p.Values, &p.Instrs[0])
+		t := lower.TypeOf(term.Dtype)
+		to.adder, err = onHost.Prepare([]ir.Value{{Type: t, Len: to.layout.View.Span(), External: true}, {Type: t, Len: term.View.Span(), External: true}}, &addition)
 	}
 	return err
 }
@@ -141,9 +162,12 @@ func newSum(d *lower.Delivery) (G.Value, error) {
 }
 
 func (r *run) deliver(d *lower.Delivery, to *destination) error {
+	to.isNew = false
 	switch {
 	case d.Purpose == lower.Accumulate:
-		lower.BindGradient(d.Node, to.value)
+		if lower.BindGradient(d.Node, to.value); d.Target.GPU != nil {
+			return nil
+		}
 		return r.add(d.From, to)
 	case to.isDone:
 	case d.Purpose == lower.Fresh:

@@ -7,6 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
 
@@ -68,4 +69,31 @@ func ExampleFast() {
 	}
 	fmt.Printf("%.5f\n", y.Value().Data())
 	// Output: [-0.76159 0.00000 0.96403]
+}
+
+func ExampleOn() {
+	dev, err := cuda.Open() // the GPU, or the host if there is none
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = dev.Close() }()
+
+	g := G.NewGraph()
+	w := G.NewVector(g, G.Float64, G.WithName("w"), G.WithValue(tensor.New(tensor.WithBacking([]float64{1, 2}))))
+	cost := G.Must(G.Sum(G.Must(G.Square(w))))
+	if _, err := G.Grad(cost, w); err != nil {
+		panic(err)
+	}
+	if err := graph.Move(dev, w); err != nil {
+		panic(err)
+	}
+	vm, err := graph.NewMachine(g, graph.On(dev), graph.BindDualValues(w))
+	if err == nil {
+		err = vm.RunAll()
+	}
+	if err == nil {
+		err = graph.Step(G.NewVanillaSolver(G.WithLearnRate(0.25)), G.NodesToValueGrads(G.Nodes{w}))
+	}
+	fmt.Println(cost.Value(), w.Value().Data(), err)
+	// Output: 5 [0.5 1] <nil>
 }

@@ -30,6 +30,9 @@ var _ G.VM = (*Machine)(nil)
 func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 	var settings lower.Settings
 	for _, o := range opts {
+		if o.err != nil {
+			return nil, o.err
+		}
 		if o.apply != nil {
 			o.apply(&settings)
 		}
@@ -66,5 +69,12 @@ func (m *Machine) RunAll() (err error) {
 // Reset does nothing, since no run depends on the one before.
 func (m *Machine) Reset() {}
 
-// Close does nothing, since a Machine holds only what the collector can free.
-func (m *Machine) Close() error { return nil }
+// Close gives back the recordings of a GPU's runs now, and not when the machine is
+// collected. It holds nothing else, and can still run.
+func (m *Machine) Close() error {
+	if !m.running.CompareAndSwap(false, true) {
+		return nil // they are in use
+	}
+	defer m.running.Store(false)
+	return m.run.closeGPU()
+}

@@ -287,8 +287,8 @@ func referenceOutcome(dt tensor.Dtype, lay layout) (bits []string) {
 	return bits
 }
 
-func TestRandomGraphsEqualTheReferenceAndTheTapeMachine(t *testing.T) {
-	testkit.Balanced(t)
+// randomGraph draws a layout, and reports whether that has a reshape.
+func randomGraph(t *rapid.T) (lay layout, reshapes bool) {
 	const n = 8
 	ops := []func(a, b node) (node, error){
 		G.Add, G.Sub, G.HadamardProd, G.Mul,
@@ -302,19 +302,24 @@ func TestRandomGraphsEqualTheReferenceAndTheTapeMachine(t *testing.T) {
 		func(a, b node) (node, error) { return G.Slice(G.Must(G.Concat(1, a, b)), nil, G.S(3, 3+n)) },
 		func(a, _ node) (node, error) { return G.Reshape(G.Must(G.Ravel(a)), tensor.Shape{n, n}) },
 	}
-	rapid.Check(t, func(t *rapid.T) {
-		choices := rapid.SliceOfN(rapid.SliceOfN(rapid.IntRange(0, 999), 3, 3), 1, 12).Draw(t, "choices")
-		lay := func(b *builder) (node, error) {
-			nodes := G.Nodes{b.v(n, n), b.v(n, n)}
-			for _, c := range choices {
-				nodes = append(nodes, must(ops[c[0]%len(ops)](nodes[c[1]%len(nodes)], nodes[c[2]%len(nodes)])))
-			}
-			return G.ReduceAdd(nodes)
+	choices := rapid.SliceOfN(rapid.SliceOfN(rapid.IntRange(0, 999), 3, 3), 1, 12).Draw(t, "choices")
+	lay = func(b *builder) (node, error) {
+		nodes := G.Nodes{b.v(n, n), b.v(n, n)}
+		for _, c := range choices {
+			nodes = append(nodes, must(ops[c[0]%len(ops)](nodes[c[1]%len(nodes)], nodes[c[2]%len(nodes)])))
 		}
+		return G.ReduceAdd(nodes)
+	}
+	return lay, slices.ContainsFunc(choices, func(c []int) bool { return c[0]%len(ops) == len(ops)-1 })
+}
+
+func TestRandomGraphsEqualTheReferenceAndTheTapeMachine(t *testing.T) {
+	testkit.Balanced(t)
+	rapid.Check(t, func(t *rapid.T) {
+		lay, reshapes := randomGraph(t)
 		dt := rapid.SampledFrom([]tensor.Dtype{G.Float32, G.Float64}).Draw(t, "dtype")
 		got := outcome(t, ours, dt, lay, true, false)
 		require.Equal(t, referenceOutcome(dt, lay), got)
-		reshapes := slices.ContainsFunc(choices, func(c []int) bool { return c[0]%len(ops) == len(ops)-1 })
 		if !reshapes { // the tape machine can overwrite a value through its reshaped alias
 			require.Equal(t, outcome(t, stock, dt, lay, true, false), got)
 		}

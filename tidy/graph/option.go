@@ -7,37 +7,50 @@ import (
 )
 
 // Option configures a Machine.
-type Option struct{ apply func(*lower.Settings) }
+type Option struct {
+	apply func(*lower.Settings)
+	err   error
+}
 
 // BindDualValues gives the nodes, or with none every variable, a gradient of
 // their own that each run adds to. A solver's step zeroes it.
 func BindDualValues(nodes ...*G.Node) Option {
-	return Option{func(s *lower.Settings) { s.BindDuals, s.Duals = true, append(s.Duals, nodes...) }}
+	return Option{apply: func(s *lower.Settings) { s.BindDuals, s.Duals = true, append(s.Duals, nodes...) }}
 }
 
 // EvalMode turns training off in dropout, batch norm and any other
 // gorgonia.TrainModeOp. Each machine of a graph keeps its own mode, unless
 // SetTraining changes the operation's after the machine was made.
-func EvalMode() Option { return Option{func(s *lower.Settings) { s.Eval = true }} }
+func EvalMode() Option { return Option{apply: func(s *lower.Settings) { s.Eval = true }} }
 
 // WithNaNWatch fails a run at the first operation whose result holds a NaN.
-func WithNaNWatch() Option { return Option{func(s *lower.Settings) { s.WatchNaN = true }} }
+func WithNaNWatch() Option { return Option{apply: func(s *lower.Settings) { s.WatchNaN = true }} }
 
 // WithInfWatch fails a run at the first operation whose result holds an infinity.
-func WithInfWatch() Option { return Option{func(s *lower.Settings) { s.WatchInf = true }} }
+func WithInfWatch() Option { return Option{apply: func(s *lower.Settings) { s.WatchInf = true }} }
 
 // Outputs names inner nodes whose Value or Grad is read after a run.
 func Outputs(nodes ...*G.Node) Option {
-	return Option{func(s *lower.Settings) { s.Outputs = append(s.Outputs, nodes...) }}
+	return Option{apply: func(s *lower.Settings) { s.Outputs = append(s.Outputs, nodes...) }}
 }
 
 // TraceExec makes every node one of the [Outputs], so that each has its value and
 // its gradient after a run. The run then frees nothing early.
-func TraceExec() Option { return Option{func(s *lower.Settings) { s.Trace = true }} }
+func TraceExec() Option { return Option{apply: func(s *lower.Settings) { s.Trace = true }} }
 
 // Fast gives up stock's last bits for speed. Products use fused multiply-add, sums
 // may add in another order, and exp, log, tanh and sigmoid are within 4 epsilons of
 // the truth. A product of k terms is within k epsilons of the sum of their sizes.
 //
-// Results still repeat, whatever the threads. Without AVX2 it changes nothing.
-func Fast() Option { return Option{func(s *lower.Settings) { s.Fast = true }} }
+// Results still repeat, whatever the threads. Without AVX2 it changes nothing on the host.
+// On a GPU it lets cuBLAS round the factors of a float32 product to TF32, which has 11 bits.
+func Fast() Option { return Option{apply: func(s *lower.Settings) { s.Fast = true }} }
+
+// On runs the graph on d, which may be the host. Variables stay where they are: those on the host
+// are copied up on every run, so [Move] the weights. Results come back to the host.
+//
+// A GPU adds in another order than the host and has other elementary functions, so its last bits differ.
+func On(d Device) Option {
+	gpu, err := gpuOf(d)
+	return Option{func(s *lower.Settings) { s.GPU = gpu }, err}
+}

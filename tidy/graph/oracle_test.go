@@ -15,6 +15,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
@@ -39,6 +40,7 @@ type trial struct {
 	inputs  []array
 	weights array
 	fast    bool
+	gpu     *cuda.Device
 	turned  []int // if set, the shape that the weights have in the graph
 }
 
@@ -121,6 +123,18 @@ func (tr trial) onStock(nodes G.Nodes) (values []G.Value) {
 	return values
 }
 
+// expected returns the result and, if Gorgonia can build them, the gradients. It returns nil if it cannot build the result.
+func (tr trial) expected() (want [][]float64, backward bool) {
+	want, backward = [][]float64{tr.want(tr.inputs...).data}, tr.graph(G.Float64, true) != nil
+	for i := 0; backward && i < len(tr.inputs); i++ {
+		want = append(want, tr.slopes(i))
+	}
+	if !backward && tr.graph(G.Float64, false) == nil {
+		return nil, false
+	}
+	return want, backward
+}
+
 func TestEveryOperationAndGradientAgreesWithPlainLoops(t *testing.T) {
 	testkit.Balanced(t)
 	testkit.Soil(t)
@@ -128,17 +142,11 @@ func TestEveryOperationAndGradientAgreesWithPlainLoops(t *testing.T) {
 	compared := 0
 	for _, c := range oracleCases() {
 		trial := newTrial(c)
-		want := [][]float64{c.want(trial.inputs...).data}
-		backward := trial.graph(G.Float64, true) != nil
-		switch {
-		case backward:
-			for i := range trial.inputs {
-				want = append(want, trial.slopes(i))
-			}
-		case trial.graph(G.Float64, false) == nil:
+		want, backward := trial.expected()
+		if want == nil {
 			unbuildable = append(unbuildable, c.name)
 			continue
-		default:
+		} else if !backward {
 			unbuildable = append(unbuildable, c.name+": its gradient")
 		}
 		for dt, tolerance := range map[tensor.Dtype]float64{G.Float32: 1e-4, G.Float64: 1e-6} {
@@ -197,14 +205,21 @@ func (tr trial) check(t *testing.T, dt tensor.Dtype, backward bool, want [][]flo
 		opts = append(opts, graph.EvalMode())
 	}
 	var fromStock []G.Value
-	if tr.fast {
+	switch {
+	case tr.fast:
 		opts = append(opts, graph.Fast())
-	} else {
+	case tr.gpu != nil:
+		opts = append(opts, graph.On(tr.gpu))
+	default:
 		fromStock = tr.onStock(tr.graph(dt, backward))
 	}
 	vm := must(graph.NewMachine(nodes[0].Graph(), opts...))
 	plan := vm.Plan()
 	assert.Equal(t, tr.throughDo, len(plan.ThroughDo) > 0, "%s goes through Do: %v", tr.name, plan.ThroughDo)
+	if tr.gpu != nil {
+		assert.Equal(t, plan.ThroughDo, plan.OnHost, tr.name)
+		disposesAll(t, func() { run(t, vm) }) // so that the next is a replay
+	}
 	err := tidy.Do(func(s *tidy.Scope) error {
 		if err := vm.RunAll(); err != nil {
 			return err
@@ -224,14 +239,16 @@ func (tr trial) check(t *testing.T, dt tensor.Dtype, backward bool, want [][]flo
 	return compared
 }
 
-func TestFunctionsAreRightOnLargeAndTinyValues(t *testing.T) {
+func TestFunctionsAreRightOnLargeAndTinyValues(t *testing.T) { functionsAreRight(t, graph.Option{}) }
+
+func functionsAreRight(t *testing.T, on graph.Option) {
 	values := []float64{0, math.Inf(1), 1e-42, 1e-30, 1e-8, 0.5, 1, 15.5, 20, 87, 88.5, 89, 104, 1e4, 7e13, 3e38}
 	for _, x := range slices.Clone(values) {
 		values = append(values, -x)
 	}
 	x := array{[]int{len(values) + 1}, append(values, math.NaN())}.apply(func(x float64) float64 { return float64(float32(x)) })
 	check := func(name string, out node, want array) {
-		run(t, ours.machine(out.Graph()))
+		run(t, must(graph.NewMachine(out.Graph(), on)))
 		for i, got := range numbers(out.Value()) {
 			right, floor := want.data[i], 1e-30
 			if out.Dtype() == G.Float32 {

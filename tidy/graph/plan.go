@@ -2,6 +2,7 @@ package graph
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"gorgonia.org/tensor"
@@ -24,9 +25,14 @@ type Plan struct {
 	// results, and nothing else that they allocate.
 	ThroughDo []string
 
-	steps []plan.Step  `tidy:"-"`
-	graph *lower.Graph `tidy:"-"`
-	err   error
+	// OnHost names, for a machine on a GPU, the nodes that run on the host through a
+	// copy: those of ThroughDo, and any that is past a kernel's limits.
+	OnHost []string
+
+	onHost []int
+	steps  []plan.Step  `tidy:"-"`
+	graph  *lower.Graph `tidy:"-"`
+	err    error
 }
 
 // Plan returns the plan for what is bound to the graph now. A variable that has
@@ -47,6 +53,9 @@ func (m *Machine) Plan() Plan {
 		if _, ok := s.Op.(ir.Call); ok {
 			p.ThroughDo = append(p.ThroughDo, r.graph.Label(s.Source))
 		}
+	}
+	if r.gpu != nil {
+		p.OnHost, p.onHost = r.namesOnHost(), r.gpu.OnHost()
 	}
 	return p
 }
@@ -70,7 +79,11 @@ func (p Plan) String() string {
 		if len(s.Out) > 0 {
 			writes = fmt.Sprintf("%v", tensor.Shape(s.Out[0].Shape))
 		}
-		fmt.Fprintf(&b, line, i+1, units.Bytes(s.LiveBytes), does, writes, p.graph.Label(s.Source))
+		label := p.graph.Label(s.Source)
+		if _, ok := slices.BinarySearch(p.onHost, i); ok {
+			label += ", on the host"
+		}
+		fmt.Fprintf(&b, line, i+1, units.Bytes(s.LiveBytes), does, writes, label)
 	}
 	if p.err != nil {
 		fmt.Fprintf(&b, "and then it fails: %v\n", p.err)

@@ -12,6 +12,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend/host"
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/plan"
 	"github.com/tensortidy/tensortidy/internal/product"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
@@ -25,10 +26,11 @@ type run struct {
 	graph *lower.Graph
 	*lower.Program
 	*backend.Runner
-	destinations []destination // by delivery
-	labels       []string      // by step, once somebody has watched
+	gpu          backend.Compiled // if set, it runs the steps, and Runner has only the plan and the memory
+	destinations []destination    // by delivery
+	labels       []string         // by step, once somebody has watched
 
-	current int32 // the source that a failure is blamed on
+	current int32 // the source that a failure is blamed on, or nobody
 	key     [1]uint64
 	boxes   map[ir.ID]G.Value
 	pair    [2]backend.Memory
@@ -38,23 +40,33 @@ type run struct {
 	filled  map[*G.Node]bool
 }
 
+const nobody = -1
+
 // replan makes a plan, unless the one that there is still holds.
 func (r *run) replan() error {
 	if r.Program != nil && r.Holds() {
 		return nil
 	}
+	r.Program = nil
+	if err := r.closeGPU(); err != nil {
+		return err
+	}
 	b := onHost
 	b.Fast = r.graph.Fast
-	p := r.graph.Lower(b.Convolves)
-	runner, err := backend.NewRunner(b, plan.Make(&p.Program), func(in *ir.Instr) backend.Kernel {
-		return call{&p.Calls[in.Op.(ir.Call).Index], r, in.Source}
-	})
+	p := r.graph.Lower(func() bool { return r.graph.GPU != nil || b.Convolves() })
+	r.destinations, r.labels = make([]destination, len(p.Deliveries)), nil
+	calls := func(in *ir.Instr) backend.Kernel { return call{&p.Calls[in.Op.(ir.Call).Index], r, in.Source} }
+	var err error
+	if r.graph.GPU != nil {
+		err = r.compileForGPU(p, b, calls)
+	} else {
+		r.Runner, err = backend.NewRunner(b, plan.Make(&p.Program, plan.Options{}), calls)
+	}
 	if err != nil {
-		r.Program = nil
 		return fmt.Errorf("graph: %w", err)
 	}
 	p.Instrs = nil // the plan has them now
-	r.Program, r.Runner, r.destinations, r.labels = p, runner, make([]destination, len(p.Deliveries)), nil
+	r.Program = p
 	return nil
 }
 
@@ -81,23 +93,34 @@ func (r *run) all(s *tracker.Scope) ([]G.Value, error) {
 func (r *run) attempt(s *tracker.Scope) (survivors []G.Value, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			survivors, err = nil, r.graph.Failure(r.current, panicError(p))
+			survivors, err = nil, r.blamed(panicError(p))
 		}
 		r.release()
 	}()
-	if err = r.bindInputs(); err == nil {
-		err = r.steps(s)
+	finish := func(err error) error {
+		if err == nil && r.Err == nil {
+			survivors, err = r.commit()
+		}
+		return err
 	}
-	if err == nil && r.Err != nil {
-		return nil, r.Err
-	}
-	if err == nil {
-		survivors, err = r.commit()
+	switch err = r.bindInputs(); {
+	case err != nil:
+	case r.gpu != nil:
+		err = r.onGPU(s, finish)
+	default:
+		err = finish(r.steps(s))
 	}
 	if err != nil {
-		return nil, r.graph.Failure(r.current, err)
+		return nil, r.blamed(err)
 	}
-	return survivors, nil
+	return survivors, r.Err
+}
+
+func (r *run) blamed(err error) error {
+	if r.current == nobody {
+		return fmt.Errorf("graph: %w", err)
+	}
+	return r.graph.Failure(r.current, err)
 }
 
 func (r *run) bindInputs() error {
@@ -105,12 +128,15 @@ func (r *run) bindInputs() error {
 		in := &r.Inputs[i]
 		r.current = in.Source
 		v := in.Value()
-		if err := lower.Usable(v); err != nil {
+		if err := r.usable(v); err != nil {
 			return err
 		}
-		if in.Kind == lower.Boxed {
+		switch {
+		case in.GPU != nil:
+			r.Memory[in.ID].Address = offload.ArrayOf(v).Address()
+		case in.Kind == lower.Boxed:
 			r.box(in.ID, v)
-		} else {
+		default:
 			r.Memory[in.ID].Bytes = lower.Bytes(v)
 		}
 	}
@@ -146,7 +172,11 @@ func (r *run) steps(s *tracker.Scope) error {
 func (r *run) release() {
 	r.Release()
 	for i := range r.destinations {
-		r.destinations[i].value = nil
+		to := &r.destinations[i]
+		if to.isNew {
+			discard(to.value)
+		}
+		to.value, to.isNew = nil, false
 	}
 	r.boxes, r.pair = nil, [2]backend.Memory{}
 }

@@ -10,6 +10,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
@@ -78,6 +79,10 @@ func quartic(w any) (*builder, node) {
 
 func TestEverySolverTakesItsTextbookStep(t *testing.T) {
 	testkit.Balanced(t)
+	takeTextbookSteps(t, must(cuda.Open(cuda.ForceHost())))
+}
+
+func takeTextbookSteps(t *testing.T, d *cuda.Device) {
 	start := array{[]int{2, 3}, []float64{0.5, -0.75, 1, -1.25, 0.25, 1.5}}
 	forms := map[string]func(tensor.Dtype) any{
 		"a matrix":     start.value,
@@ -96,9 +101,12 @@ func TestEverySolverTakesItsTextbookStep(t *testing.T) {
 					opts = append(opts, G.WithL1Reg(0.03), G.WithL2Reg(0.02), G.WithBatchSize(2), G.WithClip(0.7))
 				}
 				b, n := quartic(value(dt))
-				vm, solver, w := ours.machine(b.g), solvers[name](opts...), numbers(n.Value())
+				vm, solver, w := must(graph.NewMachine(b.g, graph.On(d))), solvers[name](opts...), numbers(n.Value())
 				if withDual {
-					vm = ours.machine(b.g, n)
+					vm = must(graph.NewMachine(b.g, graph.On(d), graph.BindDualValues(n)))
+				}
+				if form != "a column" { // which is a view
+					require.NoError(t, graph.Move(d, n))
 				}
 				for i := range 5 {
 					if i == 3 && name != "BarzilaiBorwein" {

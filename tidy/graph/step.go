@@ -14,13 +14,15 @@ import (
 //
 // One of Gorgonia's own solvers takes one pass over each weight, with the settings
 // that it has at that moment, and allocates nothing but its state. That belongs to
-// no scope, and stays where s.Step finds it. An error leaves every weight as it was.
+// no scope, and stays where s.Step finds it. An error leaves every weight as it was,
+// but for a fault of a GPU, after which the weights on it fail wherever they are used.
 //
 // Any other solver has its Step called, with its temporaries and the state that it
 // replaces recycled. State is what s reaches, so one that keeps a tensor in a
 // package variable must tidy.Keep it. If s reaches a function or channel, nothing is
 // recycled. For the length of the step the weights have tidy's engine, so no other
-// goroutine may use them meanwhile, unless they went through tidy.Track.
+// goroutine may use them meanwhile, unless they went through tidy.Track. It steps
+// the weights that are on a GPU through copies on the host.
 func Step(s G.Solver, model []G.ValueGrad) (err error) {
 	if s == nil {
 		return errors.New("graph: Step of a nil solver")
@@ -44,7 +46,7 @@ func step(scope *tracker.Scope, s G.Solver, model []G.ValueGrad) error {
 			return err
 		}
 	}
-	return stepOwn(scope, s, model, entries)
+	return stepThroughCopies(scope, s, model, entries)
 }
 
 // entry is one weight of a model.
@@ -86,13 +88,13 @@ func (e *entry) read(vg G.ValueGrad) (err error) {
 		return errors.New("it is nil")
 	}
 	e.weight = vg.Value()
-	if err := lower.Usable(e.weight); err != nil {
+	if err := isCurrent(e.weight); err != nil {
 		return err
 	}
 	if e.gradient, err = vg.Grad(); err != nil {
 		return fmt.Errorf("it has no gradient: %w", err)
 	}
-	switch err := lower.Usable(e.gradient); {
+	switch err := isCurrent(e.gradient); {
 	case err == nil:
 		return nil
 	case !errors.Is(err, lower.ErrUnbound):

@@ -11,13 +11,15 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/weakmap"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 )
 
 // updater holds a solver's kernels from one step to the next. It holds no tensor between steps.
 type updater struct {
-	updates []update
+	updates []update // by entry; those of weights on a GPU are empty
+	gpus    []*gpuUpdate
 
 	coefficients32 lower.Coefficients[float32]
 	coefficients64 lower.Coefficients[float64]
@@ -43,7 +45,7 @@ type update struct {
 // may find that it cannot, and return errors.ErrUnsupported.
 func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
 	for i, e := range entries {
-		if !isDenseFloat(e.weight) || !isDenseFloat(e.gradient) {
+		if !isFloats(e.weight) || !isFloats(e.gradient) {
 			return entryError(model, i, fmt.Errorf("%w: it or its gradient is no dense tensor of floats", errors.ErrUnsupported))
 		}
 	}
@@ -59,41 +61,71 @@ func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
 		for i := range u.updates {
 			clear(u.updates[i].memory[:])
 		}
+		for _, g := range u.gpus {
+			g.release()
+		}
 		kept.Store(u)
 	}()
 
 	needsSecant := s.NeedsSecant()
 	for i, e := range entries {
-		state, err := s.State(model, i, func() (G.Value, error) { return lastingLike("solver state", e.weight) })
-		if err == nil {
+		gpu := offload.Where(e.weight)
+		state, err := s.State(model, i, func(old G.Value) (G.Value, error) { return stateFor(e.weight, old) })
+		if err == nil && offload.Where(e.gradient) != gpu {
+			entries[i].isShared = true // so that the gradient itself is zeroed
+			e.gradient, err = follow("gradients", e.gradient, gpu)
+			defer discard(e.gradient)
+		}
+		if err == nil && gpu != nil {
+			u.updates[i], err = update{}, u.on(gpu).add(s.Recipe, e, state)
+		} else if err == nil {
 			err = u.bind(&u.updates[i], s.Recipe, e, state)
 		}
 		if err != nil {
 			return entryError(model, i, err)
 		}
 	}
-	if needsSecant {
-		if err := u.chooseRate(s); err != nil {
-			return err
-		}
+	if err := u.begin(s, needsSecant); err != nil {
+		return fmt.Errorf("graph: Step: %w", err)
 	}
-	s.Advance()
-	u.coefficients32, u.coefficients64 = lower.CoefficientsOf[float32](s), lower.CoefficientsOf[float64](s)
 	for i := range u.updates {
 		if err := u.updates[i].run(u.updates[i].step); err != nil {
 			return entryError(model, i, err)
 		}
 	}
-	for _, e := range entries {
+	for i, e := range entries {
 		if e.isShared && !e.isConstant {
-			G.ZeroValue(e.gradient)
+			if err := zero(e.gradient); err != nil {
+				return entryError(model, i, err)
+			}
 		}
 	}
 	return nil
 }
 
+// stateFor returns a solver's state for a weight, on the weight's side. With none yet, that is zeros.
+func stateFor(weight, old G.Value) (G.Value, error) {
+	const purpose = "solver state"
+	if old == nil {
+		return zerosLike(purpose, weight, offload.Where(weight))
+	}
+	if err := lower.Usable(old); err != nil {
+		return nil, fmt.Errorf("the solver's state for it: %w", err)
+	}
+	state, err := follow(purpose, old, offload.Where(weight))
+	if err == nil && state != old {
+		discard(old)
+	}
+	return state, err
+}
+
 func (u *updater) chooseRate(s *lower.Solver) error {
 	var moved, curved float64
+	for _, g := range u.gpus {
+		if err := g.addSecants(&moved, &curved); err != nil {
+			return err
+		}
+	}
 	for i := range u.updates {
 		u.secant32, u.secant64 = [2]float32{}, [2]float64{}
 		if err := u.updates[i].run(u.updates[i].secant); err != nil {
@@ -112,11 +144,6 @@ func (u *updater) bind(to *update, recipe lower.Recipe, e entry, state [2]G.Valu
 	values, zero := all[:2+recipe.States()], !e.isShared && !e.isConstant
 	fits := to.step != nil && to.recipe == recipe && to.zero == zero
 	for i, v := range values {
-		if i >= int(lower.StateValue) {
-			if err := lower.Usable(v); err != nil {
-				return fmt.Errorf("the solver's state for it: %w", err)
-			}
-		}
 		fits = fits && to.layouts[i].Fits(v)
 	}
 	if !fits {
@@ -142,12 +169,8 @@ func (u *update) prepare(values []G.Value) (err error) {
 	w := lower.Weight{Type: lower.TypeOf(first.Dtype), IsScalar: first.Kind == lower.Scalar, Zero: u.zero}
 	for i, v := range values {
 		l := lower.LayoutOf(v)
-		if l.Kind == lower.Boxed || l.Dtype != first.Dtype || !lower.Congruent(l.Shape, first.Shape) {
-			what := "its gradient"
-			if i >= int(lower.StateValue) {
-				what = "the solver's state for its place in the model"
-			}
-			return fmt.Errorf("it is a %v of shape %v, and %s is a %v of shape %v", first.Dtype, values[0].Shape(), what, l.Dtype, v.Shape())
+		if err := matches(values, i); err != nil {
+			return err
 		}
 		view, _ := l.View.Reshape(first.Shape)
 		view.Value = ir.ID(i)
@@ -158,6 +181,19 @@ func (u *update) prepare(values []G.Value) (err error) {
 	}
 	u.step, err = prepareAll(u.recipe.Update(w))
 	return err
+}
+
+// matches checks one of a weight, its gradient and its state against the weight.
+func matches(values []G.Value, i int) error {
+	w, v := values[0], values[i]
+	if isFloats(v) && v.Dtype() == w.Dtype() && lower.Congruent(v.Shape(), w.Shape()) {
+		return nil
+	}
+	what := "its gradient"
+	if i >= int(lower.StateValue) {
+		what = "the solver's state for its place in the model"
+	}
+	return fmt.Errorf("it is a %v of shape %v, and %s is a %v of shape %v", w.Dtype(), w.Shape(), what, v.Dtype(), v.Shape())
 }
 
 // prepareAll prepares a program whose values are all external.

@@ -7,6 +7,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/host"
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
@@ -34,11 +35,6 @@ func lasting(purpose string, f lower.Form) (G.Value, error) {
 	return d, nil
 }
 
-func lastingLike(purpose string, v G.Value) (G.Value, error) {
-	f, _ := lower.FormOf(v)
-	return lasting(purpose, f)
-}
-
 // viewOf returns the elements of v, which is not Boxed, in a congruent shape.
 func viewOf(v G.Value, like ir.View) ir.View {
 	if d, ok := v.(*tensor.Dense); ok && !engine.Plain(d) {
@@ -61,8 +57,9 @@ func copyIn(memory []backend.Memory, to ir.View, from G.Value) {
 	host.Copy(int(from.Dtype().Size()), memory[to.Value].Bytes, to, lower.Bytes(from), viewOf(from, to))
 }
 
-func isDenseFloat(v G.Value) bool {
-	return !lower.IsBoxed(v) && lower.TypeOf(v.Dtype()).Class == ir.Float
+// isFloats reports whether v is a float or a dense tensor of them, on the host or a GPU.
+func isFloats(v G.Value) bool {
+	return (!lower.IsBoxed(v) || offload.Where(v) != nil) && lower.TypeOf(v.Dtype()).Class == ir.Float
 }
 
 // clone copies a value, leaving out the gaps of a view.

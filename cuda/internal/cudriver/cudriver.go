@@ -7,7 +7,9 @@ package cudriver
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -36,13 +38,13 @@ func (Driver) Open(ordinal int) (driver.Context, error) {
 	}
 	primary, err := device.RetainPrimaryCtx()
 	if err != nil {
-		return nil, err
+		return nil, coded(err)
 	}
 	c := &context{device: device, primary: primary, kernels: map[driver.Kernel]cu.Function{}}
 	err = c.Bind(func() error {
 		module, err := cu.LoadData(kernels.PTX)
 		if err != nil {
-			return fmt.Errorf("loading the kernels, which need a driver for CUDA 12 or later: %w", err)
+			return fmt.Errorf("loading the kernels: %w", coded(err))
 		}
 		c.module = &module
 		for _, k := range [...]driver.Kernel{driver.Map32, driver.Map64, driver.Fill} {
@@ -63,6 +65,27 @@ type context struct {
 	primary cu.CUContext
 	module  *cu.Module
 	kernels map[driver.Kernel]cu.Function
+
+	graphModule   *cu.Module
+	graphKernels  []cu.Function
+	captureStream *cu.Stream
+}
+
+// coded turns one of cu's errors, which has no words for the newer codes, into a driver.Code.
+func coded(err error) error {
+	if v := reflect.ValueOf(err); v.CanInt() {
+		return driver.Code(v.Int())
+	}
+	return err
+}
+
+// A wait for a whole context fails during a capture, and ruins it. So captures hold the
+// device's lock, and such waits hold it for reading. Devices of one ordinal share a context.
+var captureLocks sync.Map
+
+func (c *context) captureLock() *sync.RWMutex {
+	lock, _ := captureLocks.LoadOrStore(c.device, new(sync.RWMutex))
+	return lock.(*sync.RWMutex)
 }
 
 // Bind pushes and pops, so a context that the caller had made current stays so.
@@ -82,8 +105,13 @@ func (c *context) Bind(fn func() error) error {
 }
 
 func (c *context) Close() (err error) {
-	if c.module != nil {
-		err = driver.Insist(func() error { return c.Bind(c.module.Unload) })
+	if c.captureStream != nil {
+		err = driver.Insist(func() error { return c.DestroyStream(rewrap[driver.Stream](*c.captureStream)) })
+	}
+	for _, m := range []*cu.Module{c.module, c.graphModule} {
+		if m != nil {
+			err = errors.Join(err, driver.Insist(func() error { return c.Bind(m.Unload) }))
+		}
 	}
 	return errors.Join(err, driver.Insist(c.device.ReleasePrimaryCtx))
 }
@@ -121,7 +149,12 @@ func (c *context) DestroyStream(s driver.Stream) error {
 
 func (c *context) SyncStream(s driver.Stream) error { return c.Bind(rewrap[cu.Stream](s).Synchronize) }
 
-func (c *context) Sync() error { return c.Bind(cu.Synchronize) }
+func (c *context) Sync() error {
+	lock := c.captureLock()
+	lock.RLock()
+	defer lock.RUnlock()
+	return c.Bind(cu.Synchronize)
+}
 
 func (c *context) Record(s driver.Stream) (driver.Event, error) {
 	var e cu.Event

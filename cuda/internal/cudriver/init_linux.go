@@ -25,11 +25,15 @@ static int firstResult(void) { return first; }
 */
 import "C"
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/tensortidy/tensortidy/internal/driver"
+)
 
 func initError() error {
 	if code := C.firstResult(); code != 0 {
-		return fmt.Errorf("cuInit failed with CUDA error %d", code)
+		return fmt.Errorf("cuInit failed with %w", driver.Code(code))
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds kernels.ptx from kernels.cu, and checks that it assembles for an old GPU
+# Builds the PTX files from their sources, and checks that they assemble for an old GPU
 # and a new one. NVCC names a compiler; otherwise micromamba fetches one.
 #
 # The compiler is the oldest CUDA 12, since a driver refuses PTX from a newer toolkit.
@@ -12,9 +12,14 @@ if [ -z "${NVCC:-}" ]; then
 	NVCC=$tools/bin/nvcc
 fi
 bin=$(dirname "$(command -v "$NVCC")")
-PATH=$bin/../nvvm/bin:$PATH "$NVCC" -ptx -arch=compute_52 -I"$bin/../targets/x86_64-linux/include" -o kernels.ptx kernels.cu
-for arch in sm_52 sm_90; do
-	"$bin/ptxas" -arch=$arch -o /dev/null kernels.ptx
+export LC_ALL=C
+for name in kernels graph; do
+	# In a graph, a product and a sum of two nodes must round twice, in one pass or not.
+	fuse=$([ $name = graph ] && echo false || echo true)
+	PATH=$bin/../nvvm/bin:$PATH "$NVCC" -ptx -arch=compute_50 -fmad="$fuse" -I"$bin/../targets/x86_64-linux/include" -o $name.ptx source/$name.cu
+	for arch in sm_50 sm_90; do
+		"$bin/ptxas" -arch=$arch "$@" -o /dev/null $name.ptx
+	done
+	# A test compares this with the sources, to catch a stale build.
+	echo "// source sha256: $(cat source/* | sha256sum | cut -d' ' -f1)" >>$name.ptx
 done
-# A test compares this with the source, to catch a stale build.
-echo "// source sha256: $(sha256sum <kernels.cu | cut -d' ' -f1)" >>kernels.ptx

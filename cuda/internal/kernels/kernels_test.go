@@ -3,8 +3,11 @@ package kernels_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,7 +15,49 @@ import (
 )
 
 func TestThePTXWasBuiltFromThisSource(t *testing.T) {
-	source, err := os.ReadFile("kernels.cu")
+	files, err := filepath.Glob("source/*")
 	require.NoError(t, err)
-	require.Contains(t, kernels.PTX, fmt.Sprintf("%x", sha256.Sum256(source)), "run go generate ./cuda/...")
+	var all []byte
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		require.NoError(t, err)
+		all = append(all, source...)
+	}
+	for _, ptx := range []string{kernels.PTX, kernels.GraphPTX} {
+		require.Contains(t, ptx[len(ptx)-100:], fmt.Sprintf("%x", sha256.Sum256(all)), "run go generate ./cuda/...")
+		require.Contains(t, ptx[:1000], ".target sm_50")
+	}
+}
+
+func TestTheParametersHaveTheSizesThatThePTXDeclares(t *testing.T) {
+	firsts := map[kernels.Kernel]uintptr{
+		kernels.MoveAny: unsafe.Sizeof(kernels.Move{}), kernels.Gather: unsafe.Sizeof(kernels.Pick{}),
+		kernels.Map32: unsafe.Sizeof(kernels.Pass{}), kernels.Product32: unsafe.Sizeof(kernels.Product{}),
+		kernels.Draw32: unsafe.Sizeof(kernels.Draw{}), kernels.Unfold32: unsafe.Sizeof(kernels.Slide{}),
+	}
+	var size uintptr
+	for k, name := range kernels.Names {
+		if first, ok := firsts[kernels.Kernel(k)]; ok {
+			size = first
+		}
+		require.Regexp(t, fmt.Sprintf(`\.entry %s\(\s+\.param \.align 8 \.b8 \w+\[%d\]\s+\)`, name, size), kernels.GraphPTX)
+	}
+}
+
+// A loop on the processor would not show what such instructions do on a GPU.
+func TestNoThreadTalksToAnother(t *testing.T) {
+	require.NotRegexp(t, `\.shared|shfl|\batom\.|\bred\.|\bbar\.|vote\.|(ld|st)\.global(\.nc)?\.v[24]`, kernels.GraphPTX)
+}
+
+func TestAnAxisDividesExactly(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 12))
+	for range 20_000 {
+		size := 1 + r.Uint32N(kernels.MostElements)>>r.IntN(31)
+		a, multiple := kernels.AxisOf(int(size)), kernels.MostElements/size*size
+		for _, n := range []uint32{0, size - 1, size, multiple - 1, multiple, kernels.MostElements, r.Uint32N(kernels.MostElements)} {
+			if got := (uint32(uint64(n)*uint64(a.Magic)>>32) + n) >> a.Shift; got != n/size {
+				t.Fatalf("%d over %d gave %d", n, size, got)
+			}
+		}
+	}
 }

@@ -248,6 +248,6 @@ func (g *generator) window() {
 	case 4:
 		x, winners := g.dense(images...), g.temp(ir.Int32, pools...)
 		g.emit(ir.MaxPool{Window: w}, []ir.View{g.temp(g.float, pools...), winners}, x)
-		g.one(ir.Unpool{}, images, g.dense(pools...), winners)
+		g.one(ir.Unpool{Window: w}, images, g.dense(pools...), winners)
 	}
 }

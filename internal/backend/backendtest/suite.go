@@ -18,11 +18,26 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// Subject is a back end, with a way to its memory.
-type Subject struct {
-	backend.Backend
-	Upload   func([]byte) backend.Memory
-	Download func(backend.Memory) []byte
+// Subject plans a program and runs it on a back end, given the external values in memory.
+// It returns the memory of the results, which is the host's, and the plan.
+type Subject func(p *ir.Program, memory []backend.Memory) ([]backend.Memory, *plan.Plan, error)
+
+// Stepwise is the Subject of a back end whose memory is the host's.
+func Stepwise(b backend.Backend) Subject {
+	return func(p *ir.Program, memory []backend.Memory) ([]backend.Memory, *plan.Plan, error) {
+		r, err := backend.NewRunner(b, plan.Make(p, plan.Options{}), nil)
+		if err != nil {
+			return nil, nil, err
+		}
+		copy(r.Memory, memory)
+		for i := 0; i < len(r.Plan.Steps) && err == nil; i++ {
+			err = r.Step(i)
+		}
+		if err != nil {
+			r.Release()
+		}
+		return r.Memory, r.Plan, err
+	}
 }
 
 // Run runs the suite.
@@ -34,28 +49,22 @@ func Run(t *testing.T, s Subject) {
 
 // execute plans p and runs it in a scope, which must peak where the plan says and end empty.
 func (s Subject) execute(t *testing.T, p *ir.Program, inputs [][]float64) (results [][]float64, err error) {
-	planned := plan.Make(p)
-	r, err := backend.NewRunner(s, planned, nil)
-	if err != nil {
-		return nil, err
-	}
-	for id, v := range planned.Values {
+	memory := make([]backend.Memory, len(p.Values))
+	for id, v := range p.Values {
 		if v.External {
-			r.Memory[id] = s.Upload(encode(v.Type, inputs[id]))
+			memory[id].Bytes = encode(v.Type, inputs[id])
 		}
 	}
 	var scope tracker.Scope
 	scope.Open(nil)
-	for i := 0; i < len(planned.Steps) && err == nil; i++ {
-		err = r.Step(i)
-	}
+	memory, planned, err := s(p, memory)
 	if err == nil {
 		require.Equal(t, planned.PeakBytes, scope.Stats().PeakBytes)
 		for _, id := range planned.Results {
-			results = append(results, decode(planned.Values[id].Type, s.Download(r.Memory[id])))
+			results = append(results, decode(planned.Values[id].Type, memory[id].Bytes))
+			memory[id].Buffer.Dispose()
 		}
 	}
-	r.Release()
 	require.Zero(t, scope.Stats().Buffers)
 	return results, errors.Join(err, scope.Close())
 }

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"errors"
 	"math"
 	"slices"
 
@@ -94,11 +93,6 @@ func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, i
 	return &shared{units: units, cycles: size * (v.cycles + 12) / 16, scratch: v.scratchBytes(), do: do}
 }
 
-var (
-	errNaN = errors.New("its value holds a NaN")
-	errInf = errors.New("its value holds an Inf")
-)
-
 func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {
 	path, size := kernel.PathOf(in.In[0]), in.In[0].Size()
 	return run(func(memory []backend.Memory) error {
@@ -108,9 +102,9 @@ func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {
 			for i := range r.Cols {
 				switch x := float64(data[r.At+i*r.Col]); {
 				case op.NaN && math.IsNaN(x):
-					return errNaN
+					return backend.ErrNaN
 				case op.Inf && math.IsInf(x, 0):
-					return errInf
+					return backend.ErrInf
 				}
 			}
 			position += r.Cols

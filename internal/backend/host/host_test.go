@@ -5,7 +5,6 @@ import (
 
 	"gonum.org/v1/gonum/blas/gonum"
 
-	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/backend/host"
 	"github.com/tensortidy/tensortidy/internal/product"
@@ -15,11 +14,7 @@ import (
 func TestTheHostPassesTheSuite(t *testing.T) {
 	suite := func(fast bool) func(*testing.T) {
 		return func(t *testing.T) {
-			backendtest.Run(t, backendtest.Subject{
-				Backend:  host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast},
-				Upload:   func(raw []byte) backend.Memory { return backend.Memory{Bytes: raw} },
-				Download: func(m backend.Memory) []byte { return m.Bytes },
-			})
+			backendtest.Run(t, backendtest.Stepwise(host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast}))
 		}
 	}
 	testkit.WithThreads(t, suite(false))

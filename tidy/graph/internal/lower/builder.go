@@ -26,7 +26,7 @@ type builder struct {
 	multiplied   map[ir.ID][2]ir.View // the factors of a product that adds in the order of k
 
 	given      map[ir.ID]bool // the buffers that a node will be given
-	winners    map[*vertex]value
+	winners    map[*vertex]pooled
 	norms      map[normKey]statistics
 	running    []*runningStatistics
 	hasRunLoss map[uintptr]bool // by the address of a CTC operation

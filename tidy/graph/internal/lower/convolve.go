@@ -82,7 +82,7 @@ func (b *builder) convolution(op ir.Product, dt tensor.Dtype, left, right ir.Vie
 	if !ok || op.Routine != ir.Gemm || op.TransA && op.TransB {
 		return value{}, false
 	}
-	conv := ir.Convolve{Window: u.window, To: to}
+	conv := ir.Convolve{Window: u.window, To: to, NoMinusZero: true}
 	if to == ir.ToFilters {
 		return b.compute(conv, dt, []int{1, left.Shape[1], right.Shape[2]}, u.images, other), true
 	}
@@ -97,7 +97,7 @@ func (b *builder) refold(grad *value, w ir.Window, shape []int) value {
 		results, filters := factors[0], factors[1]
 		if slices.Equal([]int{results.Shape[0], results.Shape[1], filters.Shape[2]}, matrixOf(grad.Shape)) && filters.Shape[1] <= product.MostWhole {
 			images := b.planes(grad.dtype, shape, b.byChannel[windowed{[4]int(shape), w}])
-			b.emit(ir.Convolve{Window: w, To: ir.ToImages}, []ir.View{images.View}, filters, results.Permute(swapped))
+			b.emit(ir.Convolve{Window: w, To: ir.ToImages, NoMinusZero: true}, []ir.View{images.View}, filters, results.Permute(swapped))
 			return images
 		}
 	}

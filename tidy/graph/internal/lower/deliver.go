@@ -3,11 +3,13 @@ package lower
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/offload"
 )
 
 // deliver adds what a successful run does with v.
@@ -22,8 +24,9 @@ func (b *builder) deliver(v *vertex) error {
 	}
 	b.at = v
 	for _, n := range v.addsTo {
-		b.send(Delivery{Purpose: Accumulate, Node: n}, x)
+		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.moved(n)}, x)
 	}
+	stays := b.staysOnGPU(v)
 	switch {
 	case v.role == read:
 		into := pointer[G.Value](fieldsOf(v.node.Op()), "into")
@@ -34,6 +37,10 @@ func (b *builder) deliver(v *vertex) error {
 	case v.role == assign:
 		return b.deliverAssignment((*childrenOf(v.node))[0], x)
 	case v.isGiven():
+	case stays != nil && v.fate == held: // a second copy would cost the GPU as much as the weight does
+		b.unbound = append(b.unbound, v)
+	case stays != nil && x.kind != Boxed:
+		b.send(Delivery{Purpose: Hold, Node: v.node, Target: Layout{Form: Form{Dense, x.dtype, x.shown}, View: ir.Whole(0, x.shown), GPU: stays}}, x)
 	case v.fate == dropped && v.role != random && !v.node.IsScalar() && !b.graph.isWatched(v):
 		b.hidden = append(b.hidden, v)
 	case x.fixed && x.kind == Scalar && x.isFloat(): // a size, of which there are many
@@ -52,6 +59,33 @@ func (b *builder) deliver(v *vertex) error {
 	return nil
 }
 
+// moved returns the layout of a variable's value if that is on a GPU, and has the program assume so much.
+func (b *builder) moved(n *G.Node) (l Layout) {
+	if !n.IsVar() {
+		return l
+	}
+	if v := n.Value(); offload.Where(v) != nil {
+		l = LayoutOf(v)
+		b.assume(func() bool { return n.Value() != nil && l.Fits(n.Value()) })
+	} else {
+		b.assume(func() bool { return offload.Where(n.Value()) == nil })
+	}
+	return l
+}
+
+// staysOnGPU returns the GPU of a variable that v is the gradient of, unless the user has asked for v itself.
+func (b *builder) staysOnGPU(v *vertex) offload.GPU {
+	if c := b.graph; c.GPU == nil || v.fate == dropped || c.Trace || len(v.node.DerivOf()) == 0 || slices.Contains(c.Outputs, v.node) {
+		return nil
+	}
+	for _, n := range v.node.DerivOf() {
+		if gpu := b.moved(n).GPU; gpu != nil {
+			return gpu
+		}
+	}
+	return nil
+}
+
 func (b *builder) deliverAssignment(target *G.Node, x *value) error {
 	switch {
 	case IsConstant(target):
@@ -59,7 +93,7 @@ func (b *builder) deliverAssignment(target *G.Node, x *value) error {
 	case !target.Shape().Eq(x.Shape) || target.Dtype() != x.dtype:
 		return fmt.Errorf("cannot set %q, a %v of shape %v, to a %v of shape %v", title(target), target.Dtype(), target.Shape(), x.dtype, tensor.Shape(x.Shape))
 	}
-	b.send(Delivery{Purpose: Assign, Node: target}, x)
+	b.send(Delivery{Purpose: Assign, Node: target, Target: b.moved(target)}, x)
 	return nil
 }
 
@@ -85,17 +119,12 @@ func (b *builder) send(d Delivery, x *value) {
 	b.Results = append(b.Results, from.Value)
 }
 
-// Addition returns the instruction that carries out an Accumulate. Its values are the sum and the term.
-func Addition(sum Layout, term Operand) (*ir.Program, error) {
-	t := TypeOf(sum.Dtype)
-	if t.Class != ir.Float || term.Dtype != sum.Dtype || !Congruent(term.Shape, sum.Shape) && len(term.Shape) > 0 {
-		return nil, fmt.Errorf("cannot add a %v of shape %v to a %v of shape %v", term.Dtype, tensor.Shape(term.Shape), sum.Dtype, tensor.Shape(sum.Shape))
+// Addition returns the instruction that carries out an Accumulate. The views of the sum and the term say which values those are.
+func Addition(sum Layout, term Operand) (ir.Instr, error) {
+	if TypeOf(sum.Dtype).Class != ir.Float || term.Kind == Boxed || term.Dtype != sum.Dtype || !Congruent(term.Shape, sum.Shape) && len(term.Shape) > 0 {
+		return ir.Instr{}, fmt.Errorf("cannot add a %v of shape %v to a %v of shape %v", term.Dtype, tensor.Shape(term.Shape), sum.Dtype, tensor.Shape(sum.Shape))
 	}
-	p := new(ir.Program)
-	sum.View.Value = p.Add(ir.Value{Type: t, Len: sum.View.Span(), External: true})
-	term.View.Value = p.Add(ir.Value{Type: t, Len: term.View.Span(), External: true})
 	f := formula{shape: sum.Shape}
 	f.Results = []ir.Ref{f.add(f.of(value{View: sum.View}), f.of(value{View: term.View}))}
-	p.Instrs = []ir.Instr{{Op: ir.Map{Expr: f.Expr}, In: f.inputs, Out: []ir.View{sum.View}}}
-	return p, nil
+	return ir.Instr{Op: ir.Map{Expr: f.Expr}, In: f.inputs, Out: []ir.View{sum.View}}, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -47,6 +48,9 @@ func Usable(v G.Value) error { return tracker.Misuse(Defect(v)) }
 func Defect(v G.Value) error {
 	if d, ok := v.(*tensor.Dense); v == nil || ok && d == nil {
 		return ErrUnbound
+	}
+	if a := offload.ArrayOf(v); a != nil {
+		return a.Err()
 	}
 	if t, ok := v.(tensor.Tensor); ok {
 		return engine.Err(t)
@@ -155,6 +159,7 @@ func Bytes(v G.Value) []byte {
 type Layout struct {
 	Form
 	View ir.View
+	GPU  offload.GPU // where it lies, or nil for the host. Such a value is Dense here, and Boxed to FormOf
 
 	strides         []int // as the header has them
 	isView, flipped bool
@@ -164,6 +169,9 @@ type Layout struct {
 func LayoutOf(v G.Value) Layout {
 	var l Layout
 	l.Form, l.View = FormOf(v)
+	if l.GPU = offload.Where(v); l.GPU != nil {
+		l.Kind = Dense
+	}
 	if d, ok := v.(*tensor.Dense); ok {
 		l.strides, l.isView, l.flipped = slices.Clone(d.Strides()), d.IsView(), engine.Flipped(d)
 	}
@@ -179,6 +187,9 @@ func declaredLayout(n *G.Node) Layout {
 
 // Fits reports whether a usable value has the layout. It allocates nothing unless l is Boxed.
 func (l *Layout) Fits(v G.Value) bool {
+	if gpu := offload.Where(v); gpu != nil || l.GPU != nil {
+		return gpu == l.GPU && v.Dtype() == l.Dtype && slices.Equal(v.Shape(), l.Shape)
+	}
 	if l.Kind == Boxed {
 		f, _ := FormOf(v)
 		return l.Equal(f)

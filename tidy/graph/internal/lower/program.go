@@ -29,6 +29,7 @@ type Program struct {
 	graph       *Graph
 	assumptions []func() bool
 	hidden      []*vertex // they are computed, and get no value
+	unbound     []*vertex // likewise, whatever other machines show
 	shown       int       // how many nodes the graph's machines showed when none of those was hidden
 }
 
@@ -49,6 +50,9 @@ func (in *Input) Value() G.Value {
 	}
 	return in.state
 }
+
+// IsLearned reports whether the input is a variable that has a gradient.
+func (in *Input) IsLearned() bool { return in.node != nil && in.node.IsVar() && in.node.Deriv() != nil }
 
 // Purpose says what a Delivery does.
 type Purpose uint8
@@ -72,6 +76,9 @@ type Delivery struct {
 	Into    *G.Value
 
 	Known G.Value // if set, a scalar that stands for From
+
+	// If Target has a GPU, the delivery is to a tensor of that layout there.
+	Target Layout
 }
 
 // Holds reports whether everything that the program assumed is still so. It passes
@@ -102,9 +109,11 @@ func (c *Graph) isWatched(v *vertex) bool { return c.notes.shows(v.node) }
 
 // Unbind takes from the nodes that a run gives no value any that they have from an earlier one.
 func (p *Program) Unbind() {
-	for _, v := range p.hidden {
-		if bound := boundTo(v.node); *bound != nil {
-			*bound = nil
+	for _, list := range [...][]*vertex{p.hidden, p.unbound} {
+		for _, v := range list {
+			if bound := boundTo(v.node); *bound != nil {
+				*bound = nil
+			}
 		}
 	}
 }

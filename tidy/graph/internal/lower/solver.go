@@ -131,13 +131,14 @@ func (s *Solver) SetSecant(moved, curved float64) {
 }
 
 // State returns the solver's state for entry i of a model, from where its own
-// Step keeps that. It calls zeros for any that does not exist yet.
-func (s *Solver) State(model []G.ValueGrad, i int, zeros func() (G.Value, error)) (state [2]G.Value, err error) {
+// Step keeps that. It first replaces each with what renew makes of it, which is
+// given nil for one that does not exist yet.
+func (s *Solver) State(model []G.ValueGrad, i int, renew func(G.Value) (G.Value, error)) (state [2]G.Value, err error) {
 	switch s.method {
 	case vanilla:
 		return state, nil
 	case adamW:
-		return s.adamWState(model[i], zeros)
+		return s.adamWState(model[i], renew)
 	}
 	if *s.cache == nil {
 		*s.cache = make([]*dual, len(model))
@@ -145,23 +146,22 @@ func (s *Solver) State(model []G.ValueGrad, i int, zeros func() (G.Value, error)
 	if len(*s.cache) < len(model) {
 		return state, fmt.Errorf("the solver has been stepping a model of %d weights, and this one has %d: give each model a solver", len(*s.cache), len(model))
 	}
-	if (*s.cache)[i] == nil {
-		(*s.cache)[i] = new(dual)
+	kept := (*s.cache)[i]
+	if kept == nil {
+		kept = new(dual)
 	}
-	slots := [...]*G.Value{&(*s.cache)[i].value, &(*s.cache)[i].d}
+	slots := [...]*G.Value{&kept.value, &kept.d}
 	for j, slot := range slots[:s.States()] {
-		if *slot == nil {
-			if *slot, err = zeros(); err != nil {
-				(*s.cache)[i] = nil
-				return state, err
-			}
+		if state[j], err = renew(*slot); err != nil {
+			return state, err
 		}
-		state[j] = *slot
+		*slot = state[j]
 	}
+	(*s.cache)[i] = kept
 	return state, nil
 }
 
-func (s *Solver) adamWState(vg G.ValueGrad, zeros func() (G.Value, error)) (state [2]G.Value, err error) {
+func (s *Solver) adamWState(vg G.ValueGrad, renew func(G.Value) (G.Value, error)) (state [2]G.Value, err error) {
 	n, ok := vg.(*G.Node)
 	if !ok {
 		return state, errors.New("AdamW keeps its state by node, and this is no *gorgonia.Node")
@@ -172,14 +172,12 @@ func (s *Solver) adamWState(vg G.ValueGrad, zeros func() (G.Value, error)) (stat
 	}
 	st := (*adamWState)(entry.UnsafePointer())
 	for j, slot := range [...]*tensor.Tensor{&st.mean, &st.squares} {
-		if *slot == nil {
-			v, err := zeros()
-			if err != nil {
-				return state, err
-			}
-			if *slot, ok = v.(tensor.Tensor); !ok {
-				*slot = tensor.New(tensor.FromScalar(v.Data()))
-			}
+		v, err := renew(*slot)
+		if err != nil {
+			return state, err
+		}
+		if *slot, ok = v.(tensor.Tensor); !ok {
+			*slot = tensor.New(tensor.FromScalar(v.Data()))
 		}
 		state[j] = *slot
 	}
@@ -206,13 +204,13 @@ func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
 	return entry
 }
 
-// Advance counts the step that is about to be taken.
-func (s *Solver) Advance() {
+// Advance adds to the count of steps, which includes the one that is being taken.
+func (s *Solver) Advance(steps int) {
 	switch s.method {
 	case adam:
-		*s.steps++
+		*s.steps += steps
 	case adamW:
-		*s.stepsW++
+		*s.stepsW += float64(steps)
 	}
 }
 

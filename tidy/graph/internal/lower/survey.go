@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/internal/offload"
 )
 
 // Settings are a machine's options.
@@ -15,6 +17,7 @@ type Settings struct {
 	Duals, Outputs     G.Nodes
 	Eval, Trace, Fast  bool
 	WatchNaN, WatchInf bool
+	GPU                offload.GPU // nil for the host
 }
 
 // Graph is what a machine knows of its graph, whatever the shapes.

@@ -116,6 +116,12 @@ func decodeRefold(d decoder) rule {
 	}
 }
 
+// pooled is where the greatest elements under a window were.
+type pooled struct {
+	value
+	window ir.Window
+}
+
 func decodeMaxPool(d decoder) rule {
 	s := d.pooling()
 	return func(b *builder, args []*value) (value, error) {
@@ -128,9 +134,9 @@ func decodeMaxPool(d decoder) rule {
 		y, winners := b.planes(x.dtype, poolsOf(x.Shape, w), order), b.planes(tensor.Int32, poolsOf(x.Shape, w), order)
 		b.emit(ir.MaxPool{Window: w}, []ir.View{b.stacked(&y, order), b.stacked(&winners, order)}, b.stacked(x, order))
 		if b.winners == nil {
-			b.winners = map[*vertex]value{}
+			b.winners = map[*vertex]pooled{}
 		}
-		b.winners[b.at] = winners
+		b.winners[b.at] = pooled{winners, w}
 		return y, nil
 	}
 }
@@ -145,7 +151,7 @@ func maxPoolGradient(b *builder, args []*value) (value, error) {
 	if err := isGradientOf(grad, winners.Shape); err != nil {
 		return value{}, err
 	}
-	return b.byPlanes(ir.Unpool{}, args[0].Shape, isByChannel(&winners), grad, &winners), nil
+	return b.byPlanes(ir.Unpool{Window: winners.window}, args[0].Shape, isByChannel(&winners.value), grad, &winners.value), nil
 }
 
 func decodeMeanPool(d decoder) rule {

@@ -3,55 +3,32 @@
 //
 //   - a device address faults on the host, and the data lives elsewhere;
 //   - each thread has its own stack of contexts, and calls need the right one;
-//   - a stream runs its work only when something waits for it;
+//   - a stream runs its work only when something waits for it, and reads pinned memory only then;
+//   - new memory is poisoned, and an address that has been freed is never valid again;
 //   - there are two devices, of TIDY_TEST_CAPACITY bytes each, or none if that is 0.
 //
+// Where a call fails, or ruins a capture, it answers as an H100's driver does. cuInit gives
+// TIDY_TEST_INIT, and cuModuleLoadData TIDY_TEST_LOAD, if those are set.
+//
 // It counts misuse and leaks, and can fail any call: see the tidy_test functions.
-#include <cuda.h>
-#include <math.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
-static struct { unsigned x; } blockIdx, blockDim, threadIdx, gridDim;
-#define KERNEL static
-#include "../../kernels/kernels.cu"
+#include "testdriver.h"
 
 enum { DEVICES = 2, MOST_CONTEXTS = 16 };
 
-struct CUctx_st { int retained; size_t used; };
-struct CUfunc_st { const char *name; void (*run)(PARAMETERS); };
+// What tidy_test_count reports.
+enum { CALLS, MEMORY_CALLS, KERNELS, LAUNCHES, REPLAYS, CAPTURES, BYTES_UP, BYTES_DOWN, BINDS, COUNTERS };
+static long counts[COUNTERS];
 
-// Everything that the driver hands out is a resource.
-enum kind { MEMORY, STREAM, EVENT, MODULE };
-struct resource {
-	struct resource *next;
-	enum kind kind;
-	CUcontext context;
-	void *handle;
-	size_t size;              // of memory
-	char *data;               // of memory; a module's PTX
-	struct work *head, *tail; // of a stream
-	u64 queued, finished;     // of a stream
-	void *stream;             // of an event, which is done when that has finished `queued`
-};
+// What tidy_test_break takes, besides the number of a kernel.
+enum { BREAK_NOTHING = -1, BREAK_BLAS = -2, BREAK_REPLAY = -3, RUIN_CAPTURES = -4, SKIP_KERNELS = -5, HIDE_BLAS = -6 };
+static int broken = BREAK_NOTHING;
 
-struct work {
-	struct work *next;
-	enum { UPLOAD, DOWNLOAD, COPY, SET, LAUNCH } what;
-	u64 dst, src, size;
-	CUfunction function;
-	unsigned blocks, threads;
-	u64 args[6];
-};
-
-static struct CUfunc_st functions[] = {{"tidy_map32", tidy_map32}, {"tidy_map64", tidy_map64}, {"tidy_fill", tidy_fill}};
 static struct CUctx_st contexts[DEVICES];
 static struct resource *resources;
 static size_t capacity;
-static int initialised, fail_in, misuses, memory_calls;
+static int initialised, fail_in, misuses;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread CUcontext stack[MOST_CONTEXTS];
 static __thread int depth;
@@ -61,6 +38,7 @@ static void unlock(int *held) { (void)held; pthread_mutex_unlock(&lock); }
 #define MISUSE(result, why) (misuses++, fprintf(stderr, "test libcuda: %s: %s\n", __func__, why), result)
 #define CALL \
 	LOCK; \
+	counts[CALLS]++; \
 	if (!initialised) return CUDA_ERROR_NOT_INITIALIZED; \
 	if (fail_in > 0 && --fail_in == 0) return CUDA_ERROR_UNKNOWN
 #define CALL_IN_CONTEXT \
@@ -87,37 +65,38 @@ static CUresult destroy(struct resource *r) {
 	struct resource **at = &resources;
 	while (*at != r) at = &(*at)->next;
 	*at = r->next;
+	for (struct work *w; (w = r->head); free(w)) r->head = w->next;
 	free(r->data);
 	free(r);
 	return CUDA_SUCCESS;
 }
 
-// translate returns where size bytes of device memory really are, and clears *ok if nowhere.
-static void *translate(CUcontext context, u64 address, u64 size, int *ok) {
-	if (!address) return NULL;
+struct resource *memory_at(enum kind kind, CUcontext context, u64 address, u64 size) {
 	for (struct resource *r = resources; r; r = r->next) {
 		u64 offset = address - (u64)r->handle;
-		if (r->kind == MEMORY && r->context == context && offset < r->size && size <= r->size - offset) return r->data + offset;
+		if (r->kind == kind && r->context == context && offset < r->size && size <= r->size - offset) return r;
 	}
-	*ok = 0;
 	return NULL;
 }
 
+// translate returns where size bytes of device memory really are, or NULL.
+static void *translate(CUcontext context, u64 address, u64 size) {
+	struct resource *r = memory_at(MEMORY, context, address, size);
+	return r ? r->data + (address - (u64)r->handle) : NULL;
+}
+
+static int transfer(CUcontext c, struct work *w) {
+	void *dst = w->what == DOWNLOAD ? (void *)w->dst : translate(c, w->dst, w->size);
+	if (w->what == SET) return dst && memset(dst, (int)w->src, w->size);
+	void *src = w->what == UPLOAD ? (void *)w->src : translate(c, w->src, w->size);
+	if (w->isPinned && !memory_at(PINNED, c, w->what == UPLOAD ? w->src : w->dst, w->size)) return 0;
+	return dst && src && memmove(dst, src, w->size);
+}
+
 static CUresult perform(CUcontext c, struct work *w) {
-	int ok = 1;
-	if (w->what == LAUNCH) {
-		u64 *a = w->args, size = a[1] * (w->function->run == tidy_fill ? a[0] : w->function->run == tidy_map32 ? 4 : 8);
-		void *dst = translate(c, a[2], size, &ok), *x = translate(c, a[3], size, &ok), *y = translate(c, a[4], size, &ok);
-		gridDim.x = w->blocks, blockDim.x = w->threads;
-		for (blockIdx.x = 0; ok && blockIdx.x < gridDim.x; blockIdx.x++)
-			for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) w->function->run(a[0], a[1], dst, x, y, a[5]);
-	} else {
-		void *dst = w->what == DOWNLOAD ? (void *)w->dst : translate(c, w->dst, w->size, &ok);
-		void *src = w->what == UPLOAD || w->what == SET ? (void *)w->src : translate(c, w->src, w->size, &ok);
-		if (ok && w->what == SET) memset(dst, (int)w->src, w->size);
-		else if (ok) memmove(dst, src, w->size);
-	}
-	return ok ? CUDA_SUCCESS : MISUSE(CUDA_ERROR_ILLEGAL_ADDRESS, "queued work uses memory that is freed or on another device");
+	int ok = w->what < LAUNCH ? transfer(c, w) : broken == SKIP_KERNELS ? 1 :
+		w->what == GEMM ? run_gemm(c, &w->gemm, broken == BREAK_BLAS) : run_kernel(c, w, broken == function_number(w->function));
+	return ok ? CUDA_SUCCESS : MISUSE(CUDA_ERROR_ILLEGAL_ADDRESS, "queued work uses memory that is freed, misaligned or on another device");
 }
 
 static CUresult drain(struct resource *s) {
@@ -130,20 +109,49 @@ static CUresult drain(struct resource *s) {
 	return result;
 }
 
-static CUresult enqueue(CUstream stream, struct work work) {
+static void append(struct resource *to, const struct work *work) {
+	struct work *w = malloc(sizeof *w);
+	*w = *work, w->next = NULL;
+	if (to->head) to->tail->next = w;
+	else to->head = w;
+	to->tail = w;
+	to->queued++;
+	if (to->kind == STREAM && w->what >= LAUNCH) counts[KERNELS]++;
+}
+
+static CUresult enqueue(CUstream stream, struct work w) {
 	CALL_IN_CONTEXT;
 	FIND(s, STREAM, stream);
-	struct work *w = malloc(sizeof *w);
-	*w = work;
-	if (s->head) s->tail->next = w;
-	else s->head = w;
-	s->tail = w;
-	s->queued++;
+	if (w.what <= DOWNLOAD) {
+		w.isPinned = memory_at(PINNED, current, w.what == UPLOAD ? w.src : w.dst, 1) != NULL;
+		counts[w.what == UPLOAD ? BYTES_UP : BYTES_DOWN] += w.size;
+		if (s->capture && !w.isPinned) return MISUSE(CUDA_ERROR_INVALID_VALUE, "a graph would keep the address of pageable memory");
+	}
+	if (s->capture && s->capture->ruined) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+	if (s->capture && broken == RUIN_CAPTURES) s->capture->ruined = 1;
+	if (!s->capture && w.what >= LAUNCH) counts[LAUNCHES]++;
+	append(s->capture ? s->capture : s, &w);
 	return CUDA_SUCCESS;
 }
 
+CUresult test_queue(CUstream stream, const struct work *work) { return enqueue(stream, *work); }
+
+CUresult test_create_blas(void **handle) {
+	CALL_IN_CONTEXT;
+	if (broken == HIDE_BLAS) return CUDA_ERROR_NOT_SUPPORTED;
+	*handle = create(BLAS, current)->handle;
+	return CUDA_SUCCESS;
+}
+
+CUresult test_destroy_blas(void *handle) { CALL_IN_CONTEXT; FIND(r, BLAS, handle); return destroy(r); }
+
+int test_misuse(const char *where, const char *why) { LOCK; return misuses++, fprintf(stderr, "test libcublas: %s: %s\n", where, why); }
+
+static CUresult forced(const char *variable) { return getenv(variable) ? atoi(getenv(variable)) : 0; }
+
 CUresult cuInit(unsigned flags) {
 	LOCK;
+	if (forced("TIDY_TEST_INIT")) return forced("TIDY_TEST_INIT");
 	const char *text = getenv("TIDY_TEST_CAPACITY");
 	capacity = text ? strtoull(text, NULL, 10) : 256 << 20;
 	initialised = capacity > 0 && flags == 0;
@@ -174,7 +182,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 CUresult cuCtxPushCurrent(CUcontext context) {
 	CALL;
 	if (depth == MOST_CONTEXTS) return MISUSE(CUDA_ERROR_INVALID_VALUE, "contexts are pushed and never popped");
-	stack[depth++] = context;
+	stack[depth++] = context, counts[BINDS]++;
 	return CUDA_SUCCESS;
 }
 
@@ -189,6 +197,9 @@ CUresult cuCtxSynchronize(void) {
 	CALL_IN_CONTEXT;
 	CUresult result = CUDA_SUCCESS;
 	for (struct resource *r = resources; r; r = r->next)
+		if (r->capture && r->context == current) r->capture->ruined = 1, result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	if (result) return result;
+	for (struct resource *r = resources; r; r = r->next)
 		if (r->kind == STREAM && r->context == current && drain(r)) result = CUDA_ERROR_ILLEGAL_ADDRESS;
 	return result;
 }
@@ -201,7 +212,7 @@ CUresult cuMemGetInfo(size_t *available, size_t *total) {
 
 CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
 	CALL_IN_CONTEXT;
-	memory_calls++;
+	counts[MEMORY_CALLS]++;
 	if (size == 0) return MISUSE(CUDA_ERROR_INVALID_VALUE, "no bytes");
 	if (size > capacity - current->used) return CUDA_ERROR_OUT_OF_MEMORY;
 	struct resource *r = create(MEMORY, current);
@@ -215,11 +226,23 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
 
 CUresult cuMemFree(CUdeviceptr pointer) {
 	CALL_IN_CONTEXT;
-	memory_calls++;
-	FIND(r, MEMORY, pointer);
+	counts[MEMORY_CALLS]++;
+	struct resource *r = find(MEMORY, (void *)pointer, current);
+	if (!r) return MISUSE(CUDA_ERROR_INVALID_VALUE, "memory that is freed, unknown or of another context");
 	current->used -= r->size;
 	return destroy(r);
 }
+
+CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
+	CALL_IN_CONTEXT;
+	counts[MEMORY_CALLS]++;
+	if (size == 0 || flags) return MISUSE(CUDA_ERROR_INVALID_VALUE, "no bytes, or flags");
+	struct resource *r = create(PINNED, current);
+	*pointer = r->handle = r->data = memset(malloc(r->size = size), 0xff, size);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *pointer) { CALL_IN_CONTEXT; counts[MEMORY_CALLS]++; FIND(r, PINNED, pointer); return destroy(r); }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream) {
 	return enqueue(stream, (struct work){.what = UPLOAD, .dst = dst, .src = (u64)src, .size = size});
@@ -241,20 +264,67 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, uns
                         unsigned shared, CUstream stream, void **params, void **extra) {
 	if (gx == 0 || bx == 0 || bx > 1024 || gy * gz * by * bz != 1 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
 	struct work w = {.what = LAUNCH, .function = f, .blocks = gx, .threads = bx};
-	for (int i = 0; i < 6; i++) w.args[i] = *(u64 *)params[i];
+	for (unsigned i = 0; i < f->count; i++) memcpy((char *)w.args + i * f->size, params[i], f->size);
 	return enqueue(stream, w);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 	CALL_IN_CONTEXT;
-	(void)flags;
-	*stream = create(STREAM, current)->handle;
+	struct resource *s = create(STREAM, current);
+	s->flags = flags, *stream = s->handle;
 	return CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream stream) { CALL_IN_CONTEXT; FIND(s, STREAM, stream); return drain(s); }
+CUresult cuStreamSynchronize(CUstream stream) {
+	CALL_IN_CONTEXT;
+	FIND(s, STREAM, stream);
+	return s->capture ? (s->capture->ruined = 1, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : drain(s);
+}
 
 CUresult cuStreamDestroy(CUstream stream) { CALL_IN_CONTEXT; FIND(s, STREAM, stream); drain(s); return destroy(s); }
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+	CALL_IN_CONTEXT;
+	FIND(s, STREAM, stream);
+	if (mode != CU_STREAM_CAPTURE_MODE_RELAXED || s->flags != CU_STREAM_NON_BLOCKING)
+		return MISUSE(CUDA_ERROR_INVALID_VALUE, "in any other mode, or on a blocking stream, other threads' calls would fail");
+	if (s->capture) return MISUSE(CUDA_ERROR_ILLEGAL_STATE, "the stream is captured already");
+	s->capture = create(GRAPH, current), counts[CAPTURES]++;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+	CALL_IN_CONTEXT;
+	FIND(s, STREAM, stream);
+	struct resource *g = s->capture;
+	if (!g) return MISUSE(CUDA_ERROR_ILLEGAL_STATE, "the stream is not captured");
+	s->capture = NULL, *graph = g->ruined ? NULL : g->handle;
+	return g->ruined ? (destroy(g), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) : CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags) {
+	CALL_IN_CONTEXT;
+	FIND(g, GRAPH, graph);
+	if (flags) return CUDA_ERROR_INVALID_VALUE;
+	struct resource *e = create(EXEC, current);
+	for (struct work *w = g->head; w; w = w->next) append(e, w);
+	*exec = e->handle;
+	return CUDA_SUCCESS;
+}
+
+// A graph keeps its addresses, so one that is launched over freed memory faults when it runs.
+CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
+	CALL_IN_CONTEXT;
+	FIND(e, EXEC, exec);
+	FIND(s, STREAM, stream);
+	counts[REPLAYS]++;
+	for (struct work *w = e->head; w && (w->next || broken != BREAK_REPLAY); w = w->next) append(s, w);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) { CALL_IN_CONTEXT; FIND(g, GRAPH, graph); return destroy(g); }
+
+CUresult cuGraphExecDestroy(CUgraphExec exec) { CALL_IN_CONTEXT; FIND(e, EXEC, exec); return destroy(e); }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
 	CALL_IN_CONTEXT;
@@ -282,6 +352,7 @@ CUresult cuEventDestroy(CUevent event) { CALL_IN_CONTEXT; FIND(e, EVENT, event);
 
 CUresult cuModuleLoadData(CUmodule *module, const void *ptx) {
 	CALL_IN_CONTEXT;
+	if (forced("TIDY_TEST_LOAD")) return forced("TIDY_TEST_LOAD");
 	if (!strstr(ptx, ".target sm_")) return CUDA_ERROR_INVALID_PTX;
 	struct resource *m = create(MODULE, current);
 	m->data = strdup(ptx);
@@ -294,24 +365,35 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 	FIND(m, MODULE, module);
 	char entry[128];
 	snprintf(entry, sizeof entry, ".entry %s(", name);
-	for (size_t i = 0; i < sizeof functions / sizeof *functions; i++)
-		if (!strcmp(functions[i].name, name) && strstr(m->data, entry)) return *function = &functions[i], CUDA_SUCCESS;
-	return CUDA_ERROR_NOT_FOUND;
+	return strstr(m->data, entry) && (*function = function_named(name)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuModuleUnload(CUmodule module) { CALL_IN_CONTEXT; FIND(m, MODULE, module); return destroy(m); }
 
+// The hooks take and return a long.
+
 // tidy_test_fail_in makes the nth call from now fail, and says whether an earlier one was still to come.
-int tidy_test_fail_in(int n) { LOCK; int pending = fail_in > 0; fail_in = n; return pending; }
+long tidy_test_fail_in(long n) { LOCK; int pending = fail_in > 0; fail_in = n; return pending; }
 
 // tidy_test_misuses returns the misuses since it was last called, double frees among them.
-int tidy_test_misuses(int unused) { LOCK; (void)unused; int n = misuses; misuses = 0; return n; }
+long tidy_test_misuses(long unused) { LOCK; (void)unused; int n = misuses; misuses = 0; return n; }
 
-// tidy_test_memory_calls counts cuMemAlloc and cuMemFree.
-int tidy_test_memory_calls(int unused) { LOCK; (void)unused; return memory_calls; }
+long tidy_test_count(long counter) { LOCK; return counts[counter]; }
+
+// tidy_test_break first finishes the work that is queued. It returns what was broken before.
+long tidy_test_break(long part) {
+	LOCK;
+	for (struct resource *r = resources; r; r = r->next)
+		if (r->kind == STREAM) drain(r);
+	long was = broken;
+	return broken = part, was;
+}
+
+// tidy_test_capacity sets each device's, and returns the one before.
+long tidy_test_capacity(long bytes) { LOCK; long was = capacity; return capacity = bytes, was; }
 
 // tidy_test_leaks counts what has not been given back.
-int tidy_test_leaks(int unused) {
+long tidy_test_leaks(long unused) {
 	LOCK;
 	(void)unused;
 	int n = contexts[0].retained + contexts[1].retained;

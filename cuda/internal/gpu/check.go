@@ -1,0 +1,164 @@
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"gonum.org/v1/gonum/blas/gonum"
+
+	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/backend/host"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/product"
+	"github.com/tensortidy/tensortidy/internal/unscoped"
+)
+
+// This file is the self-check. It runs the samples on the device and on the host, and compares them.
+
+var floatTypes = []ir.Type{ir.Float32, ir.Float64}
+
+func (d *Device) checkKernels() error {
+	for _, t := range floatTypes {
+		for _, write := range kernelSamples {
+			if r, err := d.try(t, write, Means{}); err != nil {
+				return fmt.Errorf("cuda: %s failed its self-check%s: %w", d.Memory.Name(), r.kernelNames(), err)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *runner) kernelNames() string {
+	if r == nil {
+		return ""
+	}
+	var names []string
+	for _, c := range r.legs[0].commands {
+		names = append(names, kernels.Names[c.kernel])
+	}
+	return " in kernel " + strings.Join(slices.Compact(names), " or ")
+}
+
+func (d *Device) checkBLAS() (err error) {
+	for i := 0; i < len(floatTypes) && err == nil; i++ {
+		_, err = d.try(floatTypes[i], (*sample).products, Means{BLAS: true})
+	}
+	return err
+}
+
+func (d *Device) checkReplay(withBLAS bool) error {
+	_, err := d.try(ir.Float32, (*sample).layer, Means{BLAS: withBLAS, Replay: true})
+	return err
+}
+
+// try compares a sample once, or with replay until a graph has run on numbers that it was not captured with.
+func (d *Device) try(t ir.Type, write func(*sample), means Means) (*runner, error) {
+	s := &sample{float: t}
+	write(s)
+	job := &ir.Program{Values: slices.Clone(s.Values), Instrs: slices.Clone(s.Instrs), Results: s.Results}
+	r, err := d.compile(backend.Job{Program: job, Download: s.Results}, means)
+	if err != nil {
+		return nil, err
+	}
+	const mostRuns = 100
+	_, err = unscoped.Make("cuda self-check", func() (struct{}, error) {
+		for run := range uint64(mostRuns) {
+			wasCaptured := r.isCaptured()
+			if err := r.compare(s, rand.New(rand.NewPCG(run, 0))); err != nil || !means.Replay || wasCaptured {
+				return struct{}{}, err
+			}
+			time.Sleep(time.Duration(run/2) * 10 * time.Microsecond) // the device may be busy
+		}
+		return struct{}{}, errors.New("no capture succeeded")
+	})
+	return r, errors.Join(err, r.Close())
+}
+
+// isCaptured reports whether the last run was a replay.
+func (r *runner) isCaptured() bool {
+	r.device.queuing.Lock()
+	defer r.device.queuing.Unlock()
+	seen := r.legs[0].seen
+	return seen != nil && len(*seen) > 0 && (*seen)[0].graph != 0
+}
+
+var onHost = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}
+
+func (r *runner) compare(s *sample, random *rand.Rand) error {
+	want, got := make([]backend.Memory, len(s.Values)), make([]backend.Memory, len(r.plan.Values))
+	for id, v := range s.Values {
+		if want[id].Bytes = make([]byte, v.Bytes()); v.External {
+			fill(v.Type, want[id].Bytes, random)
+			got[id] = want[id]
+		}
+	}
+	var wantErr error
+	for i := 0; i < len(s.Instrs) && wantErr == nil; i++ {
+		k, err := onHost.Prepare(s.Values, &s.Instrs[i])
+		if err != nil {
+			return err
+		}
+		wantErr = k.Run(want)
+	}
+	defer release(got, s.Results)
+	err := r.Run(func() error { return r.Compute(got, func(int) {}) })
+	switch {
+	case wantErr != nil && errors.Is(err, wantErr):
+		return nil
+	case err != nil:
+		return err
+	case wantErr != nil:
+		return fmt.Errorf("it did not find that %w", wantErr)
+	}
+	tolerance := 1e-12
+	if s.float == ir.Float32 {
+		tolerance = 1e-5
+	}
+	for _, id := range s.Results {
+		ours, right := numbers(s.Values[id].Type, got[id].Bytes), numbers(s.Values[id].Type, want[id].Bytes)
+		for i, x := range right {
+			if !(math.Abs(ours[i]-x) <= tolerance*(1+math.Abs(x))) {
+				return fmt.Errorf("it gave %v where the host gives %v", ours[i], x)
+			}
+		}
+	}
+	return nil
+}
+
+// fill writes floats from 0.25 to 2, and integers below sampleRows.
+func fill(t ir.Type, raw []byte, random *rand.Rand) {
+	for i := range len(raw) / int(t.Size) {
+		switch x := 0.25 + 1.75*random.Float64(); t {
+		case ir.Float32:
+			kernel.Elements[float32](raw)[i] = float32(x)
+		case ir.Float64:
+			kernel.Elements[float64](raw)[i] = x
+		default:
+			kernel.Elements[int64](raw)[i] = random.Int64N(sampleRows)
+		}
+	}
+}
+
+func numbers(t ir.Type, raw []byte) []float64 {
+	all := make([]float64, len(raw)/int(t.Size))
+	switch t {
+	case ir.Float32:
+		kernel.Convert(all, kernel.Elements[float32](raw))
+	case ir.Float64:
+		copy(all, kernel.Elements[float64](raw))
+	case ir.Int32:
+		kernel.Convert(all, kernel.Elements[int32](raw))
+	default:
+		for i, b := range raw {
+			all[i] = float64(b)
+		}
+	}
+	return all
+}

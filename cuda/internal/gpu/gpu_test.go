@@ -1,0 +1,199 @@
+package gpu_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/blas/gonum"
+
+	"github.com/tensortidy/tensortidy/cuda"
+	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
+	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
+	"github.com/tensortidy/tensortidy/internal/backend/host"
+	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
+	"github.com/tensortidy/tensortidy/internal/gputest"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/internal/product"
+	"github.com/tensortidy/tensortidy/tidy"
+)
+
+var onHost = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}
+
+// subject runs a program twice, so that with replay the results are a graph's. It counts the steps that fall to the host.
+func subject(d *cuda.Device, fallback backend.Backend, fell *int) backendtest.Subject {
+	return func(p *ir.Program, inputs []backend.Memory) (memory []backend.Memory, _ *plan.Plan, err error) {
+		c, err := offload.Behind(d).Compile(backend.Job{Program: p, Download: p.Results, Host: fallback})
+		if err != nil {
+			return nil, nil, err
+		}
+		defer func() { _ = c.Close() }()
+		*fell += len(c.OnHost())
+		r := backend.Runner{Memory: make([]backend.Memory, len(c.Plan().Values))}
+		for run := 0; run < 2 && err == nil; run++ {
+			r.Release()
+			copy(r.Memory, inputs)
+			err = c.Run(func() error { return c.Compute(r.Memory, func(int) {}) })
+		}
+		if err != nil {
+			r.Release()
+		}
+		return r.Memory, c.Plan(), err
+	}
+}
+
+func start(d *cuda.Device) error {
+	_, err := offload.Behind(d).Compile(backend.Job{Program: new(ir.Program)})
+	return err
+}
+
+func TestTheGPUPassesTheSuite(t *testing.T) {
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) { backendtest.Run(t, subject(d, nil, new(int))) })
+}
+
+func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
+	gputest.Need(t)
+	d, fell := gputest.Open(t), 0
+	require.NoError(t, start(d))
+	gpu.Shrink(t)
+	backendtest.Run(t, subject(d, onHost, &fell))
+	require.Positive(t, fell)
+}
+
+// agree runs a program of float64s on the GPU and on the host.
+func agree(t *testing.T, d *cuda.Device, write func(p *ir.Program, input func(shape ...int) ir.View)) {
+	t.Helper()
+	var results [2][]float64
+	for i, s := range []backendtest.Subject{backendtest.Stepwise(onHost), subject(d, nil, new(int))} {
+		p, r := new(ir.Program), rand.New(rand.NewPCG(1, 2))
+		inputs := make([]backend.Memory, 200)
+		write(p, func(shape ...int) ir.View {
+			v, numbers := p.Temp(ir.Float64, shape), make([]float64, ir.Size(shape))
+			for j := range numbers {
+				numbers[j] = r.Float64() - 0.5
+			}
+			p.Values[v.Value].External, inputs[v.Value].Bytes = true, kernel.Bytes(numbers)
+			return v
+		})
+		memory, planned, err := s(p, inputs[:len(p.Values)])
+		require.NoError(t, err)
+		for _, id := range planned.Results {
+			results[i] = append(results[i], kernel.Elements[float64](memory[id].Bytes)...)
+			memory[id].Buffer.Dispose()
+		}
+	}
+	require.NotEmpty(t, results[0])
+	require.True(t, slices.EqualFunc(results[0], results[1], func(x, y float64) bool { return math.Abs(x-y) <= 1e-11*(1+math.Abs(x)) }))
+}
+
+func result(p *ir.Program, op ir.Op, shape []int, in ...ir.View) ir.View {
+	out := p.Temp(ir.Float64, shape)
+	p.Instrs, p.Results = append(p.Instrs, ir.Instr{Op: op, In: in, Out: []ir.View{out}}), append(p.Results, out.Value)
+	return out
+}
+
+func TestRandomExpressionsFitTheirSlotsOrAreNotFused(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t)
+	funcs := []ir.Func{ir.Add, ir.Sub, ir.Mul, ir.MulAdd, ir.Min, ir.Max, ir.Sin, ir.Neg}
+	for seed := range uint64(150) {
+		agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+			r, shape := rand.New(rand.NewPCG(seed, 3)), []int{5}
+			views := []ir.View{input(5), input(5)}
+			for range 1 + r.IntN(40) {
+				var e ir.Expr
+				in := []ir.View{views[len(views)-1], views[r.IntN(len(views))], input(5)}
+				e.Input(0)
+				e.Input(1)
+				e.Input(2)
+				e.Constant(r.Float64())
+				pick := func() ir.Ref { return ir.Ref(r.IntN(len(e.Terms))) }
+				for range r.IntN(12) {
+					f := funcs[r.IntN(len(funcs))]
+					e.Apply(f, []ir.Ref{ir.Ref(len(e.Terms) - 1), pick(), pick()}[:f.Arity()]...)
+				}
+				e.Results = []ir.Ref{e.Apply(ir.Sin, e.Apply(ir.Sub, pick(), ir.Ref(len(e.Terms)-1)))}
+				if views = append(views, result(p, ir.Map{Expr: e}, shape, in...)); len(views) > 3 && r.IntN(int(1+seed%5)) > 0 {
+					p.Results = p.Results[:len(p.Results)-1]
+				}
+			}
+		})
+	}
+}
+
+func TestProductsOfEveryLayoutAndConvolutionsInPieces(t *testing.T) {
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) {
+		require.NoError(t, start(d))
+		for i, size := range [][4]int{{1, 130, 70, 9}, {2, 129, 3, 100}, {1, 3, 2, 5000}, {3, 1, 1, 1}, {1, 1, 65, 1}} {
+			for flags := range 4 {
+				agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+					batch, m, n, k := size[0], size[1], size[2], size[3]
+					factor := func(transposed bool, rows, cols int) ir.View {
+						if transposed {
+							return input(batch, cols, rows+i).Slice(2, i, rows, 1).Permute([]int{0, 2, 1})
+						}
+						return input(batch, rows, cols+i).Slice(2, 0, cols, 1)
+					}
+					op := ir.Product{TransA: flags&1 != 0, TransB: flags&2 != 0}
+					result(p, op, []int{batch, m, n}, factor(op.TransA, m, k), factor(op.TransB, k, n))
+				})
+			}
+		}
+		if !onHost.Convolves() {
+			return // the oracle of package graph has them whole
+		}
+		gpu.Shrink(t)
+		agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+			w := ir.Window{Size: [2]int{2, 2}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Pad: [2]int{1, 0}, Places: [2]int{5, 7}}
+			images, filters, results := input(2, 5, 4, 8).Permute([]int{1, 0, 2, 3}), input(1, 3, 8), input(1, 3, 175)
+			result(p, ir.Convolve{Window: w, To: ir.ToResults}, results.Shape, images, filters)
+			result(p, ir.Convolve{Window: w, To: ir.ToFilters}, filters.Shape, images, results)
+			result(p, ir.Convolve{Window: w, To: ir.ToImages}, images.Shape, filters, results)
+		})
+	})
+}
+
+func TestTheSelfCheckNamesEachKernelThatIsWrong(t *testing.T) {
+	gputest.NeedControl(t)
+	d := gputest.Open(t, cuda.NoCaching())
+	for k, name := range kernels.Names {
+		mend := testdriver.Break(testdriver.Fault(k))
+		err := start(d)
+		if mend(); name == "chain" { // whose links, unwritten, are poison: no picks
+			name = "scatter32"
+		}
+		require.ErrorContains(t, err, "cuda:0 failed its self-check in kernel")
+		require.Contains(t, err.Error(), name)
+	}
+	require.NoError(t, tidy.Do(func(*tidy.Scope) error { return start(d) }, tidy.Limit(0)), "the check is under no limit")
+	require.Zero(t, d.Usage().Reserved)
+	require.Zero(t, tidy.Memory().Buffers)
+}
+
+func TestAPartThatFailsItsCheckIsNotUsed(t *testing.T) {
+	for fault, want := range map[testdriver.Fault]string{
+		testdriver.WrongBLAS: `WARN msg="cuda: cuBLAS failed its self-check`, testdriver.NoBLAS: "hint=no-cublas",
+		testdriver.WrongReplay: `WARN msg="cuda: replay failed its self-check`, testdriver.RuinedCaptures: "no capture succeeded",
+	} {
+		t.Run(want, func(t *testing.T) {
+			gputest.NeedControl(t)
+			defer testdriver.Break(fault)()
+			log, d := gputest.Log(t), gputest.Open(t, cuda.NoCaching())
+			if fault == testdriver.WrongReplay || fault == testdriver.RuinedCaptures {
+				d = gputest.Open(t)
+			}
+			agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+				result(p, ir.Product{}, []int{1, 4, 5}, input(1, 4, 6), input(1, 6, 5))
+			})
+			require.Equal(t, 1, strings.Count(log.String(), want), log.String())
+		})
+	}
+}

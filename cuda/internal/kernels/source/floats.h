@@ -1,0 +1,20 @@
+// The kernels for floats of type T. F names a function of math.h for them, and TYPED one of ours.
+
+#include "pass.h"
+#include "product.h"
+#include "random.h"
+#include "windows.h"
+
+KERNEL(TYPED(scatter), Pick) {
+	u32 t = THREAD, group = t;
+	if (t >= p.count) return;
+	u32 i = take(&group, p.inner), row = take(&group, p.rows);
+	T sum = 0;
+	for (int at = AT(int, p.links, p.picks.size + row); at >= 0; at = AT(int, p.links, at))
+		sum += AT(T, p.from, (group * p.picks.size + at) * p.inner.size + i);
+	AT(T, p.to, t) = sum;
+}
+
+#undef T
+#undef F
+#undef TYPED

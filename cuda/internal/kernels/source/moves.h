@@ -1,0 +1,75 @@
+// The kernels that move elements of any type.
+
+HELPER u64 load(u32 type, u64 address, u32 i) {
+	switch (type) {
+	case NOTHING: return 0;
+	case BYTES1: return AT(u8, address, i);
+	case BYTES2: return AT(unsigned short, address, i);
+	case BYTES4: case FLOAT32: case INT32: return AT(u32, address, i);
+	}
+	return AT(u64, address, i);
+}
+
+HELPER void store(u32 type, u64 address, u32 i, u64 bits) {
+	switch (type) {
+	case BYTES1: case TRUTH: AT(u8, address, i) = (u8)bits; break;
+	case BYTES2: AT(unsigned short, address, i) = (unsigned short)bits; break;
+	case BYTES4: case FLOAT32: case INT32: AT(u32, address, i) = (u32)bits; break;
+	default: AT(u64, address, i) = bits;
+	}
+}
+
+RARE u64 convert(u32 to, u32 from, u64 bits) {
+	union { u32 bits; float x; } narrow = {(u32)bits};
+	union { u64 bits; double x; } wide = {bits};
+	int isWhole = from >= INT32;
+	i64 whole = from == INT32 ? (int)bits : (i64)bits;
+	double x = from == FLOAT32 ? narrow.x : wide.x;
+	switch (to) {
+	case FLOAT32: narrow.x = isWhole ? (float)whole : (float)x; return narrow.bits;
+	case FLOAT64: wide.x = isWhole ? (double)whole : x; return wide.bits;
+	case TRUTH: return isWhole ? whole != 0 : x != 0;
+	}
+	return isWhole ? whole : (i64)x;
+}
+
+KERNEL(move, Move) {
+	u32 first = blockIdx.x * blockDim.x * V + threadIdx.x, index[V], from[V], to[V];
+	u64 bits[V];
+	if (first >= p.count) return;
+	LANES index[v] = LEAST(first + v * blockDim.x, p.count - 1);
+	LOCATE(from, index, p.shape, p.from)
+	LOCATE(to, index, p.shape, p.to)
+	LANES bits[v] = load(p.fromType, p.from.address, from[v]);
+	if (p.fromType >= FLOAT32) LANES bits[v] = convert(p.toType, p.fromType, bits[v]);
+	LANES if (first + v * blockDim.x < p.count) store(p.toType, p.to.address, to[v], bits[v]);
+}
+
+// An index that is negative comes out as a huge one.
+HELPER u64 rowOf(u32 type, u64 indices, u32 i) { return type == INT32 ? (u64)(i64)AT(int, indices, i) : AT(u64, indices, i); }
+
+KERNEL(gather, Pick) {
+	u32 t = THREAD, group = t;
+	if (t >= p.count) return;
+	u32 i = take(&group, p.inner);
+	u64 row = rowOf(p.indexType, p.indices, take(&group, p.picks));
+	if (row >= p.rows.size) {
+		FAIL(p.failure);
+		row = 0;
+	}
+	store(p.type, p.to, t, load(p.type, p.from, (group * p.rows.size + (u32)row) * p.inner.size + i));
+}
+
+// chain lists, for each row, the picks of it in order, so that scatter needs no atomic addition.
+// The links are the next pick for each pick, and then the first for each row, or -1.
+KERNEL(chain, Pick) {
+	u32 row = THREAD;
+	if (row >= p.rows.size) return;
+	int next = -1;
+	UNROLL4 for (int at = p.picks.size - 1; at >= 0; at--) {
+		u64 picked = rowOf(p.indexType, p.indices, at);
+		if (picked == row) AT(int, p.links, at) = next, next = at;
+		else if (row == 0 && picked >= p.rows.size) { FAIL(p.failure); }
+	}
+	AT(int, p.links, p.picks.size + row) = next;
+}

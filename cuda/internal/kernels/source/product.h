@@ -1,0 +1,21 @@
+// product gives each block a tile of 64 by 64 and a share of k, and each thread V by V of that
+// tile. It writes the shape (parts, batch, m, n), whose parts a fold then adds.
+KERNEL(TYPED(product), Product) {
+	u32 matrix = blockIdx.x, column = take(&matrix, p.across) * 16 * V + threadIdx.x % 16;
+	u32 row = take(&matrix, p.down) * 16 * V + threadIdx.x / 16, part = take(&matrix, p.parts);
+	if (row >= p.m || column >= p.n) return;
+	T sum[V][V], x[V], y[V];
+	u32 a[V], b[V];
+	LANES {
+		a[v] = matrix * p.aStrides[0] + LEAST(row + 16 * v, p.m - 1) * p.aStrides[1];
+		b[v] = matrix * p.bStrides[0] + LEAST(column + 16 * v, p.n - 1) * p.bStrides[2];
+		UNROLL for (int u = 0; u < V; u++) sum[u][v] = 0;
+	}
+	u32 end = LEAST(p.k, (part + 1) * p.share);
+	UNROLL4 for (u32 l = part * p.share; l < end; l++) {
+		LANES x[v] = AT(T, p.a, a[v] + l * p.aStrides[2]), y[v] = AT(T, p.b, b[v] + l * p.bStrides[1]);
+		UNROLL for (int u = 0; u < V; u++) LANES sum[u][v] = F(fma)(x[u], y[v], sum[u][v]);
+	}
+	UNROLL for (int u = 0; u < V; u++) LANES if (row + 16 * u < p.m && column + 16 * v < p.n)
+		AT(T, p.to, ((part * p.batch + matrix) * p.m + row + 16 * u) * p.n + column + 16 * v) = sum[u][v];
+}

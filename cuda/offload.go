@@ -1,0 +1,48 @@
+package cuda
+
+import (
+	"reflect"
+
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/internal/unscoped"
+)
+
+// This file is a Device and a Tensor as package graph sees them.
+
+type accelerator Device
+
+func (a *accelerator) Name() string { return (*Device)(a).Name() }
+
+func (a *accelerator) Compile(job backend.Job) (backend.Compiled, error) {
+	return a.graphs.Compile(job)
+}
+
+func (a *accelerator) Lasting(purpose string, dt tensor.Dtype, shape []int) (tensor.Tensor, error) {
+	return unscoped.Make(purpose, func() (tensor.Tensor, error) { return (*Device)(a).New(dt, shape...) })
+}
+
+type array Tensor
+
+func (engine) ArrayOf(t tensor.Tensor) offload.Array {
+	if t, ok := t.(*Tensor); ok && t != nil {
+		return (*array)(t)
+	}
+	return nil
+}
+
+func (a *array) GPU() offload.GPU     { return (*accelerator)(a.device) }
+func (a *array) Err() error           { return (*Tensor)(a).err() }
+func (a *array) Address() uint64      { return uint64(a.pointer) }
+func (a *array) Read(to []byte) error { return (*Tensor)(a).read(to) }
+func (a *array) Clear() error         { return (*Tensor)(a).Memset(reflect.Zero(a.dtype.Type).Interface()) }
+func (a *array) Spoil(why error)      { a.owner.spoiled.Store(&why) }
+func (a *array) CopyWasChanged() bool { return a.owner.copies.changed() }
+
+func (a *array) Write(from []byte) error {
+	return (*Tensor)(a).use(func(d *Device) error {
+		return d.memory.Failed("upload", d.context.Upload(a.pointer, from, d.stream))
+	})
+}

@@ -1,0 +1,93 @@
+package driver
+
+import (
+	"fmt"
+	"unsafe"
+)
+
+// Graph is a CUgraphExec.
+type Graph uintptr
+
+// Compute is what a Context has besides if it can run graphs. Every method must be called inside Bind.
+type Compute interface {
+	// Load loads kernels.GraphPTX, unless it has already. It must have succeeded before the first Start.
+	Load() error
+	// Start queues a kernels.Kernel, whose one parameter is at params and holds no Go pointer.
+	Start(kernel, blocks int, params unsafe.Pointer, s Stream) error
+
+	// AllocPinned returns host memory that the device can copy to and from by itself.
+	AllocPinned(size int) ([]byte, error)
+	FreePinned(pinned []byte) error
+	QueueUpload(dst Pointer, pinned []byte, s Stream) error
+	QueueDownload(pinned []byte, src Pointer, s Stream) error
+	Wait(s Stream) error
+
+	// Capture returns what record queues on its stream as a graph, and runs none of it.
+	// Other code in the process can ruin a capture, and a later one may then succeed.
+	// While the device is being waited for, it returns ErrBusy at once.
+	Capture(record func(Stream) error) (Graph, error)
+	Replay(g Graph, s Stream) error
+	DestroyGraph(g Graph) error
+
+	// OpenBLAS returns cuBLAS, which uses the given workspace, or says why there is none.
+	OpenBLAS(workspace Pointer, size int64) (BLAS, error)
+}
+
+// BLAS is a cuBLAS handle, for one goroutine at a time, inside Bind.
+type BLAS interface {
+	Gemm(g *Gemm, s Stream) error
+	Close() error
+}
+
+// Gemm is a batch of row-major products C = A × B, where C is dense.
+type Gemm struct {
+	C              Pointer
+	A, B           Matrices
+	Batch, M, N, K int
+	Double, TF32   bool
+}
+
+// Matrices is a factor of a Gemm. It has dense rows that are Leading apart, or if it is Transposed dense columns.
+type Matrices struct {
+	Address         Pointer
+	Transposed      bool
+	Leading, Stride int
+}
+
+// Code is a CUresult that is not success.
+type Code int
+
+// The codes that say that there is no GPU to be had, as opposed to one that does not work.
+const (
+	StubLibrary Code = 34
+	NoDevice    Code = 100
+)
+
+var meanings = map[Code]string{
+	1:           "an argument is invalid",
+	2:           "the device is out of memory",
+	StubLibrary: "libcuda is the toolkit's stub, not the driver's",
+	35:          "the driver is too old",
+	46:          "the device is busy, or another process has it to itself",
+	NoDevice:    "no device was found",
+	209:         "the GPU is too old: it needs compute capability 5.0",
+	218:         "the driver cannot compile the kernels, which need compute capability 5.0",
+	221:         "the driver's compiler, libnvidia-ptxjitcompiler, is missing",
+	222:         "the driver is too old: it must be for CUDA 12 or later",
+	223:         "compiling is turned off, as by CUDA_DISABLE_PTX_JIT",
+	700:         "a kernel used an illegal address",
+	702:         "a kernel ran for too long",
+	719:         "a kernel failed",
+	802:         "the system is not ready: check that nvidia-fabricmanager is running",
+	803:         "libcuda and the kernel's driver have different versions: restart after an upgrade",
+	804:         "this GPU cannot use the forward-compatible libcuda",
+	900:         "the call is not allowed while a stream is captured",
+	901:         "the capture was ruined",
+}
+
+func (c Code) Error() string {
+	if meaning, ok := meanings[c]; ok {
+		return fmt.Sprintf("CUDA error %d: %s", int(c), meaning)
+	}
+	return fmt.Sprintf("CUDA error %d", int(c))
+}

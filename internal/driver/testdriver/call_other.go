@@ -1,0 +1,5 @@
+//go:build !tidycuda || !linux
+
+package testdriver
+
+func call(string, int) int { return -1 }
