@@ -430,6 +430,9 @@ func TestEveryOperationReportsALimitAsAnError(t *testing.T) {
 }
 
 func TestCommonResultsMakeNoHeapGarbage(t *testing.T) {
+	if testkit.Race {
+		t.Skip("the detector moves variables to the heap")
+	}
 	a := tidy.Track(tensor.Ones(tensor.Float32, 256, 256))
 	rows := tensor.New(tensor.WithBacking(make([]int, 256)))
 	for name, op := range map[string]func() (tensor.Tensor, error){
@@ -455,10 +458,10 @@ func TestCommonResultsMakeNoHeapGarbage(t *testing.T) {
 			require.NoError(t, tidy.Do(func(*tidy.Scope) error { _, err := op(); return err }))
 			require.Equal(t, disposed+1, tracker.Memory().Disposed, name)
 			runtime.ReadMemStats(&after)
-			if least = min(least, after.TotalAlloc-before.TotalAlloc); least < 64<<10 {
+			if least = min(least, after.TotalAlloc-before.TotalAlloc); least < 32<<10 {
 				break
 			}
 		}
-		require.Less(t, least, uint64(64<<10), name) // a result has 256 KiB, or 64 of bools
+		require.Less(t, least, uint64(32<<10), name)
 	}
 }
