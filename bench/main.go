@@ -50,7 +50,7 @@ func main() {
 	asJSON := flag.Bool("json", false, "print JSON, with every sample")
 	python := flag.String("pytorch", "", "a Python that has PyTorch, to train the networks with that too")
 	flag.Parse()
-	benchmarks := slices.Concat(chains(), trainings(*python), costs())
+	benchmarks := slices.Concat(chains(), trainings(*python), budgets(), costs())
 	var workloads []harness.Workload
 	for _, b := range benchmarks {
 		workloads = append(workloads, b.Workload)
@@ -88,7 +88,7 @@ func main() {
 		}
 		say("\n")
 	}
-	for _, f := range slices.Concat(policyFigures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
+	for _, f := range slices.Concat(policyFigures(), budgetFigures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
 		if !match.MatchString(f.Name) {
 			continue
 		}

@@ -10,14 +10,14 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/seeded"
 )
 
-// peer.py has these networks too.
+// peer.py has these networks too, but for the RNN.
 
 // design is a network at one size.
 type design struct {
 	name   string // peer.py's for it
 	layers func(*network) *G.Node
 	batch  int
-	size   int // the MLP's width, or the number of layers or blocks
+	size   int // the MLP's width, or the number of layers, blocks or steps
 }
 
 var (
@@ -25,6 +25,7 @@ var (
 	convnet     = design{"convnet", convnetLayers, 32, 0}
 	residual    = design{"residual", residualLayers, 4096, 12}
 	transformer = design{"transformer", transformerLayers, 8, 2}
+	rnn         = design{"rnn", rnnLayers, 64, 1000}
 )
 
 func (d design) sized(batch, size int) design {
@@ -85,6 +86,18 @@ func residualLayers(n *network) *G.Node {
 		h = G.Must(G.Add(h, G.Must(G.Rectify(n.dense(h, 0.2, 64)))))
 	}
 	return n.dense(h, 0.5, 10)
+}
+
+// rnnLayers is unrolled, with an input of its own for each step.
+func rnnLayers(n *network) *G.Node {
+	const width = 128
+	h := n.input(n.batch, width)
+	in, back := n.weight(1, width, width), n.weight(1, width, width)
+	for step := range n.size {
+		x := n.node(fmt.Sprint("x", step), n.random.Uniform(-1, 1), n.batch, width)
+		h = G.Must(G.Tanh(G.Must(G.Add(G.Must(G.Mul(x, in)), G.Must(G.Mul(h, back))))))
+	}
+	return n.dense(h, 1, 10)
 }
 
 // The transformer's sizes.

@@ -28,6 +28,7 @@ try ./bench.test -gpu -test.run GPU
 try ./train -gpu
 try ./bench -run '^(gpu|device):' ${1:+-pytorch "$1"}
 if command -v compute-sanitizer >/dev/null; then
+	try compute-sanitizer --error-exitcode 1 ./gpu.test -gpu -test.run /without_replay
 	try compute-sanitizer --error-exitcode 1 --leak-check full ./bench.test -gpu -test.run GPU
 fi
 exit $failed

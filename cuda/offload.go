@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"reflect"
 
 	"gorgonia.org/tensor"
@@ -8,6 +9,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/unscoped"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // This file is a Device and a Tensor as package graph sees them.
@@ -34,12 +36,19 @@ func (engine) ArrayOf(t tensor.Tensor) offload.Array {
 }
 
 func (a *array) GPU() offload.GPU     { return (*accelerator)(a.device) }
-func (a *array) Err() error           { return (*Tensor)(a).err() }
 func (a *array) Address() uint64      { return uint64(a.pointer) }
 func (a *array) Read(to []byte) error { return (*Tensor)(a).read(to) }
 func (a *array) Clear() error         { return (*Tensor)(a).Memset(reflect.Zero(a.dtype.Type).Interface()) }
 func (a *array) Spoil(why error)      { a.owner.spoiled.Store(&why) }
 func (a *array) CopyWasChanged() bool { return a.owner.copies.changed() }
+
+func (a *array) Err() error {
+	err := (*Tensor)(a).err()
+	if err != nil && a.device.with(func() error { return nil }) != nil {
+		return fmt.Errorf("it was on %s, which is closed: %w", a.device.Name(), tracker.ErrDisposed)
+	}
+	return err
+}
 
 func (a *array) Write(from []byte) error {
 	return (*Tensor)(a).use(func(d *Device) error {

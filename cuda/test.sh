@@ -50,5 +50,5 @@ if [ "${1:-}" = -- ]; then
 else
 	cd "$root"
 	go test -tags tidycuda -count=1 "$@" ./cuda/... ./examples/device
-	go test -tags tidycuda -count=1 "$@" -run GPU ./tidy/graph ./bench ./examples/train
+	go test -tags tidycuda -count=1 "$@" -run GPU ./tidy/graph ./bench ./examples/train ./examples/gpt
 fi

@@ -3,19 +3,19 @@ package gc
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tensortidy/tensortidy/internal/units"
 )
 
 // fromEnv returns the defaults as the environment changes them, and an error
 // for each variable that it ignored.
 func fromEnv(getenv func(string) string) (c Config, errs []error) {
 	c = defaults
-	errs = append(errs, readEnv(getenv, "TIDY_GC_LOWER", &c.LowerBound, parseBytes)...)
-	errs = append(errs, readEnv(getenv, "TIDY_GC_UPPER", &c.UpperBound, parseBytes)...)
+	errs = append(errs, readEnv(getenv, "TIDY_GC_LOWER", &c.LowerBound, units.ParseBytes)...)
+	errs = append(errs, readEnv(getenv, "TIDY_GC_UPPER", &c.UpperBound, units.ParseBytes)...)
 	errs = append(errs, readEnv(getenv, "TIDY_GC_DELAY", &c.Delay, parseDelay)...)
 	if c.LowerBound > c.UpperBound {
 		errs = append(errs, fmt.Errorf("gc: ignoring TIDY_GC_LOWER and TIDY_GC_UPPER: the lower bound, %d, would be above the upper, %d",
@@ -36,27 +36,6 @@ func readEnv[T any](getenv func(string) string, name string, into *T, parse func
 	}
 	*into = v
 	return nil
-}
-
-// parseBytes refuses a comma or a space within the number, since "1,5GB" could
-// mean two things.
-func parseBytes(text string) (int64, error) {
-	m := regexp.MustCompile(`^\+?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?:([kmgtp])(i?))?b?$`).FindStringSubmatch(text)
-	if m == nil {
-		return 0, errors.New("want a size such as 512MiB, 5GB or 5e9")
-	}
-	n, err := strconv.ParseFloat(m[1], 64)
-	if m[2] != "" {
-		base := 1000.0
-		if m[3] != "" {
-			base = 1024
-		}
-		n *= math.Pow(base, float64(strings.Index("kmgtp", m[2])+1))
-	}
-	if err != nil || n >= math.MaxInt64 {
-		return 0, errors.New("the size is too large")
-	}
-	return int64(math.Round(n)), nil
 }
 
 func parseDelay(text string) (time.Duration, error) {

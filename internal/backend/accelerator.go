@@ -21,8 +21,9 @@ type Job struct {
 	// Commit comes after the program. It reads results, and writes resident values.
 	Commit []ir.Instr
 
-	Fast bool
-	Once bool // it will not run again
+	Budget int64 // as for plan.Options
+	Fast   bool
+	Once   bool // it will not run again
 
 	// Host runs what the device cannot, and Call supplies the kernel of an ir.Call. Without them that is an error.
 	Host Backend

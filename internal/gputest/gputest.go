@@ -48,7 +48,7 @@ func Open(t *testing.T, opts ...cuda.Option) *cuda.Device {
 	return d
 }
 
-// EveryWay runs a test with and without cuBLAS and replay. With neither, each buffer is an allocation
+// EveryWay runs a test with and without cuBLAS and replay. With neither, each tensor and run has an allocation
 // of its own, so that the test driver has poisoned it and knows its bounds.
 func EveryWay(t *testing.T, test func(*testing.T, *cuda.Device)) {
 	for _, way := range []struct{ name, blas, replay string }{

@@ -182,8 +182,11 @@ type Random struct {
 // Check fails if the floats of In[0] hold what it looks for. It has no output.
 type Check struct{ NaN, Inf bool }
 
-// Call is work that the program's maker does itself. Calls run in the order in which they stand.
-type Call struct{ Index int }
+// Call is work that the program's maker does itself. Calls that are not Pure run once, in the order in which they stand.
+type Call struct {
+	Index int
+	Pure  bool
+}
 
 func (Map) isOp()        {}
 func (Reduce) isOp()     {}

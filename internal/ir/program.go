@@ -56,13 +56,16 @@ type Instr struct {
 	Op      Op
 	In, Out []View
 	Source  int32 // what it was lowered from, in its maker's own terms
+	Again   bool  // it repeats an earlier one, to save memory
 }
 
 // Ordered reports whether in must run exactly once, whether or not anything
 // reads what it writes.
 func (in *Instr) Ordered() bool {
-	switch in.Op.(type) {
-	case Call, Check:
+	switch op := in.Op.(type) {
+	case Call:
+		return !op.Pure
+	case Check:
 		return true
 	}
 	return false

@@ -8,8 +8,8 @@ import (
 
 // Random carries out op with the given key, for the elements from a position on.
 func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
-	base := mix(mix(key) ^ mix(op.Stream+golden))
-	unit := func(counter int) float64 { return float64(mix(base+uint64(counter)*golden)>>11) * 0x1p-53 }
+	base := Mix(Mix(key) ^ Mix(op.Stream+golden))
+	unit := func(counter int) float64 { return float64(Mix(base+uint64(counter)*golden)>>11) * 0x1p-53 }
 	switch op.Distribution {
 	case ir.Uniform:
 		for i := range dst {
@@ -29,10 +29,11 @@ func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
 	}
 }
 
-// golden and mix are SplitMix64's step and its finaliser.
+// golden is SplitMix64's step.
 const golden = 0x9e3779b97f4a7c15
 
-func mix(z uint64) uint64 {
+// Mix is SplitMix64's finaliser.
+func Mix(z uint64) uint64 {
 	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
 	z = (z ^ z>>27) * 0x94d049bb133111eb
 	return z ^ z>>31

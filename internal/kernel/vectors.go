@@ -34,7 +34,8 @@ func vectorOf[T Float](f ir.Func) simd.Op {
 }
 
 // withStockFunctions adds the functions of float32s that prove to have the bits of the
-// program's own. Those differ if the compiler fuses, or in another version of math32.
+// program's own. Those may differ in another version of math32. Its Tanh is plain Go, which a
+// compiler that fuses changes too seldom for a few samples to show.
 func withStockFunctions(t vectorTable) vectorTable {
 	var x, got, want [256]float32
 	for i := range x {
@@ -42,7 +43,7 @@ func withStockFunctions(t vectorTable) vectorTable {
 	}
 	for f, op := range map[ir.Func]simd.Op{ir.Exp: simd.Exp, ir.Tanh: simd.Tanh, ir.Sigmoid: simd.Sigmoid} {
 		unary(f, want[:], x[:])
-		if done := simd.Apply(op, got[:], x[:], nil); done == len(x) && slices.Equal(got[:], want[:]) {
+		if done := simd.Apply(op, got[:], x[:], nil); done == len(x) && slices.Equal(got[:], want[:]) && (f != ir.Tanh || !MayFuse) {
 			t[f] = op
 		}
 	}

@@ -16,6 +16,8 @@ type Plan struct {
 
 	// PeakBytes is the most that the temporaries take at once.
 	PeakBytes int64
+	// PlainBytes is what that would be with no budget, if there is one.
+	PlainBytes int64
 }
 
 // Step is an instruction and what becomes of memory around it.
@@ -34,6 +36,11 @@ type Legacy struct{ From, To ir.ID }
 type Options struct {
 	// Fits, if set, reports whether it can run a fused instruction.
 	Fits func(values []ir.Value, in *ir.Instr) bool
+
+	// Budget, unless it is zero, is what PeakBytes is to be at most. If no plan is within it, Make gives the lowest.
+	Budget int64
+	// Peak, if set, returns the back end's own PeakBytes for a plan, which the budget is then for.
+	Peak func(*Plan) int64
 }
 
 // Make plans p, which it may change.
@@ -43,6 +50,9 @@ func Make(p *ir.Program, o Options) *Plan {
 	remake(p)
 	fuse(p, o.Fits)
 	narrow(p)
+	if o.Budget > 0 {
+		return o.fit(p)
+	}
 	return place(p)
 }
 

@@ -2,7 +2,9 @@
 package units
 
 import (
+	"errors"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -27,4 +29,26 @@ func Brief(d time.Duration) time.Duration {
 		unit *= 10
 	}
 	return d.Round(unit)
+}
+
+// ParseBytes reads a size such as 512MiB, 5 GB or 5e9, in any letter case.
+// It refuses a comma or a space within the number, since "1,5GB" could
+// mean two things.
+func ParseBytes(text string) (int64, error) {
+	m := regexp.MustCompile(`^\+?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?:([kmgtp])(i?))?b?$`).FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if m == nil {
+		return 0, errors.New("want a size such as 512MiB, 5GB or 5e9")
+	}
+	n, err := strconv.ParseFloat(m[1], 64)
+	if m[2] != "" {
+		base := 1000.0
+		if m[3] != "" {
+			base = 1024
+		}
+		n *= math.Pow(base, float64(strings.Index("kmgtp", m[2])+1))
+	}
+	if err != nil || n >= math.MaxInt64 {
+		return 0, errors.New("the size is too large")
+	}
+	return int64(math.Round(n)), nil
 }

@@ -97,3 +97,21 @@ func ExampleOn() {
 	fmt.Println(cost.Value(), w.Value().Data(), err)
 	// Output: 5 [0.5 1] <nil>
 }
+
+func ExampleBudget() {
+	g := G.NewGraph()
+	h := G.NewMatrix(g, G.Float32, G.WithName("x"), G.WithShape(4096, 64), G.WithInit(G.Ones()))
+	w := G.NewMatrix(g, G.Float32, G.WithName("w"), G.WithShape(64, 64), G.WithInit(G.GlorotN(1)))
+	for range 40 { // each layer keeps 1 MiB for the backward pass
+		h = G.Must(G.Tanh(G.Must(G.Mul(h, w))))
+	}
+	if _, err := G.Grad(G.Must(G.Sum(h)), w); err != nil {
+		panic(err)
+	}
+	vm, err := graph.NewMachine(g, graph.Budget(16<<20))
+	if err != nil {
+		panic(err) // it gives the least budget that works
+	}
+	fmt.Println(vm.Plan().PeakBytes <= 16<<20, vm.RunAll())
+	// Output: true <nil>
+}

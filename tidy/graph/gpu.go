@@ -34,7 +34,7 @@ func (r *run) usable(v G.Value) error {
 }
 
 func (r *run) compileForGPU(p *lower.Program, host backend.Backend, calls func(*ir.Instr) backend.Kernel) (err error) {
-	job := backend.Job{Program: &p.Program, Fast: r.graph.Fast, Host: host, Call: calls}
+	job := backend.Job{Program: &p.Program, Budget: r.graph.Budget, Fast: r.graph.Fast, Host: host, Call: calls}
 	for _, in := range p.Inputs {
 		if in.GPU != nil {
 			job.Resident = append(job.Resident, in.ID)
@@ -81,7 +81,9 @@ func commitOf(d *lower.Delivery, to lower.Layout) (ir.Instr, error) {
 
 func (r *run) namesOnHost() (names []string) {
 	for _, step := range r.gpu.OnHost() {
-		names = append(names, r.graph.Label(r.Plan.Steps[step].Source))
+		if s := &r.Plan.Steps[step]; !s.Again {
+			names = append(names, r.graph.Label(s.Source))
+		}
 	}
 	return slices.Compact(names)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // gpuUpdate steps all the weights that are on one GPU, as one program. The solver's settings
@@ -134,8 +135,9 @@ func (g *gpuUpdate) run(p *gpuProgram) error {
 		p.memory[p.resident[i]].Address = offload.ArrayOf(v).Address()
 	}
 	return p.Run(func() error {
-		g.hasBegun = true
-		return p.Compute(p.memory, func(int) {})
+		err := p.Compute(p.memory, func(int) {})
+		g.hasBegun = g.hasBegun || !errors.Is(err, tracker.ErrOutOfMemory) // which comes before anything is queued
+		return err
 	})
 }
 

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"errors"
+	"math/rand/v2"
 	"sync/atomic"
 
 	G "gorgonia.org/gorgonia"
@@ -42,6 +43,9 @@ func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 		return nil, err
 	}
 	m := &Machine{graph: g, run: run{graph: surveyed}}
+	if m.run.stream.seed = rand.Uint64(); settings.Seed != nil {
+		m.run.stream.seed = *settings.Seed
+	}
 	if err := m.run.replan(); err != nil {
 		return nil, err
 	}

@@ -6,15 +6,11 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"weak"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/offload"
-	"github.com/tensortidy/tensortidy/internal/weakmap"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 	"github.com/tensortidy/tensortidy/tracker"
@@ -108,6 +104,9 @@ func (m *mover) prepare(vars []*G.Node) error {
 
 func (m *mover) add(n *G.Node, purpose string, v G.Value, bind func(*G.Node, G.Value)) error {
 	if later := successor(v); later != nil {
+		if wasRefilled(v) {
+			return errRefilled
+		}
 		v = later
 	}
 	_, isScalar := v.(G.Scalar)
@@ -148,53 +147,5 @@ func (m *mover) copy(n *G.Node, purpose string, v G.Value) error {
 		m.spans = append(m.spans, span{start, start + uintptr(len(d.Raw)), n})
 	}
 	m.copies[v] = c
-	return nil
-}
-
-var errLeftBehind = errors.New("its tensor was left behind when graph.Move took that of another node: Move this node too, or bind it a copy of its own")
-
-// lineage is the tensors that one has been, through its moves.
-type lineage struct{ latest G.Value }
-
-// kinship ties a tensor to its lineage. The latest holds that weakly, or it would hold itself.
-type kinship struct {
-	leftBehind *lineage
-	latestOf   weak.Pointer[lineage]
-}
-
-var (
-	moving    sync.Mutex   // held through a Move
-	kinsLock  sync.RWMutex // guards what kinships lead to
-	kinships  weakmap.Map[byte, kinship]
-	everMoved atomic.Bool
-)
-
-func headerOf(v G.Value) *byte {
-	if r := reflect.ValueOf(v); r.Kind() == reflect.Pointer {
-		return (*byte)(r.UnsafePointer())
-	}
-	return nil
-}
-
-// leave notes that a tensor has become another.
-func leave(old, latest G.Value) {
-	kinsLock.Lock()
-	defer kinsLock.Unlock()
-	everMoved.Store(true)
-	k := kinships.Get(headerOf(old))
-	k.leftBehind = cmp.Or(k.latestOf.Value(), new(lineage))
-	k.leftBehind.latest, kinships.Get(headerOf(latest)).latestOf = latest, weak.Make(k.leftBehind)
-}
-
-// successor returns what v has become, or nil if no Move has left it behind.
-func successor(v G.Value) G.Value {
-	if _, ok := v.(tensor.Tensor); !ok || !everMoved.Load() || headerOf(v) == nil {
-		return nil
-	}
-	kinsLock.RLock()
-	defer kinsLock.RUnlock()
-	if k := kinships.Find(headerOf(v)); k != nil && k.leftBehind != nil {
-		return k.leftBehind.latest
-	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
@@ -149,5 +150,60 @@ func TestAWriteToTheDataOfAGPUsTensorIsAnError(t *testing.T) {
 	run(t, vm)
 	kept[0]++
 	require.ErrorContains(t, vm.RunAll(), `"v0": a slice from its Data was written to`)
-	runtime.KeepAlive(kept)
+	clear(kept)
+	require.Eventually(t, func() bool { runtime.GC(); return vm.RunAll() != nil }, 10*time.Second, time.Millisecond, "though the copy is gone")
+}
+
+func TestWhatAMoveToAGPULeftBehindIsNotReadInSilence(t *testing.T) {
+	gputest.Need(t)
+	d, b := gputest.Open(t), newBuilder(G.Float64)
+	weight := b.value(0, 4, 4)
+	w := b.bound(weight)
+	require.NoError(t, graph.Move(d, w))
+	for _, alias := range []tensor.Tensor{weight.ShallowClone(), must(weight.Slice(tensor.S(3)))} {
+		other := newBuilder(G.Float64)
+		G.Must(G.Sum(other.bound(alias)))
+		require.ErrorContains(t, ours.machine(other.g).RunAll(), "shares memory with another that graph.Move has left behind")
+		require.ErrorContains(t, graph.Move(d, other.vars...), "shares memory")
+	}
+	weight.Float64s()[5] = 7
+	require.NoError(t, G.Let(w, weight))
+	require.ErrorContains(t, graph.Move(d, w), "was written to since")
+	require.NoError(t, errors.Join(G.Let(w, weight.ShallowClone()), graph.Move(d, w)), "a new tensor over a buffer that is filled again")
+	require.InDelta(t, 7, numbers(w.Value())[5], 0)
+
+	require.NoError(t, d.Close())
+	require.ErrorContains(t, graph.Move(host, w), "it was on cuda:0, which is closed")
+}
+
+func TestOddResultsAndStepsOnAGPU(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t)
+	requireNear(t, G.Float64, thrice(t, host, G.Float64, sevenAxes), thrice(t, d, G.Float64, sevenAxes))
+
+	b := newBuilder(G.Float64)
+	h := G.Must(G.Add(b.v(3), b.v(3)))
+	must(G.Grad(cost(h), b.vars...))
+	require.NoError(t, graph.Move(d, b.vars...))
+	run(t, must(graph.NewMachine(b.g, graph.On(d), graph.Outputs(h))))
+	require.IsType(t, new(tensor.Dense), must(h.Grad()), "though it is the variables' gradient too")
+
+	tied := newBuilder(G.Float64)
+	shared := tied.value(0, 3)
+	must(G.Grad(cost(G.Must(G.Add(tied.bound(shared), G.Must(G.Tanh(tied.bound(shared)))))), tied.vars...))
+	run(t, trainer(d, tied))
+	require.ErrorContains(t, ours.step(solvers["a user's"](), tied.vars), "two nodes that share one")
+
+	r, solver := newRegression(G.Float64), G.NewBarzilaiBorweinSolver()
+	vm := trainer(d, r.builder)
+	for limit := int64(0); limit < 1000; limit += 8 {
+		run(t, vm)
+		if err := tidy.Do(func(*tidy.Scope) error { return ours.step(solver, r.vars) }, tidy.Limit(limit)); err != nil {
+			require.ErrorIs(t, err, tidy.ErrOutOfMemory)
+		}
+	}
+}
+
+func sevenAxes(b *builder) (node, error) {
+	return G.HadamardProd(G.Must(G.Transpose(b.v(2, 2, 2, 2, 2, 2, 2), 6, 5, 4, 3, 2, 1, 0)), b.v(2, 2, 2, 2, 2, 2, 2))
 }

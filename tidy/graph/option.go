@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"fmt"
+
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
@@ -54,3 +56,25 @@ func On(d Device) Option {
 	gpu, err := gpuOf(d)
 	return Option{func(s *lower.Settings) { s.GPU = gpu }, err}
 }
+
+// Budget has the machine drop activations, and compute them again for the backward pass, until
+// Plan().PeakBytes is at most so many. No bit of any result changes. A budget that is met anyway costs nothing.
+//
+// If it cannot be met, NewMachine's error wraps tidy.ErrOutOfMemory and gives the least that can. So does
+// RunAll's, if an input has grown since. Like PeakBytes, it leaves out the weights, their gradients and the solver's state.
+func Budget(bytes int64) Option {
+	if bytes <= 0 {
+		return Option{err: fmt.Errorf("graph: a Budget of %d bytes is not positive: for none, leave the option out", bytes)}
+	}
+	return Option{apply: func(s *lower.Settings) { s.Budget = bytes }}
+}
+
+// Pure marks a gorgonia.Op of your own whose Do keeps nothing, writes to no operand, and gives the same
+// result for the same operands. It is then given tracked operands, with no copy, and what it allocates
+// from them is recycled. A [Budget] may call it again.
+type Pure interface{ Pure() }
+
+// Seed makes dropout and random nodes repeat, with the same masks on the host and a GPU. The stream
+// is the machine's, and advances with each run that succeeds. So a new machine with the same seed draws
+// the same numbers again: keep the machine, or give each another seed.
+func Seed(seed uint64) Option { return Option{apply: func(s *lower.Settings) { s.Seed = &seed }} }

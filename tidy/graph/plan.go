@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/plan"
 	"github.com/tensortidy/tensortidy/internal/units"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Plan is what a machine's next run will do.
@@ -21,6 +23,9 @@ type Plan struct {
 	// to no scope, and do not count.
 	PeakBytes int64
 
+	// RecomputedBytes is the size of the values that the run computes again, to meet its [Budget].
+	RecomputedBytes int64
+
 	// ThroughDo names the nodes that run their own Do. PeakBytes counts their
 	// results, and nothing else that they allocate.
 	ThroughDo []string
@@ -29,10 +34,11 @@ type Plan struct {
 	// copy: those of ThroughDo, and any that is past a kernel's limits.
 	OnHost []string
 
-	onHost []int
-	steps  []plan.Step  `tidy:"-"`
-	graph  *lower.Graph `tidy:"-"`
-	err    error
+	plainBytes int64
+	onHost     []int
+	steps      []plan.Step  `tidy:"-"`
+	graph      *lower.Graph `tidy:"-"`
+	err        error
 }
 
 // Plan returns the plan for what is bound to the graph now. A variable that has
@@ -48,9 +54,13 @@ func (m *Machine) Plan() Plan {
 			return Plan{err: err}
 		}
 	}
-	p := Plan{PeakBytes: r.Plan.PeakBytes, steps: r.Plan.Steps, graph: r.graph, err: r.Err}
+	p := Plan{PeakBytes: r.Plan.PeakBytes, plainBytes: r.Plan.PlainBytes, steps: r.Plan.Steps, graph: r.graph, err: r.Err}
 	for _, s := range p.steps {
-		if _, ok := s.Op.(ir.Call); ok {
+		if s.Again {
+			for _, out := range s.Out {
+				p.RecomputedBytes += int64(out.Size()) * int64(r.Plan.Values[out.Value].Type.Size)
+			}
+		} else if _, ok := s.Op.(ir.Call); ok {
 			p.ThroughDo = append(p.ThroughDo, r.graph.Label(s.Source))
 		}
 	}
@@ -70,6 +80,9 @@ func (p Plan) String() string {
 		noun = "step"
 	}
 	fmt.Fprintf(&b, "%d %s, %s at the peak\n", len(p.steps), noun, units.Bytes(p.PeakBytes))
+	if p.plainBytes > p.PeakBytes {
+		fmt.Fprintf(&b, "it would be %s with no budget; the steps marked \"again\" compute %s\n", units.Bytes(p.plainBytes), units.Bytes(p.RecomputedBytes))
+	}
 	const line = "%6v %10s  %-10s %-18s %s\n"
 	if len(p.steps) > 0 {
 		fmt.Fprintf(&b, line, "step", "live", "does", "writes", "for")
@@ -79,7 +92,7 @@ func (p Plan) String() string {
 		if len(s.Out) > 0 {
 			writes = fmt.Sprintf("%v", tensor.Shape(s.Out[0].Shape))
 		}
-		label := p.graph.Label(s.Source)
+		label := labelOf(p.graph, &s)
 		if _, ok := slices.BinarySearch(p.onHost, i); ok {
 			label += ", on the host"
 		}
@@ -89,4 +102,28 @@ func (p Plan) String() string {
 		fmt.Fprintf(&b, "and then it fails: %v\n", p.err)
 	}
 	return b.String()
+}
+
+func labelOf(g *lower.Graph, s *plan.Step) string {
+	if s.Again {
+		return "again: " + g.Label(s.Source)
+	}
+	return g.Label(s.Source)
+}
+
+// checkBudget refuses a plan that is over it, which is then the lowest that there is.
+func (r *run) checkBudget() error {
+	budget, p := r.graph.Budget, r.Plan
+	if budget == 0 || p.PeakBytes <= budget {
+		return nil
+	}
+	const mostNamed = 3
+	var largest []string
+	for i, h := range p.HeldAt(p.Busiest()) {
+		if i < mostNamed {
+			largest = append(largest, fmt.Sprintf("%s for %s", units.Bytes(h.Bytes), r.graph.Label(h.Source)))
+		}
+	}
+	return fmt.Errorf("%w: a Budget of %s cannot be met: the least that works is %d bytes (%s), and the largest values at that peak are %s",
+		tracker.ErrOutOfMemory, units.Bytes(budget), p.PeakBytes, units.Bytes(p.PeakBytes), cmp.Or(strings.Join(largest, "; "), "the inputs"))
 }

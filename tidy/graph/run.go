@@ -3,7 +3,6 @@ package graph
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -31,6 +30,7 @@ type run struct {
 	labels       []string         // by step, once somebody has watched
 
 	current int32 // the source that a failure is blamed on, or nobody
+	stream  stream
 	key     [1]uint64
 	boxes   map[ir.ID]G.Value
 	pair    [2]backend.Memory
@@ -41,6 +41,12 @@ type run struct {
 }
 
 const nobody = -1
+
+// stream is where a machine's random numbers come from.
+type stream struct{ seed, runs uint64 }
+
+// key is that of the next run. The generator mixes it, so it need only differ from those of other runs and near seeds.
+func (s stream) key() uint64 { return kernel.Mix(s.seed) + s.runs }
 
 // replan makes a plan, unless the one that there is still holds.
 func (r *run) replan() error {
@@ -55,12 +61,15 @@ func (r *run) replan() error {
 	b.Fast = r.graph.Fast
 	p := r.graph.Lower(func() bool { return r.graph.GPU != nil || b.Convolves() })
 	r.destinations, r.labels = make([]destination, len(p.Deliveries)), nil
-	calls := func(in *ir.Instr) backend.Kernel { return call{&p.Calls[in.Op.(ir.Call).Index], r, in.Source} }
+	calls := func(in *ir.Instr) backend.Kernel { return call{p.Calls[in.Op.(ir.Call).Index].As(in), r, in.Source} }
 	var err error
 	if r.graph.GPU != nil {
 		err = r.compileForGPU(p, b, calls)
 	} else {
-		r.Runner, err = backend.NewRunner(b, plan.Make(&p.Program, plan.Options{}), calls)
+		r.Runner, err = backend.NewRunner(b, plan.Make(&p.Program, plan.Options{Budget: r.graph.Budget}), calls)
+	}
+	if err == nil {
+		err = r.checkBudget()
 	}
 	if err != nil {
 		return fmt.Errorf("graph: %w", err)
@@ -77,12 +86,15 @@ func (r *run) all(s *tracker.Scope) ([]G.Value, error) {
 	if err := r.graph.SetModes(); err != nil {
 		return nil, err
 	}
-	r.key[0] = rand.Uint64()
+	r.key[0] = r.stream.key()
 	for {
 		if err := r.replan(); err != nil {
 			return nil, err
 		}
 		survivors, err := r.attempt(s)
+		if err == nil {
+			r.stream.runs++
+		}
 		if !errors.Is(err, errSurprise) {
 			return survivors, err
 		}
@@ -150,7 +162,7 @@ func (r *run) steps(s *tracker.Scope) error {
 	isWatched := s.Watched()
 	if isWatched && r.labels == nil {
 		for _, step := range r.Plan.Steps {
-			r.labels = append(r.labels, r.graph.Label(step.Source))
+			r.labels = append(r.labels, labelOf(r.graph, &step))
 		}
 	}
 	for i := range r.Plan.Steps {

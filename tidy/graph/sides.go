@@ -28,6 +28,9 @@ func isCurrent(v G.Value) error {
 	if err := lower.Usable(v); err != nil {
 		return err
 	}
+	if showsRemnant(v) {
+		return errOverOld
+	}
 	if a := offload.ArrayOf(v); a != nil && a.CopyWasChanged() {
 		return errCopyChanged
 	}

@@ -65,12 +65,16 @@ func stepThroughCopies(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, en
 		return err
 	}
 	var originals []G.Value
+	became := map[G.Value]G.Value{}
 	for _, w := range swaps {
 		v := w.get() // the solver may have bound another
 		if lower.Defect(v) != nil || v.Dtype() != w.original.Dtype() || !lower.Congruent(v.Shape(), w.original.Shape()) {
 			return errors.New("graph: Step: the solver replaced a tensor of a GPU with one of another shape or type")
 		}
-		originals = append(originals, w.original)
+		if other := became[w.original]; other != nil && other != v {
+			return errors.New("graph: Step: the solver bound different tensors to two nodes that share one on a GPU: list that weight once, or change it in place")
+		}
+		originals, became[w.original] = append(originals, w.original), v
 	}
 	for _, w := range swaps {
 		if err := carry(w.original, w.get()); err != nil {

@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -130,7 +131,11 @@ func (r *Recorder) siteOf(t *tracker.Trace) *site {
 		key, t = 0, &tracker.Trace{Scope: other}
 	}
 	if r.sites[key] == nil {
-		r.sites[key] = &site{trace: t, series: r.seriesOf(t.Scope)}
+		series := t.Scope
+		if strings.HasPrefix(t.Op, "again: ") { // package graph's mark
+			series += ", computed again"
+		}
+		r.sites[key] = &site{trace: t, series: r.seriesOf(series)}
 	}
 	return r.sites[key]
 }

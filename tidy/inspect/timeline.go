@@ -54,6 +54,7 @@ type (
 // WriteTimeline writes one HTML file, with no script and no outside resource. It
 // plots live bytes, stacked by the scope that allocated them, and cached bytes
 // over time. It marks the latest collections and lists what was live at the peak.
+// What a graph computes again to meet its budget has a band of its own.
 func (r *Recorder) WriteTimeline(w io.Writer) error {
 	c := r.snapshot()
 	var highest int64

@@ -26,8 +26,25 @@ type leg struct {
 
 func (d *Device) compile(job backend.Job, means Means) (*runner, error) {
 	expand(job.Program)
-	planned := plan.Make(job.Program, plan.Options{Fits: fits})
-	e := &emitter{Program: &ir.Program{Values: planned.Values}, useBLAS: means.BLAS, fast: job.Fast}
+	r, err := d.assemble(job, means, plan.Make(job.Program, plan.Options{Fits: fits, Budget: job.Budget, Peak: func(p *plan.Plan) int64 {
+		r, err := d.assemble(job, means, p)
+		if err != nil {
+			return 0 // so that this plan is chosen, and fails again
+		}
+		return r.plan.PeakBytes
+	}}))
+	if err == nil && means.Replay {
+		r.recordings = new(recordings)
+		r.eachBatch(func(b *batch) { b.prepareReplay(r) })
+		runtime.AddCleanup(r, d.forgetLater, r.recordings)
+	}
+	return r, err
+}
+
+// assemble gives the runner a copy of the plan, with the scratch among its values and its own peak.
+func (d *Device) assemble(job backend.Job, means Means, p *plan.Plan) (*runner, error) {
+	planned := new(*p)
+	e := &emitter{Program: &ir.Program{Values: slices.Clip(planned.Values)}, useBLAS: means.BLAS, fast: job.Fast}
 	e.status = e.Add(ir.Value{Type: ir.Int32, Len: 1, External: true})
 	r := &runner{device: d, plan: planned, status: e.status, resident: make(map[ir.ID]bool, len(job.Resident)), legs: []*leg{{}}}
 	for _, id := range job.Resident {
@@ -55,11 +72,6 @@ func (d *Device) compile(job backend.Job, means Means) (*runner, error) {
 	r.commit.commands, r.failures, planned.Values = e.commands, e.failures, e.Values
 	r.findUploads()
 	r.layOut()
-	if means.Replay {
-		r.recordings = new(recordings)
-		r.eachBatch(func(b *batch) { b.prepareReplay(r) })
-		runtime.AddCleanup(r, d.forgetLater, r.recordings)
-	}
 	return r, nil
 }
 

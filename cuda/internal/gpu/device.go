@@ -128,6 +128,9 @@ func (d *Device) openBLAS() bool {
 		if d.blas != nil {
 			return nil
 		}
+		if err := d.Memory.Trim(0); err != nil { // it needs some 100 MiB, and is tried only once
+			return err
+		}
 		if d.workspace == 0 {
 			if d.workspace, err = d.Context.Alloc(workspaceSize); err != nil {
 				return fmt.Errorf("its workspace: %w", err)
@@ -138,7 +141,9 @@ func (d *Device) openBLAS() bool {
 		}
 		return err
 	})
-	if err != nil {
+	if errors.Is(err, driver.ErrFull) {
+		logs.Get().Warn("cuda: there is no room for cuBLAS, so products are slower", "device", d.Memory.Name(), "error", err)
+	} else if err != nil {
 		gc.Hint("no-cublas", "products are up to five times slower without cuBLAS 12 or 13: put its folder in LD_LIBRARY_PATH", "error", err)
 	}
 	return err == nil

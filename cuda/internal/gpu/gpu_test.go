@@ -3,6 +3,7 @@ package gpu_test
 import (
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -28,8 +29,9 @@ import (
 
 var onHost = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}
 
-// subject runs a program twice, so that with replay the results are a graph's. It counts the steps that fall to the host.
-func subject(d *cuda.Device, fallback backend.Backend, fell *int) backendtest.Subject {
+// subject runs a program twice, so that with replay the results are a graph's. Without replay,
+// the second run has each buffer apart. It counts the steps that fall to the host.
+func subject(t *testing.T, d *cuda.Device, fallback backend.Backend, fell *int) backendtest.Subject {
 	return func(p *ir.Program, inputs []backend.Memory) (memory []backend.Memory, _ *plan.Plan, err error) {
 		c, err := offload.Behind(d).Compile(backend.Job{Program: p, Download: p.Results, Host: fallback})
 		if err != nil {
@@ -41,7 +43,12 @@ func subject(d *cuda.Device, fallback backend.Backend, fell *int) backendtest.Su
 		for run := 0; run < 2 && err == nil; run++ {
 			r.Release()
 			copy(r.Memory, inputs)
-			err = c.Run(func() error { return c.Compute(r.Memory, func(int) {}) })
+			err = c.Run(func() error {
+				if os.Getenv("TIDY_CUDA_REPLAY") == "0" && run > 0 {
+					defer gpu.Apart(t, c)()
+				}
+				return c.Compute(r.Memory, func(int) {})
+			})
 		}
 		if err != nil {
 			r.Release()
@@ -56,7 +63,7 @@ func start(d *cuda.Device) error {
 }
 
 func TestTheGPUPassesTheSuite(t *testing.T) {
-	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) { backendtest.Run(t, subject(d, nil, new(int))) })
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) { backendtest.Run(t, subject(t, d, nil, new(int))) })
 }
 
 func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
@@ -64,7 +71,7 @@ func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
 	d, fell := gputest.Open(t), 0
 	require.NoError(t, start(d))
 	gpu.Shrink(t)
-	backendtest.Run(t, subject(d, onHost, &fell))
+	backendtest.Run(t, subject(t, d, onHost, &fell))
 	require.Positive(t, fell)
 }
 
@@ -72,7 +79,7 @@ func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
 func agree(t *testing.T, d *cuda.Device, write func(p *ir.Program, input func(shape ...int) ir.View)) {
 	t.Helper()
 	var results [2][]float64
-	for i, s := range []backendtest.Subject{backendtest.Stepwise(onHost), subject(d, nil, new(int))} {
+	for i, s := range []backendtest.Subject{backendtest.Stepwise(onHost), subject(t, d, nil, new(int))} {
 		p, r := new(ir.Program), rand.New(rand.NewPCG(1, 2))
 		inputs := make([]backend.Memory, 200)
 		write(p, func(shape ...int) ir.View {

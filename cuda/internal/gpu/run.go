@@ -117,10 +117,10 @@ func (r *runner) travel(l *leg, memory []backend.Memory) (err error) {
 	if release(memory, l.up); f.turn() != nil {
 		return nil // close has the error
 	}
-	if err := d.queue(r, &l.batch, memory); err != nil {
+	if err := r.allocate(memory, l.down); err != nil {
 		return err
 	}
-	if err := r.allocate(memory, l.down); err != nil {
+	if err := d.queue(r, &l.batch, memory); err != nil {
 		return err
 	}
 	for _, id := range l.down {

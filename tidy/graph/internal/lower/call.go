@@ -34,6 +34,18 @@ type Fill struct {
 	Node    *G.Node
 }
 
+// As returns the call with the views of an instruction for it, whose values a plan may have replaced.
+func (c Call) As(in *ir.Instr) *Call {
+	c.Operands, c.Fills, c.Result.View = slices.Clone(c.Operands), slices.Clone(c.Fills), in.Out[0]
+	for i := range c.Operands {
+		c.Operands[i].View = in.In[i]
+	}
+	for i := range c.Fills {
+		c.Fills[i].To = in.Out[1+i]
+	}
+	return &c
+}
+
 // Expect has the next Lower assume that the call's result has the form f. It
 // reports false if the call's form is not open to question.
 //
@@ -110,7 +122,7 @@ func (b *builder) call(c Call, result Form, args ...*value) value {
 		*x = filled
 		out, c.Fills = append(out, x.View), append(c.Fills, Fill{i, x.View, c.vertex.operands[i].node})
 	}
-	b.emit(ir.Call{Index: len(b.Calls)}, out, in...)
+	b.emit(ir.Call{Index: len(b.Calls), Pure: c.vertex != nil && isPure(c.vertex.node)}, out, in...)
 	b.Calls = append(b.Calls, c)
 	return y
 }

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -78,12 +79,14 @@ func (b *builder) staysOnGPU(v *vertex) offload.GPU {
 	if c := b.graph; c.GPU == nil || v.fate == dropped || c.Trace || len(v.node.DerivOf()) == 0 || slices.Contains(c.Outputs, v.node) {
 		return nil
 	}
+	var gpu offload.GPU
 	for _, n := range v.node.DerivOf() {
-		if gpu := b.moved(n).GPU; gpu != nil {
-			return gpu
+		own := b.moved(n).GPU
+		if gpu = cmp.Or(gpu, own); own == nil && slices.Contains(b.graph.Outputs, n) {
+			return nil
 		}
 	}
-	return nil
+	return gpu
 }
 
 func (b *builder) deliverAssignment(target *G.Node, x *value) error {
@@ -108,7 +111,8 @@ func (b *builder) send(d Delivery, x *value) {
 	case x.fixed || b.Values[x.Value].External:
 		*x = b.copied(*x)
 		from = *x
-	case d.Purpose == Fresh && (!b.Covers(x.View) || b.given[x.Value]):
+	case d.Purpose == Fresh && (!b.Covers(x.View) || b.given[x.Value]),
+		d.Target.GPU != nil && len(x.Shape) > 4 && !x.Dense(): // a commit cannot leave many axes to the host
 		from = b.copied(*x)
 	}
 	if d.Purpose == Fresh {

@@ -17,6 +17,8 @@ type Settings struct {
 	Duals, Outputs     G.Nodes
 	Eval, Trace, Fast  bool
 	WatchNaN, WatchInf bool
+	Seed               *uint64
+	Budget             int64       // zero for none
 	GPU                offload.GPU // nil for the host
 }
 
@@ -119,6 +121,11 @@ func roleOf(n *G.Node) role {
 	return computed
 }
 
+func isPure(n *G.Node) bool {
+	_, ok := n.Op().(interface{ Pure() })
+	return ok
+}
+
 // IsConstant reports whether n's value is a part of the graph itself.
 func IsConstant(n *G.Node) bool { return roleOf(n) == constant }
 
@@ -134,7 +141,7 @@ func (c *Graph) collect(nodes G.Nodes) {
 			}
 			room = append(room, vertex{node: n, role: roleOf(n)})
 			v = &room[len(room)-1]
-			v.foreign = v.role == computed && operations[typeName(n.Op())].decode == nil
+			v.foreign = v.role == computed && operations[typeName(n.Op())].decode == nil && !isPure(n)
 			c.byNode[n], c.all = v, append(c.all, v)
 		}
 		return v
