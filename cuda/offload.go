@@ -7,6 +7,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/driver"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/unscoped"
 	"github.com/tensortidy/tensortidy/tracker"
@@ -37,7 +38,6 @@ func (engine) ArrayOf(t tensor.Tensor) offload.Array {
 
 func (a *array) GPU() offload.GPU     { return (*accelerator)(a.device) }
 func (a *array) Address() uint64      { return uint64(a.pointer) }
-func (a *array) Read(to []byte) error { return (*Tensor)(a).read(to) }
 func (a *array) Clear() error         { return (*Tensor)(a).Memset(reflect.Zero(a.dtype.Type).Interface()) }
 func (a *array) Spoil(why error)      { a.owner.spoiled.Store(&why) }
 func (a *array) CopyWasChanged() bool { return a.owner.copies.changed() }
@@ -48,6 +48,10 @@ func (a *array) Err() error {
 		return fmt.Errorf("it was on %s, which is closed: %w", a.device.Name(), tracker.ErrDisposed)
 	}
 	return err
+}
+
+func (a *array) Read(to []byte, offset int) error {
+	return (&Tensor{device: a.device, owner: a.owner, pointer: a.pointer + driver.Pointer(offset)}).read(to)
 }
 
 func (a *array) Write(from []byte) error {

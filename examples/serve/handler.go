@@ -31,7 +31,7 @@ func newHandler(m model, limit int64) http.Handler {
 
 		// The answer is slices of a tensor, so it is encoded before the scope closes.
 		body, err := tidy.Tidy(func(*tidy.Scope) ([]byte, error) {
-			probabilities, err := m.predict(rows)
+			probabilities, err := m.predict(r.Context(), rows)
 			if err != nil {
 				return nil, err
 			}

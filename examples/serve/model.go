@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -27,7 +28,8 @@ func newModel() (m model) {
 }
 
 // predict returns each row's probabilities. Its tensors belong to the caller's scope.
-func (m model) predict(rows [][]float32) ([][]float32, error) {
+// It stops if the client goes away.
+func (m model) predict(ctx context.Context, rows [][]float32) ([][]float32, error) {
 	x := tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(len(rows), features))
 	for i, row := range rows {
 		copy(x.Float32s()[i*features:], row)
@@ -45,7 +47,7 @@ func (m model) predict(rows [][]float32) ([][]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := vm.RunAll(); err != nil {
+	if err := vm.Run(ctx); err != nil {
 		return nil, err
 	}
 	return slices.Collect(slices.Chunk(out.Value().Data().([]float32), classes)), nil

@@ -38,7 +38,8 @@ type Array interface {
 	// Err says why it cannot be used, if it cannot.
 	Err() error
 	Address() uint64
-	Read(to []byte) error
+	// Read copies from a byte on.
+	Read(to []byte, offset int) error
 	Write(from []byte) error
 	Clear() error
 	// Spoil makes every later use fail with why.

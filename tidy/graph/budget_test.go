@@ -27,7 +27,13 @@ type tower struct {
 	norms []*G.BatchNormOp
 }
 
-func newTower(seed uint64) (t tower) {
+func newTower(seed uint64) tower {
+	t := newForwardTower(seed)
+	must(G.Grad(t.cost, t.vars...))
+	return t
+}
+
+func newForwardTower(seed uint64) (t tower) {
 	r := rand.New(rand.NewPCG(seed, 13))
 	t.builder = newBuilder([]tensor.Dtype{G.Float32, G.Float64}[seed%2])
 	const rows, cols = 64, 8
@@ -65,7 +71,6 @@ func newTower(seed uint64) (t tower) {
 		nodes = append(nodes, must(layers[r.IntN(len(layers))](nodes[len(nodes)-1], earlier)))
 	}
 	t.cost = cost(G.Must(G.Tanh(nodes[len(nodes)-1])))
-	must(G.Grad(t.cost, t.vars...))
 	return t
 }
 

@@ -20,8 +20,7 @@ var errSurprise = errors.New("its result has another shape or type than it decla
 // call is the kernel of a step that goes through Do.
 type call struct {
 	*lower.Call
-	run    *run
-	source int32
+	run *run
 }
 
 // answer is what a foreign call gave. The run keeps it, so that a second attempt need not call again.
@@ -31,20 +30,23 @@ type answer struct {
 }
 
 func (c call) Run(memory []backend.Memory) error {
+	if err := c.run.stopped(); err != nil { // on a GPU, nothing else asks between the steps
+		return err
+	}
 	if !c.Foreign {
 		_, err := tidy.Tidy(func(*tidy.Scope) (G.Value, error) { return c.own(memory) })
 		return err
 	}
-	a, known := c.run.answers[c.source]
+	a, known := c.run.answers[c.Key()]
 	if !known {
 		var err error
 		if a, err = c.ask(); err != nil {
 			return err
 		}
 		if c.run.answers == nil {
-			c.run.answers = map[int32]answer{}
+			c.run.answers = map[[2]int32]answer{}
 		}
-		c.run.answers[c.source] = a
+		c.run.answers[c.Key()] = a
 	}
 	for i, fill := range c.Fills {
 		copyIn(memory, fill.To, a.fills[i])

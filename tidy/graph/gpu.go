@@ -38,7 +38,7 @@ func (r *run) compileForGPU(p *lower.Program, host backend.Backend, calls func(*
 	for _, in := range p.Inputs {
 		if in.GPU != nil {
 			job.Resident = append(job.Resident, in.ID)
-		} else if in.IsLearned() && in.Kind == lower.Dense {
+		} else if in.IsLearned && in.Kind == lower.Dense {
 			gc.Hint("weights-on-host", "a weight crosses to the GPU and its gradient back on every run: give the weights to graph.Move", "node", r.graph.Label(in.Source))
 		}
 	}

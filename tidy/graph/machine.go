@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"sync/atomic"
@@ -49,13 +50,23 @@ func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 	if err := m.run.replan(); err != nil {
 		return nil, err
 	}
+	if settings.Seed != nil && m.run.Draws {
+		surveyed.NoteSeed()
+	}
 	return m, nil
 }
 
 // RunAll runs the whole graph, whether or not Reset was called. An error names
 // the node that failed, and so does a panic in an operation, which is returned as
 // one. A failed run changes no value, gradient or running statistic.
-func (m *Machine) RunAll() (err error) {
+func (m *Machine) RunAll() error { return m.Run(context.Background()) }
+
+// Run is RunAll, but stops between two steps of the plan once ctx is done. The run has then
+// failed, with an error that wraps ctx's error and its cause. What a GPU has been given runs to its end.
+func (m *Machine) Run(ctx context.Context) (err error) {
+	if ctx == nil {
+		return errors.New("graph: Run with a nil context")
+	}
 	if m.graph == nil {
 		return errors.New("graph: RunAll on a machine that did not come from NewMachine")
 	}
@@ -66,7 +77,7 @@ func (m *Machine) RunAll() (err error) {
 	s := new(tracker.Scope)
 	s.Enter(nil)
 	defer s.Unwind(&err)
-	survivors, err := m.run.all(s)
+	survivors, err := m.run.all(ctx, s)
 	return errors.Join(err, s.Exit(survivors))
 }
 

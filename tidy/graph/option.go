@@ -78,3 +78,13 @@ type Pure interface{ Pure() }
 // is the machine's, and advances with each run that succeeds. So a new machine with the same seed draws
 // the same numbers again: keep the machine, or give each another seed.
 func Seed(seed uint64) Option { return Option{apply: func(s *lower.Settings) { s.Seed = &seed }} }
+
+// Backprop has each run add the gradients of cost to the given nodes, as [BindDualValues] does, with no
+// call of gorgonia.Grad and no new node in the graph. With no nodes it takes every variable of floats. It is
+// for programs of the LispMachine, and for operations on which gorgonia.Grad fails.
+//
+// A node that the cost does not depend on gets zeros. An operation of your own needs SymDiff or DoDiff.
+// The last bits are not those of Gorgonia's gradients. A machine has one cost, so a later Backprop replaces an earlier.
+func Backprop(cost *G.Node, wrt ...*G.Node) Option {
+	return Option{apply: func(s *lower.Settings) { s.Backprop, s.Cost, s.Wrt = true, cost, wrt }}
+}

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -36,7 +37,8 @@ type run struct {
 	pair    [2]backend.Memory
 
 	// These last through every attempt of one RunAll.
-	answers map[int32]answer // by source
+	context context.Context
+	answers map[[2]int32]answer // by the call's key
 	filled  map[*G.Node]bool
 }
 
@@ -61,7 +63,7 @@ func (r *run) replan() error {
 	b.Fast = r.graph.Fast
 	p := r.graph.Lower(func() bool { return r.graph.GPU != nil || b.Convolves() })
 	r.destinations, r.labels = make([]destination, len(p.Deliveries)), nil
-	calls := func(in *ir.Instr) backend.Kernel { return call{p.Calls[in.Op.(ir.Call).Index].As(in), r, in.Source} }
+	calls := func(in *ir.Instr) backend.Kernel { return call{p.Calls[in.Op.(ir.Call).Index].As(in), r} }
 	var err error
 	if r.graph.GPU != nil {
 		err = r.compileForGPU(p, b, calls)
@@ -81,8 +83,12 @@ func (r *run) replan() error {
 
 // all runs the graph and returns the results that are to survive the scope. If a
 // call's result is not what the plan assumed, it plans for that and begins again.
-func (r *run) all(s *tracker.Scope) ([]G.Value, error) {
-	defer func() { r.answers, r.filled = nil, nil }()
+func (r *run) all(ctx context.Context, s *tracker.Scope) ([]G.Value, error) {
+	r.context = ctx
+	defer func() { r.context, r.answers, r.filled = nil, nil, nil }()
+	if err := r.stopped(); err != nil {
+		return nil, r.blamed(err)
+	}
 	if err := r.graph.SetModes(); err != nil {
 		return nil, err
 	}
@@ -110,6 +116,9 @@ func (r *run) attempt(s *tracker.Scope) (survivors []G.Value, err error) {
 		r.release()
 	}()
 	finish := func(err error) error {
+		if err == nil {
+			err = r.stopped()
+		}
 		if err == nil && r.Err == nil {
 			survivors, err = r.commit()
 		}
@@ -126,6 +135,19 @@ func (r *run) attempt(s *tracker.Scope) (survivors []G.Value, err error) {
 		return nil, r.blamed(err)
 	}
 	return survivors, r.Err
+}
+
+// stopped returns an error once the run's context is done. It wraps both the context's error and its cause.
+func (r *run) stopped() error {
+	err := r.context.Err()
+	if err == nil {
+		return nil
+	}
+	if cause := context.Cause(r.context); !errors.Is(cause, err) {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	r.current = nobody
+	return fmt.Errorf("the run was stopped: %w", err)
 }
 
 func (r *run) blamed(err error) error {
@@ -166,6 +188,9 @@ func (r *run) steps(s *tracker.Scope) error {
 		}
 	}
 	for i := range r.Plan.Steps {
+		if err := r.stopped(); err != nil {
+			return err
+		}
 		r.current = r.Plan.Steps[i].Source
 		done := func() {}
 		if isWatched {

@@ -66,7 +66,7 @@ func carry(to, from G.Value) error {
 	dst, src := offload.ArrayOf(to), offload.ArrayOf(from)
 	switch d, isDense := from.(*tensor.Dense); {
 	case dst == nil:
-		return src.Read(lower.Bytes(to))
+		return src.Read(lower.Bytes(to), 0)
 	case src == nil && lower.IsBoxed(from):
 		return errors.New("only a dense tensor of numbers, with no mask, can go to a GPU")
 	case src == nil && (!isDense || engine.Plain(d)):
@@ -75,7 +75,7 @@ func carry(to, from G.Value) error {
 	between := untracked(lower.LayoutOf(from).Form)
 	if src == nil {
 		copyIn([]backend.Memory{{Bytes: lower.Bytes(between)}}, ir.Whole(0, from.Shape()), from)
-	} else if err := src.Read(lower.Bytes(between)); err != nil {
+	} else if err := src.Read(lower.Bytes(between), 0); err != nil {
 		return err
 	}
 	return dst.Write(lower.Bytes(between))

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,8 @@ type rule func(b *builder, args []*value) (value, error)
 // builder is a Program that is being made.
 type builder struct {
 	*Program
+	graph  *Graph  // the Program's, or a stage's
+	owner  *vertex // with a stage, the node that it is for
 	values []value // by vertex
 	at     *vertex // the node that is being lowered
 
@@ -25,6 +28,7 @@ type builder struct {
 	byChannel    map[windowed]bool    // how the images are stored, and so their gradient
 	multiplied   map[ir.ID][2]ir.View // the factors of a product that adds in the order of k
 
+	learned    map[*vertex]value
 	given      map[ir.ID]bool // the buffers that a node will be given
 	winners    map[*vertex]pooled
 	norms      map[normKey]statistics
@@ -72,8 +76,11 @@ func number(x float64, dt tensor.Dtype) value {
 func (b *builder) assume(holds func() bool) { b.assumptions = append(b.assumptions, holds) }
 
 func (b *builder) emit(op ir.Op, out []ir.View, in ...ir.View) {
-	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: in, Out: out, Source: b.at.index})
+	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: in, Out: out, Source: b.source()})
 }
+
+// source is the node that the instructions at hand are for.
+func (b *builder) source() int32 { return cmp.Or(b.owner, b.at).index }
 
 func (b *builder) temp(dt tensor.Dtype, shape []int) value {
 	return value{View: b.Temp(TypeOf(dt), shape), dtype: dt, shown: shape}
@@ -128,7 +135,12 @@ func (b *builder) lower(v *vertex) (err error) {
 	if declared := v.node.Shape(); x.kind != Boxed && Congruent(x.Shape, declared) {
 		x.View, _ = x.Reshape(declared)
 	}
-	x.lowered = true
+	if x.lowered = true; v.isLearned {
+		if !v.isGiven() && x.kind != Boxed { // so that its gradient is not that of what it is a view of
+			x = b.copied(x)
+		}
+		b.learned[v] = x
+	}
 	b.values[v.index] = x
 	if c := b.graph; (c.WatchNaN || c.WatchInf) && !v.isGiven() && x.isFloat() {
 		if x.kind == Boxed {
@@ -173,7 +185,7 @@ func (b *builder) leaf(n *G.Node) value {
 			return number(float64(x), tensor.Float64)
 		}
 	}
-	in := Input{node: n}
+	in := Input{node: n, IsLearned: b.at.isLearned || n.IsVar() && n.Deriv() != nil}
 	if v := n.Value(); Defect(v) == nil {
 		in.Layout = LayoutOf(v)
 	} else {
@@ -187,7 +199,7 @@ func (b *builder) input(in Input) value {
 	if in.Kind != Boxed {
 		external.Type, external.Len = TypeOf(in.Dtype), in.View.Span()
 	}
-	in.ID, in.Source = b.Add(external), b.at.index
+	in.ID, in.Source = b.Add(external), b.source()
 	in.View.Value = in.ID
 	b.Inputs = append(b.Inputs, in)
 	return value{View: in.View, dtype: in.Dtype, kind: in.Kind, shown: in.Shape, inPlace: true, isView: in.isView, flipped: in.flipped && len(in.Shape) == 2}

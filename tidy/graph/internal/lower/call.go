@@ -23,9 +23,15 @@ type Call struct {
 	// Fills are the operands in which Do may leave a second result.
 	Fills []Fill
 
+	op     G.Op // if Do is its
 	vertex *vertex
 	graph  *Graph
+
+	source, inner int32
 }
+
+// Key is the same for the same call of another lowering.
+func (c *Call) Key() [2]int32 { return [2]int32{c.source, c.inner} }
 
 // Fill is a G.Iop among the gradients, which a user's backward operation writes to.
 type Fill struct {
@@ -92,7 +98,7 @@ func (b *builder) callOperation(args []*value) value {
 		form.Kind = Boxed
 	}
 	do := func(args ...G.Value) (G.Value, error) { return v.node.Op().Do(args...) }
-	return b.call(Call{Do: do, Foreign: v.foreign, vertex: v, graph: b.graph}, form, args...)
+	return b.call(Call{Do: do, Foreign: v.foreign, op: v.node.Op(), vertex: v, graph: b.graph}, form, args...)
 }
 
 func (b *builder) call(c Call, result Form, args ...*value) value {
@@ -113,6 +119,12 @@ func (b *builder) call(c Call, result Form, args ...*value) value {
 	y.kind = result.Kind
 	c.Result = y.operand()
 	out := []ir.View{y.View}
+	for _, fill := range c.Fills {
+		out = append(out, fill.To)
+	}
+	if c.source = b.source(); b.owner != nil {
+		c.inner = 1 + b.at.index
+	}
 	for i, x := range args {
 		if c.vertex == nil || x.kind == Boxed || !slices.Contains(c.vertex.operands[i].writers, c.vertex) {
 			continue

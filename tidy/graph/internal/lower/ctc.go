@@ -37,7 +37,7 @@ func ctcLoss(b *builder, args []*value) (value, error) {
 		}
 		return op.Do(args...)
 	}
-	return b.call(Call{Do: do, Foreign: true}, Form{Kind: Dense, Dtype: x.dtype}, args...), nil
+	return b.call(Call{Do: do, Foreign: true, op: op}, Form{Kind: Dense, Dtype: x.dtype}, args...), nil
 }
 
 // checkCTC refuses what stock would get wrong, or panic at on a goroutine of its own.

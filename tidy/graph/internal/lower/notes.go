@@ -12,8 +12,9 @@ import (
 // notes are what the machines of one graph need to know of each other.
 type notes struct {
 	mu     sync.Mutex
-	newest int64          // the greatest id that a machine has seen
-	shown  map[int64]bool // the inner nodes that some machine gives a value, other than by tracing
+	newest int64           // the greatest id that a machine has seen
+	shown  map[int64]bool  // the inner nodes that some machine gives a value, other than by tracing
+	seeds  map[uint64]bool // those of the machines that draw
 }
 
 var graphNotes weakmap.Map[G.ExprGraph, notes]
@@ -52,6 +53,20 @@ func (n *notes) count() int {
 	return len(n.shown)
 }
 
+// NoteSeed warns if another machine that draws on the graph has had this one's seed.
+func (c *Graph) NoteSeed() {
+	n := c.notes
+	n.mu.Lock()
+	if n.seeds == nil {
+		n.seeds = map[uint64]bool{}
+	}
+	repeats := n.seeds[*c.Seed]
+	n.seeds[*c.Seed] = true
+	if n.mu.Unlock(); repeats {
+		gc.Hint("seed-repeats", "a new machine has the seed of an earlier one on its graph, so it draws the same masks again: keep the machine, or vary the seed", "seed", *c.Seed)
+	}
+}
+
 // IsLate reports whether n's graph has machines, and n is newer than all their nodes.
 func IsLate(n *G.Node) bool {
 	notes := graphNotes.Find(n.Graph())
@@ -72,7 +87,7 @@ func (c *Graph) hintAtTwins(whole *G.ExprGraph) {
 			made[v.node] = 0
 		}
 	}
-	if len(made) == 0 {
+	if len(made) == 0 || len(*leavesOf(whole)) > 16*len(c.all) { // a subgraph must not cost as much as all that is around it
 		return
 	}
 	for _, n := range *leavesOf(whole) {

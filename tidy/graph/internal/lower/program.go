@@ -38,6 +38,7 @@ type Input struct {
 	ID     ir.ID
 	Source int32
 	Layout
+	IsLearned bool // it is a variable that has a gradient
 
 	node  *G.Node
 	state G.Value // if it is an operation's own, not a node's
@@ -50,9 +51,6 @@ func (in *Input) Value() G.Value {
 	}
 	return in.state
 }
-
-// IsLearned reports whether the input is a variable that has a gradient.
-func (in *Input) IsLearned() bool { return in.node != nil && in.node.IsVar() && in.node.Deriv() != nil }
 
 // Purpose says what a Delivery does.
 type Purpose uint8
@@ -124,7 +122,7 @@ func (p *Program) Unbind() {
 // ownsProducts says whether the back end does products itself, and so has ir.Convolve.
 // If not, each product is the call that stock makes.
 func (c *Graph) Lower(ownsProducts func() bool) *Program {
-	b := &builder{Program: &Program{graph: c}, values: make([]value, len(c.all))}
+	b := &builder{Program: &Program{graph: c}, graph: c, learned: map[*vertex]value{}, values: make([]value, len(c.all))}
 	b.ownsProducts = sync.OnceValue(func() bool {
 		owns := ownsProducts()
 		b.assume(func() bool { return ownsProducts() == owns })
@@ -148,6 +146,11 @@ func (b *builder) build() (err error) {
 			if err := b.lower(v); err != nil {
 				return err
 			}
+		}
+	}
+	if b.graph.Backprop {
+		if err := b.backprop(); err != nil {
+			return err
 		}
 	}
 	for _, v := range b.graph.all {

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -184,8 +185,11 @@ func (s *Solver) adamWState(vg G.ValueGrad, renew func(G.Value) (G.Value, error)
 	return state, nil
 }
 
-// adoptAdamWState gives n a state. If a node of another graph holds the same weight, its state moves to n.
-func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
+// holderFor returns the node under which AdamW has the state for n's weight, which may be of another graph, or else n.
+func (s *Solver) holderFor(n *G.Node) *G.Node {
+	if s.states.MapIndex(reflect.ValueOf(n)).IsValid() {
+		return n
+	}
 	if s.byWeight == nil {
 		s.byWeight = map[G.Value]*G.Node{}
 		for _, key := range s.states.MapKeys() {
@@ -194,8 +198,13 @@ func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
 			}
 		}
 	}
+	return cmp.Or(s.byWeight[n.Value()], n)
+}
+
+// adoptAdamWState gives n a state. If a node of another graph holds the same weight, its state moves to n.
+func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
 	entry := reflect.New(s.states.Type().Elem().Elem())
-	if other := s.byWeight[n.Value()]; other != nil {
+	if other := s.holderFor(n); other != n {
 		entry = s.states.MapIndex(reflect.ValueOf(other))
 		s.states.SetMapIndex(reflect.ValueOf(other), reflect.Value{})
 		s.byWeight[n.Value()] = n
@@ -235,4 +244,56 @@ func CoefficientsOf[T kernel.Float](s *Solver) (c Coefficients[T]) {
 	}
 	c[unbias1], c[unbias2] = 1/T(1-math.Pow(s.beta1, steps)), 1/T(1-math.Pow(s.beta2, steps))
 	return c
+}
+
+var methodNames = [...]string{"Vanilla", "Momentum", "Adam", "AdamW", "RMSProp", "AdaGrad", "BarzilaiBorwein"}
+
+// Name is what a saved file calls the solver.
+func (s *Solver) Name() string { return methodNames[s.method] }
+
+// Progress is the one number of state that a solver has besides its tensors: Adam's and
+// AdamW's count of steps, or Barzilai-Borwein's rate. For the others it is zero.
+func (s *Solver) Progress() float64 {
+	switch s.method {
+	case adam:
+		return float64(*s.steps)
+	case adamW:
+		return *s.stepsW
+	case barzilaiBorwein:
+		return s.rate
+	}
+	return 0
+}
+
+// Restart sets that number, and drops the solver's state for a model.
+func (s *Solver) Restart(model G.Nodes, progress float64) {
+	switch s.method {
+	case adam:
+		*s.steps = int(progress)
+	case adamW:
+		*s.stepsW = progress
+		for _, n := range model {
+			s.states.SetMapIndex(reflect.ValueOf(s.holderFor(n)), reflect.Value{})
+		}
+		s.byWeight = nil
+	case barzilaiBorwein:
+		*s.chosenRate = progress
+	}
+	if s.cache != nil {
+		*s.cache = nil
+	}
+}
+
+// Existing is State for a reader. It changes nothing, and gives nil for what does not exist yet.
+func (s *Solver) Existing(model G.Nodes, i int) (state [2]G.Value) {
+	switch {
+	case s.method == adamW:
+		if entry := s.states.MapIndex(reflect.ValueOf(s.holderFor(model[i]))); entry.IsValid() {
+			st := (*adamWState)(entry.UnsafePointer())
+			return [2]G.Value{st.mean, st.squares}
+		}
+	case s.cache != nil && i < len(*s.cache) && (*s.cache)[i] != nil:
+		copy(state[:s.States()], []G.Value{(*s.cache)[i].value, (*s.cache)[i].d})
+	}
+	return state
 }

@@ -54,7 +54,7 @@ func (b *builder) alongRows(op G.Op, axis int, args []*value) (value, error) {
 		moved = b.reshaped(&moved, matrix)
 		rows = append(rows, &moved)
 	}
-	y := b.call(Call{Do: op.Do, Foreign: true}, Form{Dense, x.dtype, matrix}, rows...)
+	y := b.call(Call{Do: op.Do, Foreign: true, op: op}, Form{Dense, x.dtype, matrix}, rows...)
 	y = b.reshaped(&y, shape)
 	return y.seenAs(y.Permute(ir.Inverse(order))), nil
 }

@@ -14,6 +14,9 @@ import (
 // Settings are a machine's options.
 type Settings struct {
 	BindDuals          bool
+	Backprop           bool
+	Cost               *G.Node
+	Wrt                G.Nodes
 	Duals, Outputs     G.Nodes
 	Eval, Trace, Fast  bool
 	WatchNaN, WatchInf bool
@@ -25,10 +28,11 @@ type Settings struct {
 // Graph is what a machine knows of its graph, whatever the shapes.
 type Graph struct {
 	Settings
-	all    []*vertex // leaves, and then each node after its operands
-	byNode map[*G.Node]*vertex
-	notes  *notes
-	modes  []userMode
+	all     []*vertex // leaves, and then each node after its operands
+	byNode  map[*G.Node]*vertex
+	notes   *notes
+	modes   []userMode
+	learned G.Nodes // by Backprop; a variable among them need not be in the subgraph
 
 	described bool // the vertices know their nearest variables
 }
@@ -71,6 +75,9 @@ type vertex struct {
 	fate   fate
 	addsTo G.Nodes // the nodes whose own gradient this is added to
 	seen   *Form   // what Do last returned, if that was not as declared
+
+	isLearned bool   // by Backprop
+	stage     *stage // for the gradient of its call
 
 	near     *vertex // the nearest named variable
 	distance int32
@@ -233,6 +240,11 @@ func (c *Graph) chooseResults(whole *G.ExprGraph, roots G.Nodes) error {
 			v.fate = fresh
 		}
 	}
+	if c.Backprop {
+		if err := c.chooseBackprop(whole); err != nil {
+			return err
+		}
+	}
 	c.notes = takeNotes(whole, c.all)
 	for _, v := range c.all {
 		if c.Trace {
@@ -248,7 +260,7 @@ func (c *Graph) chooseGradients(listed map[*G.Node]bool) {
 	for _, v := range c.all {
 		gradient := c.byNode[v.node.Deriv()]
 		switch {
-		case gradient == nil:
+		case gradient == nil, v.isLearned:
 		case c.BindDuals && (listed[v.node] || len(listed) == 0 && (v.isInput() || v.fate != dropped)):
 			gradient.addsTo = append(gradient.addsTo, v.node)
 			accumulated = append(accumulated, gradient)

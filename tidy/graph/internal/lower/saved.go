@@ -1,0 +1,70 @@
+package lower
+
+import (
+	"errors"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+)
+
+// This file finds the state that a graph has besides its weights.
+
+// Norm is a batch norm's running statistics, and the name of the variable that scales its result.
+type Norm struct {
+	Scale          string
+	Mean, Variance *tensor.Dense
+}
+
+// Norms lists each of the graph's once.
+func (c *Graph) Norms() (norms []Norm, err error) {
+	scales := map[*tensor.Dense]*G.Node{}
+	statistics := func(n *G.Node) (mean, variance *tensor.Dense) {
+		if n == nil || typeName(n.Op()) != "BatchNormOp" {
+			return nil, nil
+		}
+		f := fieldsOf(n.Op())
+		return pointer[tensor.Dense](f, "runningMean"), pointer[tensor.Dense](f, "runningVariance")
+	}
+	for _, v := range c.all {
+		first, last := operandsOf(v.node, "⊙")
+		for _, pair := range [][2]*G.Node{{first, last}, {last, first}} {
+			mean, _ := statistics(unspread(pair[0]))
+			if scale := unspread(pair[1]); mean != nil && scales[mean] == nil && scale.IsVar() && isNamed(scale) {
+				scales[mean] = scale
+			}
+		}
+	}
+	for _, v := range c.all {
+		mean, variance := statistics(v.node)
+		if mean == nil || slices.ContainsFunc(norms, func(n Norm) bool { return n.Mean == mean }) {
+			continue
+		}
+		if scales[mean] == nil {
+			return nil, c.Failure(v.index, errors.New("its statistics go under the name of its scale, which is no named variable"))
+		}
+		norms = append(norms, Norm{NameOf(scales[mean]), mean, variance})
+	}
+	return norms, nil
+}
+
+// unspread returns what n is a broadcast of.
+func unspread(n *G.Node) *G.Node {
+	for n != nil && (typeName(n.Op()) == "repeatOp" || typeName(n.Op()) == "reshapeOp") {
+		n = (*childrenOf(n))[0]
+	}
+	return n
+}
+
+// Targets lists the nodes that G.Set writes to.
+func (c *Graph) Targets() (targets G.Nodes) {
+	for _, v := range c.all {
+		if v.role == assign {
+			targets = append(targets, (*childrenOf(v.node))[0])
+		}
+	}
+	return targets
+}
+
+// NameOf returns the name that n's author gave it, if any.
+func NameOf(n *G.Node) string { return *nameOf(n) }
