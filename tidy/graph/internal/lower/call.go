@@ -62,9 +62,9 @@ func (c *Call) Expect(f Form) bool {
 	if v == nil {
 		return false
 	}
-	kind, declared := reflect.TypeOf(v.node.Op()), declaredForm(v.node)
+	kind, declared := reflect.TypeOf(v.node.Op()), DeclaredForm(v.node)
 	for _, later := range c.graph.all[v.index:] {
-		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && declaredForm(later.node).Equal(declared) {
+		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && DeclaredForm(later.node).Equal(declared) {
 			later.seen = &f
 		}
 	}
@@ -77,7 +77,7 @@ func (v *vertex) form() Form {
 	if v.seen != nil {
 		return *v.seen
 	}
-	return declaredForm(v.node)
+	return DeclaredForm(v.node)
 }
 
 // Lent returns the value of operand i itself, if it is a variable or a constant that

@@ -109,8 +109,8 @@ func isScalar(v G.Value) bool {
 	return false
 }
 
-// declaredForm is what n's value is if Gorgonia inferred it rightly.
-func declaredForm(n *G.Node) Form {
+// DeclaredForm is what n's value is if Gorgonia inferred it rightly.
+func DeclaredForm(n *G.Node) Form {
 	f := Form{Kind: Dense, Dtype: n.Dtype(), Shape: n.Shape()}
 	switch {
 	case TypeOf(f.Dtype).Class == ir.Boxed || slices.ContainsFunc(f.Shape, func(length int) bool { return length < 1 }):
@@ -179,7 +179,7 @@ func LayoutOf(v G.Value) Layout {
 }
 
 func declaredLayout(n *G.Node) Layout {
-	l := Layout{Form: declaredForm(n)}
+	l := Layout{Form: DeclaredForm(n)}
 	l.View = ir.Whole(0, l.Shape)
 	l.strides = l.View.Strides
 	return l

@@ -22,7 +22,7 @@ func decodeRandom(d decoder) rule {
 	op := ir.Random{Distribution: ir.Distribution(d.enum("which")), A: d.float("a"), B: d.float("b")}
 	d.missing = d.missing || op.Distribution > ir.Binomial
 	return func(b *builder, _ []*value) (value, error) {
-		form := declaredForm(b.at.node)
+		form := DeclaredForm(b.at.node)
 		if TypeOf(form.Dtype).Class != ir.Float || form.Kind == Boxed {
 			return value{}, errors.ErrUnsupported
 		}

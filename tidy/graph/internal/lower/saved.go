@@ -66,5 +66,19 @@ func (c *Graph) Targets() (targets G.Nodes) {
 	return targets
 }
 
+// Accumulated says which nodes a run adds gradients to.
+func (c *Graph) Accumulated() map[*G.Node]bool {
+	adds := map[*G.Node]bool{}
+	for _, v := range c.all {
+		for _, n := range v.addsTo {
+			adds[n] = true
+		}
+	}
+	for _, n := range c.learned {
+		adds[n] = true
+	}
+	return adds
+}
+
 // NameOf returns the name that n's author gave it, if any.
 func NameOf(n *G.Node) string { return *nameOf(n) }

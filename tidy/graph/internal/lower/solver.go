@@ -265,6 +265,9 @@ func (s *Solver) Progress() float64 {
 	return 0
 }
 
+// CountsSteps reports whether that number is a count.
+func (s *Solver) CountsSteps() bool { return s.method == adam || s.method == adamW }
+
 // Restart sets that number, and drops the solver's state for a model.
 func (s *Solver) Restart(model G.Nodes, progress float64) {
 	switch s.method {

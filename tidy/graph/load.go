@@ -1,0 +1,244 @@
+package graph
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/internal/safetensors"
+	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+)
+
+// Load restores what [Machine.Save] wrote, into the tensors that the model's nodes hold, on the host or a
+// GPU. The solver must be of the same kind. Its settings, such as the learning rate, stay as they are.
+//
+// With a nil solver it loads the weights and statistics alone, and passes over the rest of the file. That
+// also reads one that another tool wrote. If there is no file, the error wraps fs.ErrNotExist.
+//
+// After an error nothing has changed, so for a moment it holds a second copy of what it loads. Only a
+// fault of a GPU can come too late for that, and then the values on it fail wherever they are used.
+func (m *Machine) Load(path string, s G.Solver, model G.Nodes) error {
+	return m.withCheckpoint("Load", path, s, model, func(c *checkpoint) error {
+		info, err := os.Stat(path)
+		if err != nil {
+			return err
+		} else if !info.Mode().IsRegular() {
+			return errors.New("it is not a plain file")
+		}
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = f.Close() }()      // it is only read
+		if info, err = f.Stat(); err != nil { // a Save may have replaced it since
+			return err
+		}
+		l := &loader{checkpoint: c, file: f}
+		if l.Header, err = safetensors.Read(f, info.Size()); err != nil {
+			return err
+		}
+		defer func() {
+			for _, v := range l.made {
+				discard(v)
+			}
+		}()
+		for _, stage := range []func() error{l.readMetadata, l.match, l.read, l.write} {
+			if err := stage(); err != nil {
+				return err
+			}
+		}
+		if l.made = nil; c.solver != nil {
+			m.run.stream = l.stream
+		}
+		l.bind(model)
+		return nil
+	})
+}
+
+// loader takes a file through stages, of which only the last two change anything.
+type loader struct {
+	*checkpoint
+	*safetensors.Header
+	file io.ReaderAt
+
+	progress float64
+	stream   stream
+
+	staged, into []G.Value // by item: what the file has or nil, and where that goes
+	made         []G.Value
+}
+
+func (l *loader) readMetadata() error {
+	text, isOurs := l.Metadata[formatKey]
+	if version, err := strconv.Atoi(text); isOurs && (err != nil || version < 1 || version > formatVersion) {
+		return fmt.Errorf("its format is version %.20q, and this release reads up to %d: upgrade tensortidy", text, formatVersion)
+	}
+	if l.solver == nil {
+		return nil
+	}
+	switch kind := l.Metadata[solverKey]; {
+	case kind == "" || !isOurs:
+		return errors.New("it has no solver's state: give Load a nil solver, for the weights alone")
+	case kind != l.solver.Name():
+		return fmt.Errorf("it has the state of the solver %.40q, not of %s: give Load one of that kind, or nil for the weights alone", kind, l.solver.Name())
+	}
+	var errs [4]error
+	l.progress, errs[0] = strconv.ParseFloat(l.Metadata[progressKey], 64)
+	l.stream.seed, errs[1] = strconv.ParseUint(l.Metadata[seedKey], 10, 64)
+	l.stream.runs, errs[2] = strconv.ParseUint(l.Metadata[runsKey], 10, 64)
+	if p := l.progress; l.solver.CountsSteps() && (p < 0 || p > 1<<53 || p != math.Trunc(p)) {
+		errs[3] = fmt.Errorf("%v is no count of steps", p)
+	}
+	if err := errors.Join(errs[:]...); err != nil {
+		return fmt.Errorf("its metadata is damaged: %w", err)
+	}
+	return nil
+}
+
+// formOf is what the file's tensor for an item must be like.
+func formOf(it item) lower.Form {
+	if it.node == nil {
+		return lower.LayoutOf(it.now).Form
+	}
+	if v := it.node.Value(); v != nil {
+		return lower.LayoutOf(v).Form
+	}
+	return lower.DeclaredForm(it.node)
+}
+
+// match checks the header against the items, before any data is read.
+func (l *loader) match() error {
+	unused := maps.Clone(l.Tensors)
+	for i, it := range l.items {
+		if it.now != nil && it.role != asState {
+			if err := isStorable(it.now); err != nil {
+				return fmt.Errorf("%q: %w", it.name, err)
+			}
+		}
+		t, ok := l.Tensors[it.name]
+		delete(unused, it.name)
+		if it.slot > 0 {
+			if _, hasFirst := l.Tensors[l.items[i-1].name]; hasFirst != ok {
+				return fmt.Errorf("it has only one of %q and %q", l.items[i-1].name, it.name)
+			}
+		}
+		switch f := formOf(it); {
+		case !ok && it.role == asValue && (!it.isTarget || it.now != nil):
+			return fmt.Errorf("it has no tensor named %q", it.name)
+		case !ok:
+		case f.Kind == lower.Boxed || t.Dtype != dtypeNames[f.Dtype] || !lower.Congruent(t.Shape, f.Shape):
+			return fmt.Errorf("%q is a %.20q of shape %v in the file, and a %v of shape %v here", it.name, t.Dtype, tensor.Shape(t.Shape[:min(len(t.Shape), 16)]), f.Dtype, tensor.Shape(f.Shape))
+		case t.Bytes() != bytesIn(f.Dtype, f.Shape):
+			return fmt.Errorf("its header is damaged: %q has %d bytes, and its shape needs %d", it.name, t.Bytes(), bytesIn(f.Dtype, f.Shape))
+		}
+	}
+	if len(unused) > 0 && l.solver != nil {
+		return fmt.Errorf("it has %.100q, which this model lacks: give Load the model that was saved", slices.Min(slices.Collect(maps.Keys(unused))))
+	}
+	return nil
+}
+
+// read takes the data into memory, and makes every tensor that is to be new.
+func (l *loader) read() (err error) {
+	l.staged, l.into = make([]G.Value, len(l.items)), make([]G.Value, len(l.items))
+	for i, it := range l.items {
+		t, ok := l.Tensors[it.name]
+		if !ok {
+			continue
+		}
+		form := formOf(it)
+		if it.role == asValue {
+			l.staged[i] = untracked(form)
+		} else if l.staged[i], err = lasting(purposes[it.role], form); err != nil {
+			return err
+		}
+		raw := lower.Bytes(l.staged[i])
+		if _, err := l.file.ReadAt(raw, l.Start+t.Offsets[0]); err != nil {
+			return fmt.Errorf("reading %q: %w", it.name, err)
+		}
+		if form.Dtype == tensor.Bool && slices.Max(raw) > 1 {
+			return fmt.Errorf("%q holds a bool that is neither 0 nor 1", it.name)
+		}
+		switch {
+		case it.role == asValue && it.now != nil, it.role == asGradient && it.now != nil && it.now.Dtype() == form.Dtype && lower.Congruent(it.now.Shape(), form.Shape):
+			l.into[i] = it.now
+		default:
+			if l.into[i], err = follow(purposes[it.role], l.staged[i], offload.Where(it.node.Value())); err != nil {
+				return err
+			}
+			l.made, l.staged[i] = append(l.made, l.into[i]), nil
+		}
+	}
+	return nil
+}
+
+var purposes = [...]string{asValue: "weights", asGradient: "gradients", asState: "solver state"}
+
+// write fills the tensors that are there already. Those on a GPU come first, since only they can fail.
+func (l *loader) write() error {
+	var written []G.Value
+	for _, onGPU := range []bool{true, false} {
+		for i, it := range l.items {
+			var err error
+			switch from := l.staged[i]; {
+			case it.now == nil || (offload.Where(it.now) != nil) != onGPU:
+				continue
+			case from != nil && onGPU:
+				err = carry(it.now, from)
+			case from != nil:
+				copyOut(it.now, []backend.Memory{{Bytes: lower.Bytes(from)}}, ir.Whole(0, it.now.Shape()))
+			case it.role == asGradient && l.into[i] == nil:
+				err = zero(it.now)
+			default:
+				continue
+			}
+			if written = append(written, it.now); err != nil {
+				return spoil(err, "loaded", written...)
+			}
+		}
+	}
+	return nil
+}
+
+// bind puts the new tensors in their places.
+func (l *loader) bind(model G.Nodes) {
+	entries, states := G.NodesToValueGrads(model), make([][]G.Value, len(model))
+	for i, it := range l.items {
+		switch v := l.into[i]; {
+		case it.role == asState:
+			if discard(it.now); v != nil {
+				states[it.weight] = append(states[it.weight], v)
+			}
+		case v == nil || v == it.now:
+		case it.role == asValue:
+			lower.Bind(it.node, v)
+		case l.gradientNode(it.node) == nil:
+			lower.BindGradient(it.node, v)
+		default:
+			lower.Bind(l.gradientNode(it.node), v)
+		}
+	}
+	if l.solver == nil {
+		return
+	}
+	l.solver.Restart(model, l.progress)
+	for i, state := range states {
+		if state != nil {
+			_, _ = l.solver.State(entries, i, func(G.Value) (v G.Value, _ error) { // only this function could fail
+				v, state = state[0], state[1:]
+				return v, nil
+			})
+		}
+	}
+}
