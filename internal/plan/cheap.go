@@ -49,7 +49,8 @@ func (l lives) isLive(id ir.ID, at int32) bool {
 }
 
 // remake has a far reader compute a cheap value again from one that is stored anyway.
-func remake(p *ir.Program) {
+// It may take spare for its list of instructions, and returns one that is spare then.
+func remake(p *ir.Program, spare []ir.Instr) []ir.Instr {
 	l := livesOf(p)
 	var before map[int32][]ir.Instr
 	for i := range p.Instrs {
@@ -74,14 +75,15 @@ func remake(p *ir.Program) {
 		}
 	}
 	if before == nil {
-		return
+		return spare
 	}
-	all := make([]ir.Instr, 0, len(p.Instrs)+len(before))
+	all := slices.Grow(spare[:0], len(p.Instrs)+len(before))
 	for i, in := range p.Instrs {
 		all = append(append(all, before[int32(i)]...), in)
 	}
-	p.Instrs = all
+	spare, p.Instrs = p.Instrs, all
 	prune(p)
+	return spare
 }
 
 func renamed(views []ir.View, from, to ir.ID) []ir.View {

@@ -28,7 +28,8 @@ type fuser struct {
 
 // fuse joins elementwise instructions, so that what passes between them is never stored.
 // It moves a Map down to its first reader, where that holds no more memory on the way.
-func fuse(p *ir.Program, fits func([]ir.Value, *ir.Instr) bool) {
+// It may take spare for its list of instructions.
+func fuse(p *ir.Program, fits func([]ir.Value, *ir.Instr) bool, spare []ir.Instr) {
 	counts := readers(p)
 	f := fuser{Program: p, groups: make([]group, len(p.Instrs)), writer: slices.Repeat([]int32{-1}, len(p.Values)), unread: slices.Clone(counts)}
 	f.findFolds()
@@ -38,7 +39,7 @@ func fuse(p *ir.Program, fits func([]ir.Value, *ir.Instr) bool) {
 		f.groups[i].members = alone[i : i+1 : i+1]
 		f.visit(alone[i])
 	}
-	fused := make([]ir.Instr, 0, len(f.last))
+	fused := slices.Grow(spare[:0], len(f.last))
 	for _, g := range f.groups {
 		if len(g.members) > 1 {
 			if fused = append(fused, join(p, g.members, counts)); fits == nil || fits(p.Values, &fused[len(fused)-1]) {

@@ -44,7 +44,6 @@ func exprOf(in *ir.Instr) ir.Expr {
 func join(p *ir.Program, members, readers []int32) ir.Instr {
 	last := &p.Instrs[members[len(members)-1]]
 	joined := ir.Instr{Source: last.Source}
-	e := ir.Expr{Terms: make([]ir.Term, 0, 2*len(members)+1)}
 	type result struct {
 		view ir.View
 		term ir.Ref
@@ -53,6 +52,9 @@ func join(p *ir.Program, members, readers []int32) ir.Instr {
 		room    [mostMembers]result
 		results = room[:0]
 		terms   = make([]ir.Ref, 0, 32) // for those of a member
+
+		// These stay on the stack, so that the instruction takes no more than it needs.
+		all, inputs = make([]ir.Term, 0, 64), make([]ir.View, 0, 16)
 	)
 	resultOf := func(id ir.ID) int {
 		return slices.IndexFunc(results, func(r result) bool { return r.view.Value == id })
@@ -71,11 +73,13 @@ func join(p *ir.Program, members, readers []int32) ir.Instr {
 					terms = append(terms, results[i].term)
 					continue
 				}
-				t.Args[0] = ir.Ref(indexOf(&joined.In, v, v.Equal))
+				inputs, t.Args[0] = including(inputs, v, v.Equal)
 			}
-			terms = append(terms, ir.Ref(indexOf(&e.Terms, t, func(o ir.Term) bool {
+			var term ir.Ref
+			all, term = including(all, t, func(o ir.Term) bool {
 				return o.Func == t.Func && o.Args == t.Args && math.Float64bits(o.Number) == math.Float64bits(t.Number)
-			})))
+			})
+			terms = append(terms, term)
 		}
 		eachTemp(p, in.In, func(id ir.ID) {
 			if resultOf(id) >= 0 {
@@ -86,6 +90,8 @@ func join(p *ir.Program, members, readers []int32) ir.Instr {
 			results = append(results, result{out, terms[part.Results[i]]})
 		}
 	}
+	e := ir.Expr{Terms: append([]ir.Term(nil), all...)}
+	joined.In = append(joined.In, inputs...)
 	for _, r := range results {
 		if readers[r.view.Value] > 0 {
 			joined.Out, e.Results = append(joined.Out, r.view), append(e.Results, r.term)
@@ -98,11 +104,10 @@ func join(p *ir.Program, members, readers []int32) ir.Instr {
 	return joined
 }
 
-// indexOf returns the place in a list of the element that matches, which is x if none did.
-func indexOf[T any](list *[]T, x T, matches func(T) bool) int {
-	i := slices.IndexFunc(*list, matches)
-	if i < 0 {
-		i, *list = len(*list), append(*list, x)
+// including returns a list with an element that matches, which is x if none did, and that one's place.
+func including[T any](list []T, x T, matches func(T) bool) ([]T, ir.Ref) {
+	if i := slices.IndexFunc(list, matches); i >= 0 {
+		return list, ir.Ref(i)
 	}
-	return i
+	return append(list, x), ir.Ref(len(list))
 }

@@ -46,9 +46,10 @@ type Options struct {
 // Make plans p, which it may change.
 func Make(p *ir.Program, o Options) *Plan {
 	prune(p)
+	spare := p.Instrs
 	order(p)
-	remake(p)
-	fuse(p, o.Fits)
+	spare = remake(p, spare)
+	fuse(p, o.Fits, spare)
 	narrow(p)
 	if o.Budget > 0 {
 		return o.fit(p)
@@ -59,24 +60,25 @@ func Make(p *ir.Program, o Options) *Plan {
 // eachTemp calls visit once for each temporary that views lie in.
 func eachTemp(p *ir.Program, views []ir.View, visit func(ir.ID)) {
 	var seen map[ir.ID]bool
-	if len(views) > 8 {
+	if len(views) > 32 {
 		seen = make(map[ir.ID]bool, len(views))
 	}
 next:
-	for i, v := range views {
-		if p.Values[v.Value].External || seen[v.Value] {
+	for i := range views {
+		id := views[i].Value
+		if p.Values[id].External || seen != nil && seen[id] {
 			continue
 		}
 		if seen != nil {
-			seen[v.Value] = true
+			seen[id] = true
 		} else {
-			for _, earlier := range views[:i] {
-				if earlier.Value == v.Value {
+			for j := range views[:i] {
+				if views[j].Value == id {
 					continue next
 				}
 			}
 		}
-		visit(v.Value)
+		visit(id)
 	}
 }
 

@@ -27,18 +27,18 @@ type evaluator[T kernel.Float] struct {
 
 type term struct {
 	ir.Term
-	uniform  bool        // it is one number throughout, which is computed once
-	isBool   bool        // of an input
-	register int         // where its block goes, or -1 if it needs none
-	source   *ir.View    // of an input
-	path     kernel.Path // of an input that goes to a register
-	target   *ir.View    // a dense output that it is computed straight into
+	uniform  bool         // it is one number throughout, which is computed once
+	isBool   bool         // of an input
+	register int32        // where its block goes, or -1 if it needs none
+	source   *ir.View     // of an input
+	path     *kernel.Path // of an input that goes to a register
+	target   *ir.View     // a dense output that it is computed straight into
 }
 
 // newEvaluator compiles e. Where it is safe, it computes result i straight into outs[i].
 func newEvaluator[T kernel.Float](b Backend, values []ir.Value, e ir.Expr, ins, outs []ir.View, block int) *evaluator[T] {
 	v := &evaluator[T]{terms: make([]term, len(e.Terms)), results: e.Results, fast: b.Fast, block: block, cycles: 4 * (len(ins) + len(outs))}
-	lastUse := make([]int, len(e.Terms))
+	lastUse := append(make([]int, 0, 64), make([]int, len(e.Terms))...) // on the stack, as a rule
 	for i, t := range e.Terms {
 		this := &v.terms[i]
 		*this = term{Term: t, uniform: true, register: -1}
@@ -86,7 +86,7 @@ func cyclesOf(f ir.Func) int {
 
 // allocate gives a register to each term that needs one, until its last use.
 func (v *evaluator[T]) allocate(lastUse []int) {
-	var free []int
+	free := make([]int32, 0, 16)
 	for i := range v.terms {
 		t := &v.terms[i]
 		operands := t.Operands()
@@ -101,10 +101,10 @@ func (v *evaluator[T]) allocate(lastUse []int) {
 			continue
 		}
 		if t.source != nil {
-			t.path = kernel.PathOf(*t.source)
+			t.path = new(kernel.PathOf(*t.source))
 		}
 		if len(free) == 0 {
-			free = append(free, v.registers)
+			free = append(free, int32(v.registers))
 			v.registers++
 		}
 		t.register, free = free[len(free)-1], free[:len(free)-1]
@@ -155,7 +155,7 @@ func (f *frame[T]) bools() []bool {
 func (f *frame[T]) value(r ir.Ref) []T {
 	switch t := &f.terms[r]; {
 	case t.register >= 0:
-		return f.register(t.register)
+		return f.register(int(t.register))
 	case t.uniform:
 		return f.scratch[f.registers*f.block+int(r):][:1]
 	case t.target != nil:
@@ -174,12 +174,12 @@ func (f *frame[T]) evaluate(position, n int) {
 		case t.source == nil:
 			f.apply(t, f.value(ir.Ref(i)))
 		case t.isBool && t.source.Dense():
-			kernel.FromBools(f.register(t.register), elements[bool](f.memory, t.source)[t.source.Offset+position:])
+			kernel.FromBools(f.register(int(t.register)), elements[bool](f.memory, t.source)[t.source.Offset+position:])
 		case t.isBool:
-			kernel.Load(f.bools(), elements[bool](f.memory, t.source), &t.path, position)
-			kernel.FromBools(f.register(t.register), f.bools())
+			kernel.Load(f.bools(), elements[bool](f.memory, t.source), t.path, position)
+			kernel.FromBools(f.register(int(t.register)), f.bools())
 		case t.register >= 0:
-			kernel.Load(f.register(t.register), elements[T](f.memory, t.source), &t.path, position)
+			kernel.Load(f.register(int(t.register)), elements[T](f.memory, t.source), t.path, position)
 		}
 	}
 }

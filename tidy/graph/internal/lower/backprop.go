@@ -59,6 +59,9 @@ type backward struct {
 	*builder
 	active []bool     // by value of the forward program: it depends on a node that is learned
 	sums   []gradient // likewise
+
+	slope slope // the one at hand
+	refs  []ir.Ref
 }
 
 // gradient is what has been found of a value's so far.
@@ -99,6 +102,7 @@ func (b *builder) backprop() error {
 	}
 	for i := len(forward) - 1; i >= 0; i-- {
 		in := &forward[i]
+		b.formulasUsed = 0
 		if b.at = c.all[in.Source]; slices.ContainsFunc(in.Out, d.isReached) {
 			if err := d.differentiate(in); err != nil {
 				return fmt.Errorf("Backprop cannot differentiate it: %w", err) //nolint:staticcheck // it is a name
@@ -221,8 +225,7 @@ func (d *backward) add(v ir.View, f *formula, term ir.Ref) {
 		v = v.Permute(order)
 	}
 	v.Value = d.Add(ir.Value{Type: d.TypeOf(v), Len: length})
-	f.Results = []ir.Ref{term}
-	d.emit(ir.Map{Expr: f.Expr}, []ir.View{v}, f.inputs...)
+	f.write(v, term)
 	g.sum, g.hasSum = v.Value, true
 }
 

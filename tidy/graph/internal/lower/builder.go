@@ -23,6 +23,9 @@ type builder struct {
 	values []value // by vertex
 	at     *vertex // the node that is being lowered
 
+	formulas     []*formula // kept from node to node, since a machine may be made for each step
+	formulasUsed int
+
 	ownsProducts func() bool
 	unfolded     map[ir.ID]unfolding  // the columns of images
 	byChannel    map[windowed]bool    // how the images are stored, and so their gradient

@@ -18,8 +18,26 @@ type formula struct {
 	inputs []ir.View
 }
 
+// formula starts one, which lasts until the next node or instruction is taken up.
 func (b *builder) formula(dt tensor.Dtype, shape []int) *formula {
-	return &formula{Expr: ir.Expr{Terms: make([]ir.Term, 0, 3)}, b: b, dtype: dt, shape: shape}
+	if b.formulasUsed == len(b.formulas) {
+		b.formulas = append(b.formulas, new(formula))
+	}
+	f := b.formulas[b.formulasUsed]
+	b.formulasUsed++
+	*f = formula{ir.Expr{Terms: f.Terms[:0]}, b, dt, shape, f.inputs[:0]}
+	return f
+}
+
+// giving returns the expression for one result, and its inputs, in memory of their own.
+func (f *formula) giving(result ir.Ref) (ir.Expr, []ir.View) {
+	return ir.Expr{Terms: slices.Clone(f.Terms), Results: []ir.Ref{result}}, slices.Clone(f.inputs)
+}
+
+// write adds the instruction that computes result into a view.
+func (f *formula) write(to ir.View, result ir.Ref) {
+	e, inputs := f.giving(result)
+	f.b.emit(ir.Map{Expr: e}, []ir.View{to}, inputs...)
 }
 
 // like starts a formula in x's type and shape.
@@ -59,7 +77,6 @@ func (f *formula) inverseSqrt(x ir.Ref) ir.Ref { return f.div(f.Constant(1), f.A
 // value computes result. It does so once along an axis that every input repeats
 // along, and in the order in which a transposed input is stored.
 func (f *formula) value(result ir.Ref) value {
-	f.Results = []ir.Ref{result}
 	shape := f.shape
 	for axis, length := range f.shape {
 		if length > 1 && !slices.ContainsFunc(f.inputs, func(v ir.View) bool { return v.Strides[axis] != 0 }) {
@@ -80,8 +97,8 @@ func (f *formula) value(result ir.Ref) value {
 		}
 		shape = f.inputs[0].Shape
 	}
-	x := f.b.compute(ir.Map{Expr: f.Expr}, f.dtype, shape, f.inputs...)
-	if order != nil {
+	x := f.b.temp(f.dtype, shape)
+	if f.write(x.View, result); order != nil {
 		x.View = x.Permute(ir.Inverse(order))
 	}
 	return x.seenAs(x.Broadcast(f.shape))
@@ -89,7 +106,6 @@ func (f *formula) value(result ir.Ref) value {
 
 // fold reduces result along the given axes, which stay with a length of 1.
 func (f *formula) fold(fold ir.Fold, result ir.Ref, axes ...int) value {
-	f.Results = []ir.Ref{result}
 	if len(f.inputs) == 0 { // an input gives the instruction its shape
 		zero := number(0, f.dtype)
 		f.of(f.b.stored(&zero))
@@ -98,7 +114,8 @@ func (f *formula) fold(fold ir.Fold, result ir.Ref, axes ...int) value {
 	for _, axis := range axes {
 		shape[axis] = 1
 	}
-	return f.b.compute(ir.Reduce{Expr: f.Expr, Fold: fold}, f.dtype, shape, f.inputs...)
+	e, inputs := f.giving(result)
+	return f.b.compute(ir.Reduce{Expr: e, Fold: fold}, f.dtype, shape, inputs...)
 }
 
 // fold is formula.fold of x itself.

@@ -128,7 +128,11 @@ func (c *Graph) Lower(ownsProducts func() bool) *Program {
 		b.assume(func() bool { return ownsProducts() == owns })
 		return owns
 	})
-	b.Values, b.Instrs = make([]ir.Value, 0, len(c.all)), make([]ir.Instr, 0, len(c.all))
+	room := len(c.all)
+	if c.Backprop {
+		room += 3 * room / 2
+	}
+	b.Values, b.Instrs = make([]ir.Value, 0, room), make([]ir.Instr, 0, room)
 	if err := b.build(); err != nil {
 		b.Err, b.Deliveries, b.Results = c.Failure(b.at.index, err), nil, nil
 	}
@@ -142,7 +146,7 @@ func (b *builder) build() (err error) {
 		}
 	}()
 	for _, v := range b.graph.all {
-		if v.needed && v.role == computed {
+		if b.formulasUsed = 0; v.needed && v.role == computed {
 			if err := b.lower(v); err != nil {
 				return err
 			}
@@ -154,7 +158,7 @@ func (b *builder) build() (err error) {
 		}
 	}
 	for _, v := range b.graph.all {
-		if v.needed {
+		if b.formulasUsed = 0; v.needed {
 			if err := b.deliver(v); err != nil {
 				return err
 			}

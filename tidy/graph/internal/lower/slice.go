@@ -91,8 +91,7 @@ func decodeSliceGradient(d decoder) rule {
 			return value{}, fmt.Errorf("its gradient has the shape %v, and its slice %v", tensor.Shape(grad.Shape), tensor.Shape(part.Shape))
 		}
 		f := b.formula(grad.dtype, part.Shape)
-		f.Results = []ir.Ref{f.add(f.Constant(0), f.of(grad))}
-		b.emit(ir.Map{Expr: f.Expr}, []ir.View{part}, f.inputs...)
+		f.write(part, f.add(f.Constant(0), f.of(grad)))
 		return whole, nil
 	}
 }

@@ -46,8 +46,9 @@ func (d *backward) expression(e ir.Expr, in, stored []ir.View, seed func(s *slop
 			continue
 		}
 		leads := dependents(e, func(input ir.Ref) bool { return in[input].Equal(v) })
-		refs := make([]ir.Ref, 2*len(e.Terms))
-		s, sums := slope{d.over(v), e, in, stored, refs[:len(e.Terms)]}, refs[len(e.Terms):] // the latter plus 1 too
+		d.refs = append(d.refs[:0], make([]ir.Ref, 2*len(e.Terms))...)
+		d.slope = slope{d.over(v), e, in, stored, d.refs[:len(e.Terms)]}
+		s, sums := &d.slope, d.refs[len(e.Terms):] // the latter plus 1 too
 		plus := func(sum *ir.Ref, term ir.Ref) {
 			if *sum > 0 {
 				term = s.add(*sum-1, term)
@@ -58,7 +59,7 @@ func (d *backward) expression(e ir.Expr, in, stored []ir.View, seed func(s *slop
 			if !leads[r] {
 				continue
 			}
-			if g, ok := seed(&s, result); ok {
+			if g, ok := seed(s, result); ok {
 				plus(&sums[r], g)
 			}
 		}
