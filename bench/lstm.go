@@ -66,14 +66,19 @@ func (m *lstm) cost(r *rand.Rand) (cost *G.Node) {
 }
 
 // sentenceCost is that of one step, from making the machine to the end of the solver's step.
-type sentenceCost struct{ seconds, heapBytes, loss float64 }
+type sentenceCost struct {
+	seconds, heapBytes, loss float64
+	building                 float64 // the seconds before that, in which Gorgonia made the nodes and the subgraph
+}
 
 func (m *lstm) step(r *rand.Rand, solver G.Solver, tidied bool) (c sentenceCost, err error) {
+	start := time.Now()
 	cost := m.cost(r)
 	sub, model := m.g.SubgraphRoots(cost), G.NodesToValueGrads(m.weights)
+	c.building = time.Since(start).Seconds()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	start := time.Now()
+	start = time.Now()
 	if tidied {
 		var vm *graph.Machine
 		if vm, err = graph.NewMachine(sub, graph.Backprop(cost, m.weights...)); err == nil {
@@ -144,6 +149,9 @@ func lstmFigures() []figure {
 		ratio("MiB of heap a sentence", noGoal, func(c [2][]sentenceCost, i int) float64 { return c[1][i].heapBytes / (1 << 20) }),
 		ratio("time of the last ten sentences over the first ten's", 1.3, func(c [2][]sentenceCost, i int) float64 {
 			return c[1][sentences-10+i%10].seconds / c[1][i/(sentences/10)].seconds
+		}),
+		ratio("Gorgonia's time to build the last ten over the first ten's", noGoal, func(c [2][]sentenceCost, i int) float64 {
+			return c[1][sentences-10+i%10].building / c[1][i/(sentences/10)].building
 		}),
 	}
 }

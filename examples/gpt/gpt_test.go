@@ -40,6 +40,15 @@ func TestTheLossFallsAndABudgetChangesNoNumber(t *testing.T) {
 	require.Equal(t, strings.Split(out, "A sample:")[1], strings.Split(fittedOut, "A sample:")[1])
 }
 
+func TestItGoesOnFromACheckpoint(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "run")
+	whole, _ := losses(t, settings{steps: 4, batch: 1})
+	losses(t, settings{steps: 2, batch: 1, checkpoint: file})
+	rest, out := losses(t, settings{steps: 4, batch: 1, checkpoint: file})
+	require.Contains(t, out, "after step 2")
+	require.Equal(t, whole[1:], rest)
+}
+
 func TestItTrainsOnAGPUWithinABudget(t *testing.T) {
 	if !testdriver.Loaded() {
 		t.Skip("it needs cuda/test.sh")

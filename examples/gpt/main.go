@@ -1,5 +1,6 @@
 // Command gpt trains a small transformer to predict the next character of a text, and prints a
 // sample of what it then writes. With -budget it trains in less memory, to the same numbers.
+// With -checkpoint it goes on from a file, and saves at the end, on an interrupt and when memory runs short.
 package main
 
 import (
@@ -16,15 +17,16 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/cuda"
+	"github.com/tensortidy/tensortidy/examples/internal/resume"
 	"github.com/tensortidy/tensortidy/internal/units"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
 
 type settings struct {
-	text, budget         string
-	steps, batch, sample int
-	gpu                  bool
+	text, budget, checkpoint string
+	steps, batch, sample     int
+	gpu                      bool
 }
 
 func main() {
@@ -32,7 +34,8 @@ func main() {
 	var s settings
 	flag.StringVar(&s.text, "text", "", "train on this `file`, instead of a text that is made up")
 	flag.StringVar(&s.budget, "budget", "", "fit a step's activations into this `size`, such as 64MiB")
-	flag.IntVar(&s.steps, "steps", 200, "training steps")
+	flag.StringVar(&s.checkpoint, "checkpoint", "", "go on from this `file` if there is one, and save to it")
+	flag.IntVar(&s.steps, "steps", 200, "training steps, with those of the checkpoint")
 	flag.IntVar(&s.batch, "batch", 32, "sequences in a step, of 64 characters each")
 	flag.IntVar(&s.sample, "sample", 240, "characters to write at the end")
 	flag.BoolVar(&s.gpu, "gpu", false, "train on the GPU; needs -tags tidycuda")
@@ -68,7 +71,7 @@ func run(s settings, out io.Writer) (err error) {
 	if err := t.start(s); err != nil {
 		return err
 	}
-	if err := t.train(s.steps); err != nil {
+	if err := t.train(s); err != nil {
 		return err
 	}
 	sample, err := t.sample(s.sample)
@@ -84,9 +87,8 @@ type trainer struct {
 	dev *cuda.Device
 	log *log.Logger
 
-	cost, targets *G.Node
-	vm            *graph.Machine
-	solver        G.Solver
+	cost, targets, counter *G.Node
+	vm                     *graph.Machine
 }
 
 func (t *trainer) start(s settings) (err error) {
@@ -98,7 +100,8 @@ func (t *trainer) start(s settings) (err error) {
 		}
 		budget = graph.Budget(bytes)
 	}
-	t.model, t.solver = newModel(len(t.alphabet), s.batch, nil), G.NewAdamSolver(G.WithLearnRate(0.002))
+	t.model = newModel(len(t.alphabet), s.batch, nil)
+	t.counter = resume.Counter(t.g)
 	if t.cost, t.targets, err = t.crossEntropy(); err != nil {
 		return err
 	}
@@ -131,22 +134,18 @@ func (t *trainer) feed(step int) {
 	}
 }
 
-func (t *trainer) train(steps int) error {
-	start, model := time.Now(), G.NodesToValueGrads(t.weights)
-	for step := 1; step <= steps; step++ {
-		t.feed(step)
-		err := t.vm.RunAll()
-		if err == nil {
-			err = graph.Step(t.solver, model)
-		}
-		if err != nil {
-			return fmt.Errorf("step %d: %w", step, err)
-		}
-		if step == 1 || step%20 == 0 || step == steps {
-			t.log.Printf("step %4d of %d, loss %.6f, %.0f s", step, steps, t.cost.Value().Data(), time.Since(start).Seconds())
-		}
+func (t *trainer) train(s settings) error {
+	start := time.Now()
+	training := resume.Training{
+		Machine: t.vm, Solver: G.NewAdamSolver(G.WithLearnRate(0.002)), Weights: t.weights, Counter: t.counter,
+		File: s.checkpoint, Log: t.log, Feed: t.feed,
+		Done: func(step int) {
+			if step == 1 || step%20 == 0 || step == s.steps {
+				t.log.Printf("step %4d of %d, loss %.6f, %.0f s", step, s.steps, t.cost.Value().Data(), time.Since(start).Seconds())
+			}
+		},
 	}
-	return nil
+	return training.Until(s.steps)
 }
 
 // sample goes on from the text's first letter, with a graph of one sequence that shares the weights.

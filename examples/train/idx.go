@@ -18,6 +18,8 @@ const (
 	side    = 28
 	pixels  = side * side
 	classes = 10
+
+	mostItems = 1_000_000 // in a file. A small gzip file could otherwise fill the memory.
 )
 
 // dataset holds images of one byte a pixel, and their labels.
@@ -91,6 +93,9 @@ func parseIDX(file io.Reader, itemShape []uint32) ([]byte, error) {
 	if !slices.Equal(header[2:], itemShape) {
 		return nil, fmt.Errorf("its items have shape %v, not %v", header[2:], itemShape)
 	}
+	if header[1] > mostItems {
+		return nil, fmt.Errorf("its header counts %d items, and the most is %d", header[1], mostItems)
+	}
 	size := int64(header[1])
 	for _, n := range itemShape {
 		size *= int64(n)
@@ -100,7 +105,9 @@ func parseIDX(file io.Reader, itemShape []uint32) ([]byte, error) {
 	switch n, err := data.ReadFrom(io.LimitReader(r, size+1)); {
 	case err != nil && !errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, fmt.Errorf("damaged: %w", err)
-	case n < size || err != nil:
+	case n == size && err != nil:
+		return nil, errors.New("truncated: it has all its data, but not gzip's checksum after that")
+	case n < size:
 		return nil, fmt.Errorf("truncated: it ends after %d of %d bytes of data", n, size)
 	case n > size:
 		return nil, fmt.Errorf("it has more data than the %d items that its header counts", header[1])

@@ -4,6 +4,9 @@
 //
 // With -gpu, in a build with -tags tidycuda, tensortidy trains on the GPU. Its last bits
 // then differ, so the first steps must be near stock's, and the model must learn.
+//
+// With -checkpoint only tensortidy trains. It goes on from the file, and saves to it at the
+// end, on an interrupt and when the guard stops it.
 package main
 
 import (
@@ -18,7 +21,6 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/gc"
 )
 
@@ -35,6 +37,7 @@ type settings struct {
 	steps        int
 	seed         uint64
 	capacity     int64
+	checkpoint   string
 	gpu          bool
 }
 
@@ -47,6 +50,7 @@ func main() {
 	flag.Uint64Var(&s.seed, "seed", 1, "the seed of the initial weights")
 	flag.Int64Var(&s.capacity, "capacity", 0, "have the stop guard assume this many `MiB` of memory")
 	flag.BoolVar(&s.gpu, "gpu", false, "have tensortidy train on the GPU; needs -tags tidycuda")
+	flag.StringVar(&s.checkpoint, "checkpoint", "", "train on tensortidy alone, going on from this `file` until -steps are done, and save to it")
 	flag.Parse()
 	if err := run(s); err != nil {
 		log.Fatal("train: ", err)
@@ -62,6 +66,9 @@ func run(s settings) error {
 	}
 	if _, err := gc.Configure(gc.Capacity(s.capacity << 20)); err != nil {
 		return fmt.Errorf("-capacity: %w", err)
+	}
+	if s.checkpoint != "" {
+		return trainFromCheckpoint(s)
 	}
 	var o outcome
 	var err error
@@ -109,7 +116,7 @@ func compare(s settings) error {
 		_ = f.Close() // nothing was written
 	}
 	if s.gpu { // likewise
-		dev, err := cuda.Open(cuda.RequireGPU())
+		dev, err := s.open()
 		if err != nil {
 			return fmt.Errorf("-gpu: %w", err)
 		}

@@ -46,13 +46,14 @@ var stock = backend{
 }
 
 func tidied(dev *cuda.Device) backend {
-	machine := func(g *G.ExprGraph, weights ...*G.Node) (G.VM, error) {
-		if err := graph.Move(dev, weights...); err != nil {
-			return nil, err
-		}
-		return graph.NewMachine(g, graph.On(dev), graph.BindDualValues(weights...))
+	return backend{func(g *G.ExprGraph, weights ...*G.Node) (G.VM, error) { return machineOn(dev, g, weights...) }, tidiedStep}
+}
+
+func machineOn(dev *cuda.Device, g *G.ExprGraph, weights ...*G.Node) (*graph.Machine, error) {
+	if err := graph.Move(dev, weights...); err != nil {
+		return nil, err
 	}
-	return backend{machine, tidiedStep}
+	return graph.NewMachine(g, graph.On(dev), graph.BindDualValues(weights...))
 }
 
 func tidiedStep(vm G.VM, solver G.Solver, model []G.ValueGrad) error {
@@ -67,12 +68,23 @@ func tidiedStep(vm G.VM, solver G.Solver, model []G.ValueGrad) error {
 	return tidy.Do(func(*tidy.Scope) error { return graph.Step(solver, model) }, tidy.Name("solver"))
 }
 
-func trainTidied(s settings) (outcome, error) {
-	choice := cuda.ForceHost()
+func (s settings) open() (*cuda.Device, error) {
 	if s.gpu {
-		choice = cuda.RequireGPU()
+		return cuda.Open(cuda.RequireGPU())
 	}
-	dev, err := cuda.Open(choice)
+	return cuda.Open(cuda.ForceHost())
+}
+
+func (s settings) progress(step int, loss float32) {
+	if step%max(s.steps/5, 1) == 0 {
+		fmt.Fprintf(os.Stderr, "  step %4d of %d, loss %.6f\n", step, s.steps, loss)
+	}
+}
+
+func newSolver() G.Solver { return G.NewAdamSolver(G.WithLearnRate(0.003)) }
+
+func trainTidied(s settings) (outcome, error) {
+	dev, err := s.open()
 	if err != nil {
 		return outcome{}, err
 	}
@@ -96,7 +108,7 @@ func train(b backend, s settings) (o outcome, err error) {
 	if err != nil {
 		return o, err
 	}
-	solver, model := G.NewAdamSolver(G.WithLearnRate(0.003)), G.NodesToValueGrads(m.weights)
+	solver, model := newSolver(), G.NodesToValueGrads(m.weights)
 
 	var recorder *inspect.Recorder
 	if s.report != "" {
@@ -110,9 +122,7 @@ func train(b backend, s settings) (o outcome, err error) {
 		}
 		loss := m.loss.Data().(float32)
 		o.LossBits = append(o.LossBits, math.Float32bits(loss))
-		if step%max(s.steps/5, 1) == 0 {
-			fmt.Fprintf(os.Stderr, "  step %4d of %d, loss %.6f\n", step, s.steps, loss)
-		}
+		s.progress(step, loss)
 		meter.Lap()
 	}
 	o.Sample = meter.Sample()

@@ -1,14 +1,18 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
+	"errors"
 	"flag"
+	"fmt"
 	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"testing/fstest"
 
@@ -27,10 +31,14 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func command(args ...string) (string, error) {
+func prepared(args ...string) *exec.Cmd {
 	cmd := exec.Command(os.Args[0], args...)
 	cmd.Env = append(os.Environ(), "TIDY_TRAIN_AS_COMMAND=1")
-	out, err := cmd.CombinedOutput()
+	return cmd
+}
+
+func command(args ...string) (string, error) {
+	out, err := prepared(args...).CombinedOutput()
 	return string(out), err
 }
 
@@ -52,6 +60,41 @@ func TestTheCommandComparesBothRunsAndWritesAReport(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(page), "forward and backward")
 	require.ErrorContains(t, sameLosses([]uint32{1, 2}, []uint32{1, 3}), "differs at step 2")
+}
+
+func TestARunThatWasStoppedGoesOnToTheSameWeights(t *testing.T) {
+	if testkit.Race || runtime.GOOS == "windows" {
+		t.Skip("it is slow under the race detector, and needs a signal")
+	}
+	whole, parts := filepath.Join(t.TempDir(), "run"), filepath.Join(t.TempDir(), "run")
+	out, err := command("-checkpoint", parts, "-capacity", "1")
+	require.Error(t, err)
+	require.Regexp(t, `(?s)Saved .* after step 0.*above the stop fraction`, out)
+	out, err = command("-checkpoint", parts, "-steps", "3")
+	require.NoError(t, err, out)
+
+	cmd := prepared("-checkpoint", parts, "-steps", "1000000")
+	output, err := cmd.StdoutPipe()
+	require.NoError(t, errors.Join(err, cmd.Start()))
+	lines := bufio.NewScanner(output)
+	require.True(t, lines.Scan())
+	require.Contains(t, lines.Text(), "after step 3.")
+	require.NoError(t, cmd.Process.Signal(os.Interrupt))
+	require.True(t, lines.Scan())
+	require.Error(t, cmd.Wait())
+	var done int
+	_, err = fmt.Sscanf(lines.Text(), "Saved %q after step %d.", new(string), &done)
+	require.NoError(t, err)
+
+	var data [2][]byte
+	for i, file := range []string{whole, parts} {
+		out, err = command("-checkpoint", file, "-steps", fmt.Sprint(done+2))
+		require.NoError(t, err, out)
+		data[i], err = os.ReadFile(file)
+		require.NoError(t, err)
+		data[i] = data[i][8+binary.LittleEndian.Uint64(data[i]):] // the headers have other seeds
+	}
+	require.True(t, bytes.Equal(data[0], data[1]))
 }
 
 func TestTheCommandComparesAGPUWithStock(t *testing.T) {
@@ -77,6 +120,8 @@ func TestTheCommandFailsWithTheCause(t *testing.T) {
 		"train-images-idx3-ubyte is missing": {"-data", t.TempDir()},
 		"main.go is not a folder":            {"-data", "main.go"},
 		"-steps is 0":                        {"-steps", "0"},
+		"-checkpoint: graph: Save":           {"-checkpoint", "no/such/folder"},
+		"it is no safetensors file":          {"-checkpoint", "main.go"},
 		"-report: ":                          {"-report", "no/such/folder.html"},
 	} {
 		out, err := command(args...)
@@ -120,9 +165,9 @@ func TestIDXFiles(t *testing.T) {
 	}{
 		{nil, labels, "idx3-ubyte: truncated in its header"},
 		{images[:100], labels, "idx3-ubyte: truncated: it ends after 84 of 1568"},
-		{whole[:len(whole)-4], labels, "idx3-ubyte: truncated"},
+		{whole[:len(whole)-4], labels, "idx3-ubyte: truncated: it has all its data, but not gzip's checksum"},
 		{damaged, labels, "idx3-ubyte: damaged"},
-		{idx(0, 0x803, 1<<32-1, side, side), labels, "idx3-ubyte: truncated"},
+		{idx(0, 0x803, 1<<32-1, side, side), labels, "idx3-ubyte: its header counts 4294967295 items, and the most"},
 		{idx(2*pixels, 0x803, 1, side, side), labels, "idx3-ubyte: it has more data"},
 		{idx(0, 0x803, 0, side, side), labels, "idx3-ubyte: it holds no items"},
 		{idx(4, 0x803, 1, 2, 2), labels, "idx3-ubyte: its items have shape [2 2]"},

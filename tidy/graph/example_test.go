@@ -1,8 +1,12 @@
 package graph_test
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"log"
+	"os"
+	"path/filepath"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -114,4 +118,50 @@ func ExampleBudget() {
 	}
 	fmt.Println(vm.Plan().PeakBytes <= 16<<20, vm.RunAll())
 	// Output: true <nil>
+}
+
+func ExampleBackprop() {
+	g := G.NewGraph()
+	w := G.NewVector(g, G.Float64, G.WithName("w"), G.WithValue(tensor.New(tensor.WithBacking([]float64{1, 2}))))
+	for i := range 2 { // new nodes for each step, as with the LispMachine
+		cost := G.Must(G.Square(G.Must(G.Slice(w, G.S(i)))))
+		vm, err := graph.NewMachine(g.SubgraphRoots(cost), graph.Backprop(cost, w))
+		if err == nil {
+			err = vm.RunAll()
+		}
+		if err == nil {
+			err = graph.Step(G.NewVanillaSolver(G.WithLearnRate(0.25)), G.NodesToValueGrads(G.Nodes{w}))
+		}
+		fmt.Println(w.Value().Data(), err)
+	}
+	// Output:
+	// [0.5 2] <nil>
+	// [0.5 1] <nil>
+}
+
+func ExampleMachine_Save() {
+	folder, err := os.MkdirTemp("", "")
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	file := filepath.Join(folder, "run.safetensors")
+
+	for range 2 { // as if the program were started twice
+		g := G.NewGraph()
+		model := G.Nodes{G.NewVector(g, G.Float64, G.WithName("w"), G.WithShape(2), G.WithInit(G.Ones()))}
+		solver := G.NewMomentum(G.WithLearnRate(0.25), G.WithMomentum(0.5))
+		vm, err := graph.NewMachine(g, graph.Backprop(G.Must(G.Sum(model[0]))))
+		if err != nil {
+			panic(err)
+		}
+		if err := vm.Load(file, solver, model); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			panic(err)
+		}
+		err = errors.Join(vm.RunAll(), graph.Step(solver, G.NodesToValueGrads(model)), vm.Save(file, solver, model))
+		fmt.Println(model[0].Value().Data(), err)
+	}
+	// Output:
+	// [0.75 0.75] <nil>
+	// [0.375 0.375] <nil>
 }
