@@ -15,13 +15,13 @@ import (
 // Device is a GPU with an allocator and a stream, or the host. It is safe across
 // goroutines. Open it once and share it: tensors of two Devices do not mix.
 type Device struct {
-	handle
+	handle `tidy:"-"`
 
 	context    driver.Context     `tidy:"-"` // nil for the host
 	memory     *caching.Allocator `tidy:"-"`
-	stream     driver.Stream
-	graphs     *gpu.Device `tidy:"-"`
-	unregister func()      `tidy:"-"`
+	stream     driver.Stream      `tidy:"-"`
+	graphs     *gpu.Device        `tidy:"-"`
+	unregister func()             `tidy:"-"`
 
 	mu     sync.RWMutex // held for reading across each use of the context
 	closed bool

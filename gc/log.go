@@ -23,16 +23,21 @@ var hinted sync.Map
 // worker that Config.HintRank names. A process outside a job has rank 0. args are
 // as for slog.Info.
 func Hint(id, message string, args ...any) {
-	l := logs.Get()
-	if !l.Enabled(context.Background(), slog.LevelInfo) {
-		return
+	if areHintsLogged() {
+		hintOnce(id, id, message, args...)
 	}
+}
+
+func areHintsLogged() bool { return logs.Get().Enabled(context.Background(), slog.LevelInfo) }
+
+// hintOnce logs a hint unless one with the same key has been.
+func hintOnce(key, id, message string, args ...any) {
 	// A rank that cannot be read is NewWorkerLogger's to report.
 	rank, _, err := workerRank(os.Getenv)
 	if want := config.Load().HintRank; err == nil && want != AllRanks && want != rank {
 		return
 	}
-	if _, again := hinted.LoadOrStore(id, nil); !again {
-		l.With("hint", id).Info(message, args...)
+	if _, again := hinted.LoadOrStore(key, nil); !again {
+		logs.Get().With("hint", id).Info(message, args...)
 	}
 }

@@ -65,6 +65,12 @@ func (runtimePolicy) Closed(outermost, idle bool, atMost int64) {
 	trimCachesIfAsked()
 }
 
+func (runtimePolicy) Doubted(why error) {
+	if areHintsLogged() {
+		hintOnce(why.Error(), "ownership-in-doubt", "buffers were left to the collector, which is slower, because "+why.Error())
+	}
+}
+
 func (runtimePolicy) Collected(left int64) {
 	pace.left.Store(left)
 	headroom.dropped.Store(0)

@@ -2,6 +2,7 @@ package tidy_test
 
 import (
 	"fmt"
+	"strconv"
 	"testing"
 
 	"gorgonia.org/tensor"
@@ -50,5 +51,22 @@ func BenchmarkAddInParallel(b *testing.B) {
 func BenchmarkSurvivor(b *testing.B) {
 	for b.Loop() {
 		tidy.Dispose(must(tidy.Tidy(func(*tidy.Scope) (*tensor.Dense, error) { return filled(1, 1), nil })))
+	}
+}
+
+// BenchmarkDeferredCloseInALoop nests each scope in the last. The time of a turn must not grow with their number.
+func BenchmarkDeferredCloseInALoop(b *testing.B) {
+	for _, turns := range []int{1000, 10_000, 100_000} {
+		b.Run(strconv.Itoa(turns), func(b *testing.B) {
+			for b.Loop() {
+				func() {
+					for range turns {
+						defer tidy.Open().Close() //nolint:errcheck // nothing can fail
+						filled(4, 1)
+					}
+				}()
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*turns), "ns/turn")
+		})
 	}
 }

@@ -3,7 +3,9 @@ package tidy_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -127,11 +129,22 @@ func TestAFaultOutsideEveryScopeIsExplainedAfterTheCrash(t *testing.T) {
 				if d := filled(4, 1); i == 8990 {
 					data = d.Float32s()
 				}
-			}, tidy.Checked(), tidy.Name(fmt.Sprintf("$(step) %%s %d", i)))
+			}, tidy.Name(fmt.Sprintf("$(step) %%s %d", i)))
 		}
 		sink = data[3]
-	})
+	}, "TIDY_CHECKED=1")
 	require.Error(t, err)
 	require.Regexp(t, `\nThe fault above was a use after dispose.\n.*\n\t16 B allocated in scope "\$\(step\) %s 8990" at \S+\n\tdisposed at \S+\n$`, out)
 	require.Equal(t, 1, strings.Count(out, "The fault above"))
+}
+
+func TestACheckedScopeLeavesTheCrashOutputAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "crash")
+	_, err := testkit.InChild(t, func() {
+		require.NoError(t, debug.SetCrashOutput(must(os.Create(os.Getenv("CRASH_FILE"))), debug.CrashOptions{}))
+		do(t, func(*tidy.Scope) { filled(4, 1) }, tidy.Checked())
+		panic("the program's own")
+	}, "CRASH_FILE="+path, "TIDY_CHECKED=0")
+	require.Error(t, err)
+	require.Contains(t, string(must(os.ReadFile(path))), "the program's own")
 }

@@ -8,7 +8,8 @@
 //
 // A disposed tensor loses its data, and using it fails. A view or a Data slice
 // that outlives its scope cannot be emptied, and reads recycled memory. Return
-// it, [Keep] it, or find it with [Checked] or TIDY_CHECKED=1.
+// it, [Keep] it, or find it with TIDY_CHECKED=1 or with the analyser
+// [github.com/tensortidy/tensortidy/tidy/tidyvet].
 //
 // Importing this package calls tensor.DontUsePool. That pool hands one header to
 // two goroutines when a tensor is returned to it while still referenced, which

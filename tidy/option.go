@@ -33,7 +33,7 @@ func Limit(bytes int64) Option { return Option{kind: limitOption, limit: bytes} 
 
 // Parent opens the scope below s, which may be another goroutine's. It counts
 // against s's Limit and hands s its survivors. If s has closed by then, they
-// become unscoped.
+// become unscoped. While it is open, s and the scopes above s recycle nothing.
 func Parent(s *Scope) Option { return Option{kind: parentOption, parent: s} }
 
 // Checked makes every use of the scope's disposed host memory fail, through a
@@ -41,8 +41,9 @@ func Parent(s *Scope) Option { return Option{kind: parentOption, parent: s} }
 // below inherit it. It is slow, and recycles nothing. TIDY_CHECKED=1 turns it on
 // everywhere.
 //
-// To explain a fault that no scope catches, it starts one /bin/sh that waits for
-// the process's crash report, and so replaces any debug.SetCrashOutput.
+// To explain a fault that no scope catches, TIDY_CHECKED=1 also starts one /bin/sh that
+// waits for the process's crash report, and so replaces any debug.SetCrashOutput. This
+// option does not.
 func Checked() Option { return Option{kind: checkedOption} }
 
 func configure(opts []Option) (c tracker.Config, err error) {

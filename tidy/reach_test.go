@@ -27,7 +27,6 @@ type hidden struct{ v any }
 func (hidden) String() string { panic("the walk called a method") }
 
 func TestAResultKeepsTheBuffersThatItReachesAndOnlyThose(t *testing.T) {
-	type dense = *tensor.Dense
 	type row = struct {
 		n int
 		t [2]dense
@@ -97,9 +96,8 @@ func TestTheWalkSkipsWhatItMust(t *testing.T) {
 		"request": func(d *tensor.Dense) any {
 			return new(http.Request).WithContext(context.WithValue(t.Context(), key{}, d))
 		},
-		"function in a field": func(d *tensor.Dense) any { return hidden{d.Size} },
-		"nil function":        func(*tensor.Dense) any { return (func())(nil) },
-		"typed nil":           func(*tensor.Dense) any { return (*tensor.Dense)(nil) },
+		"nil function": func(*tensor.Dense) any { return (func())(nil) },
+		"typed nil":    func(*tensor.Dense) any { return (*tensor.Dense)(nil) },
 	} {
 		var d *tensor.Dense
 		must(tidy.Tidy(func(s *tidy.Scope) (any, error) { d = filled(4, 1); return []any{s, wrap(d)}, nil }))

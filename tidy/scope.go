@@ -6,13 +6,18 @@ import "github.com/tensortidy/tensortidy/tracker"
 // open scope. Other goroutines inherit nothing, but can open a scope below it with
 // [Parent].
 //
-// Its methods are safe from any goroutine. Sweep, Own and Defer panic once it is
-// closed. A Scope must not be copied.
+// Its methods are safe from any goroutine. Memory that another goroutine may be using
+// is never recycled: a Close or Sweep from another goroutine, or while a [Parent] worker
+// is open, leaves the buffers to the collector.
+//
+// Sweep, Own and Defer panic once the scope's own goroutine has closed it. If another
+// did, Sweep and Own do nothing, and Defer calls its function at once.
+// A Scope must not be copied.
 type Scope struct{ core tracker.Scope }
 
 // Open starts a scope that lasts until Close. It panics on an invalid option.
-// If the scope becomes unreachable first, its buffers go to the collector and
-// its deferred functions do not run.
+// If the scope becomes unreachable first, it ends, and its buffers go to the collector.
+// Its deferred functions then run only if a scope around it is closed.
 func Open(opts ...Option) *Scope {
 	c, err := configure(opts)
 	if err != nil {
@@ -26,6 +31,8 @@ func Open(opts ...Option) *Scope {
 // Close first closes the scopes that s's goroutine opened below it. It then runs
 // the deferred functions and disposes what s owns. It reports their errors and
 // any failed free on a device. Calling it again does nothing.
+//
+// From another goroutine, it leaves a [Tidy] or [Do] that is running below s to close itself.
 func (s *Scope) Close() error { return s.core.Close() }
 
 // Sweep disposes every buffer that s owns, except those that keep reaches.

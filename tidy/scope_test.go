@@ -3,7 +3,9 @@ package tidy_test
 import (
 	"errors"
 	"runtime"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -133,20 +135,6 @@ func TestCloseCascadesAndStillSparesTheResult(t *testing.T) {
 	require.Empty(t, tracker.OpenScopes())
 }
 
-func TestAnotherGoroutineMayClose(t *testing.T) {
-	testkit.Balanced(t)
-	s := tidy.Open()
-	d := filled(4, 1)
-	var group errgroup.Group
-	group.Go(s.Close)
-	group.Go(s.Close)
-	require.NoError(t, group.Wait())
-	require.True(t, tidy.Disposed(d))
-	d = filled(4, 1)
-	require.Equal(t, int64(16), tidy.Memory().UnscopedBytes)
-	tidy.Dispose(d)
-}
-
 func TestSweepCarriesStateInConstantMemory(t *testing.T) {
 	testkit.Balanced(t)
 	do(t, func(s *tidy.Scope) {
@@ -203,16 +191,16 @@ func TestWorkersOfAClosedParentLeaveUnscopedSurvivorsAndKeepTheLimit(t *testing.
 
 func TestGoroutinesInheritNoScopeAndOwnTakesOver(t *testing.T) {
 	testkit.Balanced(t)
-	var loose, owned, elsewhere *tensor.Dense
+	var loose, owned, outer *tensor.Dense
 	do(t, func(*tidy.Scope) {
-		elsewhere = filled(4, 1)
+		outer = filled(4, 1)
 		do(t, func(s *tidy.Scope) {
 			var wg sync.WaitGroup
 			wg.Go(func() { loose, owned = filled(4, 1), filled(4, 1) })
 			wg.Wait()
-			s.Own(map[string]tensor.Tensor{"x": owned}, elsewhere, must(loose.Slice(tensor.S(0, 4))))
+			s.Own(map[string]tensor.Tensor{"x": owned}, outer, must(loose.Slice(tensor.S(0, 4))))
 		})
-		require.Equal(t, [3]bool{false, true, false}, [3]bool{tidy.Disposed(loose), tidy.Disposed(owned), tidy.Disposed(elsewhere)})
+		require.Equal(t, [3]bool{false, true, false}, [3]bool{tidy.Disposed(loose), tidy.Disposed(owned), tidy.Disposed(outer)})
 	})
 }
 
@@ -301,4 +289,62 @@ func TestHotPathsAllocateLittle(t *testing.T) {
 		x := filled(256, 1)
 		require.LessOrEqual(t, testing.AllocsPerRun(100, func() { tidy.Dispose(must(x.Add(x))) }), 2.0, "a header and its shape")
 	})
+}
+
+func TestDeferDuringACloseRunsOrPanics(t *testing.T) {
+	var long *link // so that the walk takes a while
+	for range 200_000 {
+		long = &link{next: long}
+	}
+	for i := range 10 {
+		var ran atomic.Bool
+		var panicked string
+		var wg sync.WaitGroup
+		must(tidy.Tidy(func(s *tidy.Scope) (*link, error) {
+			filled(4, 1)
+			s.Defer(func() error {
+				wg.Go(func() {
+					time.Sleep(time.Duration(i) * 100 * time.Microsecond)
+					panicked = panicOf(func() { s.Defer(func() error { ran.Store(true); return nil }) })
+				})
+				return nil
+			})
+			return long, nil
+		}))
+		wg.Wait()
+		require.NotEqual(t, ran.Load(), strings.Contains(panicked, "which is closed"))
+	}
+}
+
+func TestARefusalInADeferredFunctionIsAnError(t *testing.T) {
+	testkit.Balanced(t)
+	ran := 0
+	deferTwo := func(s *tidy.Scope) error {
+		s.Defer(func() error { ran++; return nil })
+		s.Defer(func() error { filled(100, 1); return nil })
+		return nil
+	}
+	require.ErrorIs(t, tidy.Do(deferTwo, tidy.Limit(16)), tidy.ErrOutOfMemory)
+	s := tidy.Open(tidy.Limit(16))
+	require.NoError(t, deferTwo(s))
+	require.ErrorIs(t, s.Close(), tidy.ErrOutOfMemory)
+	require.Equal(t, 2, ran)
+}
+
+func TestDeepScopesKeepExactCounts(t *testing.T) {
+	testkit.Balanced(t)
+	const turns = 10_000
+	scopes := make([]*tidy.Scope, turns)
+	func() {
+		for i := range scopes {
+			scopes[i] = tidy.Open()
+			defer func() { require.NoError(t, scopes[i].Close()) }()
+			filled(1, 1)
+		}
+	}()
+	for _, i := range []int{0, turns - 1, turns / 2} {
+		st, below := scopes[i].Stats(), int64(turns-i)
+		st.Reused = 0
+		require.Equal(t, tidy.Stats{PeakBytes: 4 * below, Allocated: below, Disposed: below}, st)
+	}
 }

@@ -35,7 +35,8 @@ func Track[T any](v T) T {
 }
 
 // Keep takes the buffers that v reaches out of every scope, and returns v. They
-// last until [Dispose], or until they are unreachable.
+// last until [Dispose], or until they are unreachable. It reads all of v, so hold any
+// lock that guards a part of it.
 func Keep[T any](v T) T {
 	tracker.Keep(v)
 	return v

@@ -1,6 +1,10 @@
 package tidy_test
 
 import (
+	"bytes"
+	"fmt"
+	"io"
+	"reflect"
 	"runtime"
 	"sync"
 	"testing"
@@ -85,7 +89,6 @@ func TestUseAfterDisposeIsLoud(t *testing.T) {
 	require.Error(t, err)
 	require.Contains(t, panicOf(func() { dead.Clone() }), "disposed")
 	require.Error(t, tensor.Copy(dead, live))
-	require.Panics(t, func() { dead.Data() })
 	require.True(t, tidy.Disposed(tidy.Track(dead)))
 }
 
@@ -226,4 +229,90 @@ func TestFreeByNameAndByReference(t *testing.T) {
 	require.Nil(t, shared)
 	require.True(t, tidy.Disposed(held))
 	require.Equal(t, []string{"#1", "#2"}, f.Missing)
+}
+
+func TestEveryReadOfADisposedTensorFails(t *testing.T) {
+	testkit.Balanced(t)
+	second := func(_ any, err error) error { return err }
+	reads := map[string]func(dense) error{
+		"typed slice": func(d dense) error { return second(fmt.Fprint(io.Discard, sumOf(d))) },
+		"Data":        func(d dense) error { reflect.ValueOf(d.Data()).Index(0).Interface(); return nil },
+		"Raw":         func(d dense) error { copy(make([]byte, 64), d.Raw); return nil },
+		"Get":         func(d dense) error { d.Get(0); return nil },
+		"ScalarValue": func(d dense) error { d.ScalarValue(); return nil },
+		"PBEncode":    func(d dense) error { return second(d.PBEncode()) },
+		"FBEncode":    func(d dense) error { return second(d.FBEncode()) },
+		"GobEncode":   func(d dense) error { return second(d.GobEncode()) },
+		"WriteNpy":    func(d dense) error { return d.WriteNpy(io.Discard) },
+		"WriteCSV":    func(d dense) error { return d.WriteCSV(io.Discard) },
+		"Slice":       func(d dense) error { return second(d.Slice(tensor.S(0, 1))) },
+		"Zero":        func(d dense) error { d.Zero(); return nil },
+		"Copy": func(d dense) error {
+			return tensor.Copy(tensor.New(tensor.Of(d.Dtype()), tensor.WithShape(d.Shape()...)), d)
+		},
+		"CopyTo":      func(d dense) error { return d.CopyTo(tensor.New(tensor.Of(d.Dtype()), tensor.WithShape(d.Shape()...))) },
+		"stock's Add": func(d dense) error { return second(tensor.Add(tensor.Ones(d.Dtype(), d.Shape()...), d)) },
+		"stock's Sum": func(d dense) error { return second(tensor.StdEng{}.Sum(d)) },
+		"ToMat64":     func(d dense) error { return second(tensor.ToMat64(d)) },
+	}
+	for _, dt := range []tensor.Dtype{tensor.Float32, tensor.Float64, tensor.Uint8} {
+		for _, shape := range []tensor.Shape{{}, {1}, {2}, {1, 2}, {30, 40}} {
+			for name, read := range reads {
+				d := tidy.New(tensor.Of(dt), tensor.WithShape(shape...))
+				tidy.Dispose(d)
+				var err error
+				panicked := panicOf(func() { err = read(d) }) != "<nil>"
+				assert.True(t, panicked || err != nil, "%s of %v%v", name, dt, shape)
+			}
+		}
+	}
+}
+
+func sumOf(d *tensor.Dense) float64 {
+	switch d.Dtype() {
+	case tensor.Float32:
+		return sum(d.Float32s())
+	case tensor.Float64:
+		return sum(d.Float64s())
+	}
+	return sum(d.Uint8s())
+}
+
+func sum[T float32 | float64 | uint8](xs []T) (total float64) {
+	for _, x := range xs {
+		total += float64(x)
+	}
+	return total
+}
+
+func TestDecodingInsideAScopeLeavesAnOuterTensorAlive(t *testing.T) {
+	testkit.Balanced(t)
+	file := tensor.New(tensor.WithShape(2, 2), tensor.WithBacking([]float32{1, 2, 3, 4}))
+	var npy bytes.Buffer
+	require.NoError(t, file.WriteNpy(&npy))
+	twos := tidy.Track(tensor.New(tensor.WithShape(2, 2), tensor.WithBacking([]float32{2, 2, 2, 2})))
+	for name, decode := range map[string]func(*tensor.Dense) error{
+		"ReadNpy":  func(d *tensor.Dense) error { return d.ReadNpy(bytes.NewReader(npy.Bytes())) },
+		"PBDecode": func(d *tensor.Dense) error { return d.PBDecode(must(file.PBEncode())) },
+		"FBDecode": func(d *tensor.Dense) error { return d.FBDecode(must(file.FBEncode())) },
+	} {
+		for want, write := range map[float32]func(*tensor.Dense){
+			4: func(*tensor.Dense) {},
+			2: func(d *tensor.Dense) { require.NoError(t, tensor.Copy(d, twos)) },
+			8: func(d *tensor.Dense) { must(tensor.MatMul(twos, twos, tensor.WithReuse(d))) },
+		} {
+			outer := filled(4, 0)
+			var clone *tensor.Dense
+			do(t, func(*tidy.Scope) {
+				require.NoError(t, decode(outer))
+				write(outer)
+				clone = outer.Clone().(*tensor.Dense)
+			})
+			testkit.Soil(t)
+			require.Equal(t, [2]bool{false, true}, [2]bool{tidy.Disposed(outer), tidy.Disposed(clone)}, name)
+			require.InDelta(t, want, outer.GetF32(3), 0, name)
+			tidy.Dispose(outer)
+			require.True(t, tidy.Disposed(outer), name)
+		}
+	}
 }

@@ -4,7 +4,9 @@ import "errors"
 
 // Tidy calls fn in a new scope. The buffers that fn's result or error reaches
 // move to the enclosing scope, or become unscoped if there is none. The scope's
-// other buffers are disposed, whether fn returns, panics or calls Goexit.
+// other buffers are disposed, whether fn returns, panics or calls Goexit. If the result
+// reaches a function, a channel or a struct with a lock, any of which may hide a tensor,
+// they are left to the collector instead.
 //
 // A panic goes on unchanged, except that a refused allocation and a fault in a
 // [Checked] buffer are returned as errors.

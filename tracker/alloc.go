@@ -6,6 +6,8 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/petermattis/goid"
+
 	"github.com/tensortidy/tensortidy/internal/policy"
 	"github.com/tensortidy/tensortidy/internal/pool"
 )
@@ -48,7 +50,7 @@ func Alloc(q Request) (Buffer, []byte, error) {
 		return Buffer{}, nil, err
 	}
 	if q.Empty == nil && c.node.unscoped {
-		pin(unsafe.Pointer(&mem[0]))
+		pin(goid.Get(), unsafe.Pointer(&mem[0]))
 	}
 	return b, mem, nil
 }
@@ -93,8 +95,8 @@ func newClaim(size int64) claim {
 	c := claim{thread: thisThread(), size: size}
 	c.shard = shardOf(c.thread)
 	c.node = &unscopedNodes[c.shard].node
-	if s := c.thread.innermost(); s != nil {
-		c.node = s.ensure()
+	if f := c.thread.innermost(); f != nil {
+		c.node = f.ensure()
 	}
 	return c
 }
@@ -107,18 +109,15 @@ func (c *claim) begin() error {
 	case c.size > maxSize:
 		return c.fail(fmt.Errorf("%w: asked for %d bytes, which no address space holds", ErrOutOfMemory, c.size))
 	}
-	if policy.Current().Allocating(c.size, totals.atMost()); !c.node.limited {
+	policy.Current().Allocating(c.size, totals.atMost())
+	if c.node.limit == nil {
 		return nil
 	}
-	for collected := false; ; collected = true {
-		c.node.lock()
-		collect, err := c.node.admit(c.size)
-		c.node.unlock()
-		if err == nil || !collect || collected {
-			return c.fail(err)
-		}
-		Collect() // forgotten survivors may be in the way
+	if err := c.node.lockWithRoom(c.size); err != nil {
+		return c.fail(err)
 	}
+	c.node.unlock()
+	return nil
 }
 
 func (c *claim) fail(err error) error {
@@ -135,29 +134,25 @@ func (c *claim) commit(r *record, reused bool) (Buffer, error) {
 	if n.checked || n.watched || !watchers.Empty() {
 		r.trace = newTrace(r, reused)
 	}
-	n.lock()
+	if err := n.lockWithRoom(c.size); err != nil {
+		r.header = nil
+		return Buffer{}, c.fail(errors.Join(err, release(r, n, byDispose)))
+	}
 	if n.closed.Load() { // by another goroutine, just now
 		n.unlock()
 		n = &unscopedNodes[c.shard].node
+		c.node = n
 		n.lock()
-	}
-	if n.limited {
-		if _, err := n.admit(c.size); err != nil {
-			n.unlock()
-			r.header = nil
-			return Buffer{}, c.fail(errors.Join(err, release(r, n, byDispose)))
-		}
 	}
 	if n.unscoped {
 		r.loosen()
 	}
 	b := Buffer{r, r.gen.Add(1)}
 	n.add(r)
-	for a := n; a != nil; a = a.parent {
-		a.allocated++
-		if reused {
-			a.reused++
-		}
+	l := n.current()
+	l.allocated++
+	if reused {
+		l.reused++
 	}
 	totals.commit(r, reused)
 	if r.trace != nil {

@@ -2,60 +2,60 @@ package tracker
 
 import (
 	"errors"
-	"slices"
+	"runtime"
 	"time"
 
 	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/internal/policy"
 )
 
-// vacant is the node of every scope that closed before it needed one.
-var vacant = func() *node {
-	n := newNode(nil)
-	n.closing.Store(true)
-	n.closed.Store(true)
-	return n
-}()
-
 // Idle reports whether closing s has nothing to do with results, so that its
 // caller can skip putting them in interfaces.
-func (s *Scope) Idle() bool { return s.node.Load() == nil && s.thread.top.Load() == s }
+func (s *Scope) Idle() bool {
+	f := s.frame()
+	return f.node.Load() == nil && f.thread.top.Load() == f
+}
 
 // Exit closes a scope that Enter opened, and spares what the results reach.
-func (s *Scope) Exit(results ...any) error {
-	t := s.thread
-	s.exited = true
-	defer func() {
-		if t.top.Load() == s || s.first {
-			t.top.Store(s.prev)
-		}
-		if s.first {
-			t.leave()
-			idleThreads.Put(t)
-		}
-		s.tellPolicy()
-	}()
-	if t.top.Load() == s && s.node.CompareAndSwap(nil, vacant) {
+func (s *Scope) Exit(results ...any) (err error) {
+	f := s.frame()
+	t := f.thread
+	if f.exited {
 		return nil
 	}
-	var err error
-	if s.first && s.isClosed() {
-		// It was closed early, so no scope opened since is linked to it.
-		for top := t.innermost(); top != nil; top = t.innermost() {
-			err = errors.Join(err, top.finish(results))
+	f.exited = true
+	defer func() {
+		if f.callback && f.holds {
+			t.inCallback = false
+			t.leave()
 		}
+		f.tellPolicy()
+	}()
+	if t.top.Load() == f && f.node.CompareAndSwap(nil, vacant) {
+		t.top.Store(f.prev.Load())
+		return nil
 	}
-	return errors.Join(err, s.closeStack(results))
+	defer func() { f.node.Load().dismiss() }()
+	if f.prev.Load() == nil && f.isClosed() {
+		// It was closed early, so no scope opened since is linked to it.
+		var since []*frame
+		for g := t.innermost(); g != nil; g = g.below() {
+			since = append(since, g)
+		}
+		return finishAll(since, false, results)
+	}
+	return f.close(false, results)
 }
 
 // Unwind must be deferred straight after Enter. If Exit was not reached, it
 // closes s. A panic that Explain knows then becomes *err; any other goes on.
 func (s *Scope) Unwind(err *error) {
-	if s.exited {
+	f := s.frame()
+	if f.exited {
 		return
 	}
 	var recovered any
-	if s.thread.starved || everChecked.Load() { // or else it cannot be ours
+	if f.thread.starved || everChecked.Load() { // or else it cannot be ours
 		recovered = recover()
 	}
 	if *err = Explain(recovered); *err == nil && recovered != nil {
@@ -70,81 +70,80 @@ func (s *Scope) Unwind(err *error) {
 }
 
 // Close closes s, after the scopes that its goroutine opened below it. It does
-// nothing if s is closed.
+// nothing if s is closed. From another goroutine it leaves their buffers to the
+// collector, and leaves open those scopes below it that came from Enter.
 func (s *Scope) Close() error {
-	if !s.Opened() || s.isClosed() {
+	if !s.Opened() {
 		return nil
 	}
-	err := errors.Join(explainUnwinding(), s.closeStack(nil))
-	s.tellPolicy()
+	defer runtime.KeepAlive(s)
+	f := s.frame()
+	foreign := f.isForeign()
+	if !foreign && !f.callback {
+		defer f.node.Load().dismiss() // even if a stranger has closed it
+	}
+	if f.isClosed() {
+		return nil
+	}
+	err := errors.Join(explainUnwinding(), f.close(foreign, nil))
+	f.tellPolicy()
 	return err
 }
 
-func (s *Scope) tellPolicy() {
-	policy.Current().Closed(s.parent == nil, s.node.Load() == vacant, totals.atMost())
+func (f *frame) tellPolicy() {
+	policy.Current().Closed(f.outermost, f.node.Load() == vacant, totals.atMost())
 }
 
-// closeStack finishes the scopes from the goroutine's innermost up to s.
-func (s *Scope) closeStack(results []any) (err error) {
-	defer func() { err = errors.Join(err, s.finish(results)) }()
-	top := s.thread.innermost()
-	if top == s {
+// close finishes the scopes from the goroutine's innermost down to f.
+func (f *frame) close(foreign bool, results []any) (err error) {
+	defer func() { err = errors.Join(err, f.finish(foreign, results)) }()
+	return finishAll(f.above(), foreign, results)
+}
+
+// finishAll finishes the frames in order, even if one panics.
+func finishAll(frames []*frame, foreign bool, results []any) (err error) {
+	if len(frames) == 0 {
 		return nil
 	}
-	for above := top; above != nil; above = above.prev {
-		if above.prev == s {
-			return above.closeStack(results)
-		}
+	defer func() { err = errors.Join(err, finishAll(frames[1:], foreign, results)) }()
+	if foreign && frames[0].callback {
+		return nil // its function is running, and will close it
 	}
-	return nil
+	return frames[0].finish(foreign, results)
 }
 
 // finish runs the deferred functions and then, even if one panics, disposes.
-func (s *Scope) finish(results []any) (err error) {
-	if s.node.CompareAndSwap(nil, vacant) {
+func (f *frame) finish(foreign bool, results []any) (err error) {
+	if !foreign && f.node.CompareAndSwap(nil, vacant) {
 		return nil
 	}
-	n := s.node.Load()
+	n := f.ensure()
 	if !n.closing.CompareAndSwap(false, true) {
 		return nil
 	}
+	n.closedByStranger.Store(foreign)
 	defer func() {
-		err = errors.Join(err, n.close(results))
-		if !s.callback {
-			s.later.cleanup.Stop()
-			if s.first {
-				s.thread.leave()
-			}
+		err = errors.Join(err, n.close(foreign, results))
+		if !foreign {
+			n.dismiss()
+		}
+		f.thread.innermost()
+		if !f.callback {
+			f.thread.leave()
 		}
 	}()
-	return s.runDefers(n)
-}
-
-func (s *Scope) runDefers(n *node) (err error) {
-	var fn func() error
-	n.lock()
-	if l := s.later; l != nil && len(l.defers) > 0 {
-		last := len(l.defers) - 1
-		fn = l.defers[last]
-		l.defers = slices.Delete(l.defers, last, last+1)
-	}
-	n.unlock()
-	if fn == nil {
-		return nil
-	}
-	defer func() { err = errors.Join(err, s.runDefers(n)) }()
-	return fn()
+	return f.runDefers(n)
 }
 
 // close hands what the results reach to the parent, and disposes the rest.
-func (n *node) close(results []any) error {
-	w := n.spare(results)
+func (n *node) close(foreign bool, results []any) error {
+	c := n.beginCull(byClose, foreign, results)
 	n.closed.Store(true)
 	heir := n.parent
 	if heir != nil && heir.closed.Load() {
 		heir = nil
 	}
-	dead := n.cull(w, byClose, func(r *record) { n.hand(r, heir) })
+	c.sort(func(r *record) { n.hand(r, heir) })
 	var failed []error
 	if x := n.rare; x != nil {
 		failed = x.failed
@@ -152,96 +151,21 @@ func (n *node) close(results []any) error {
 			n.send(Event{Kind: Closed, Trace: x.trace, Named: n.name != "", Elapsed: time.Since(x.opened)})
 		}
 	}
-	n.unlock()
-	return errors.Join(errors.Join(failed...), release(dead, n, byClose))
+	return errors.Join(errors.Join(failed...), c.end())
 }
 
-// Sweep disposes the buffers that s owns, except those that keep reaches.
-func (s *Scope) Sweep(keep ...any) {
-	n := s.lockOpen("Sweep")
-	n.unlock()
-	dead := n.cull(n.spare(keep), bySweep, nil)
-	n.unlock()
-	n.report(release(dead, n, bySweep))
-}
-
-// spare finds what values reach, and returns with n locked. It returns nil if
-// there was nothing to look for.
-func (n *node) spare(values []any) *walker {
-	n.lock()
-	if n.newest == nil || !slices.ContainsFunc(values, func(v any) bool { return v != nil }) {
-		return nil
-	}
-	n.unlock()
-	w := walk(values...)
-	n.lock()
-	return w
-}
-
-// cull retires n's buffers and returns them as a chain for release. Those that
-// w found are passed to survive instead, and those in doubt to the collector.
-func (n *node) cull(w *walker, c cause, survive func(*record)) (dead *record) {
-	blind := false
-	if w != nil {
-		blind = w.opaqueRoot
-		for _, r := range w.found {
-			if r.owner.Load() == n {
-				r.spared = true
-			}
-		}
-		w.done()
-	}
-	// The chain ends up oldest first, so the pool hands out the newest next.
-	for next := n.newest; next != nil; {
-		r := next
-		next = r.next
-		spared := r.spared
-		r.spared = false
-		switch {
-		case blind, !spared && r.empty == nil && r.block == nil:
-			n.hand(r, nil)
-		case !spared:
-			n.retire(r, c)
-			r.next, dead = dead, r
-		case survive != nil:
-			survive(r)
-		}
-	}
-	return dead
-}
-
-// abandon closes a node whose Scope is unreachable. Its tensors may not be.
-func (n *node) abandon() {
-	n.closing.Store(true)
-	n.lock()
-	defer n.unlock()
-	n.closed.Store(true)
-	n.giveUp()
-}
-
-func (n *node) giveUp() {
-	for n.newest != nil {
-		n.hand(n.newest, nil)
-	}
-}
-
-// Keep takes the buffers that v reaches out of every scope. If v is a function
-// or a channel, that could be any of them, so it takes all that the calling
-// goroutine's scopes own.
-func Keep(v any) {
-	w := walk(v)
-	defer w.done()
-	for _, r := range w.found {
-		Buffer{r, r.gen.Load()}.Keep()
-	}
-	if !w.opaqueRoot {
+// abandon closes a frame whose Scope is unreachable. Its tensors may not be.
+func (f *frame) abandon() {
+	n := f.node.Load()
+	defer n.dismiss()
+	if !n.closing.CompareAndSwap(false, true) {
 		return
 	}
-	for s := thisThread().innermost(); s != nil; s = s.prev {
-		if n := s.node.Load(); n != nil {
-			n.lock()
-			n.giveUp()
-			n.unlock()
-		}
-	}
+	n.lock()
+	n.closed.Store(true)
+	n.pinNewest()
+	n.giveUp(lostDoubt)
+	f.thread.hasLost.Store(true)
+	f.thread.innermost()
+	f.thread.leave()
 }

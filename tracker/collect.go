@@ -23,7 +23,7 @@ var (
 // Collect runs Go's collector. When it returns, every weakly held buffer that
 // was unreachable has been freed and counted.
 func Collect() {
-	ownPin().mem.Store(nil)
+	unpin(nil)
 	before := collections.Load()
 	collecting.Lock()
 	defer collecting.Unlock()

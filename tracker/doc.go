@@ -6,3 +6,18 @@
 // own: implement [Allocator], call [Register], and allocate with [AllocOn].
 // Everything here is safe across goroutines unless it says otherwise.
 package tracker
+
+// # The order of locks
+//
+// A goroutine that holds one of these may take only those further down.
+//
+//  1. collecting, for the whole of a Collect
+//  2. reaping, while a buffer that the collector found is retired
+//  3. the lock of a tree of scopes, which is its root's; never two of them
+//  4. the lock of an unscoped node; never two of them
+//  5. a bucket's, a watcher's own, and those of the counters
+//
+// The locks of the pool, the quarantine, the index and a device are taken with none
+// of 3 to 5 held, but that a watcher may read a device's Usage. So a buffer is
+// retired under its owner's lock, and released after that. Deferred functions, the
+// walk, hints and Collect run with no lock of 3 to 5 held.

@@ -1,43 +1,49 @@
 package tracker
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/tensortidy/tensortidy/internal/pool"
-	"github.com/tensortidy/tensortidy/internal/units"
 )
 
 // node is the part of a scope that owns buffers. Records point at it, and so it
-// must not point back at its Scope: that would keep an abandoned one reachable.
+// must not point back at a Scope that came from Open: that would keep a lost one reachable.
 //
-// All the nodes of a tree share their root's lock. The lock of an unscoped node
-// may be taken while a tree's is held, never the other way round.
+// It is open, then closing, then sealed once its deferred functions have run, and then
+// closed. Whoever sets closing takes it through the rest. All the nodes of a tree share
+// their root's lock, which guards the fields that are not atomic or set at the start.
 type node struct {
 	mu           sync.Mutex
 	root, parent *node
+	cursor       *node // in the root; see ledger
+	depth        int
 	newest       *record
 	arrivals     int64
 	rare         *rare
-
-	// These cover the nodes below this one too.
-	buffers, bytes, peak, looseBytes       int64
-	allocated, reused, disposed, collected int64
+	ledger       ledger
 
 	name  string
-	limit int64 // negative if none
+	limit *limit // its own, or else the nearest above; nil if none
 
-	closing, closed           atomic.Bool
-	limited, checked, watched bool // by this node or one above
-	unscoped                  bool
+	closing, closed  atomic.Bool
+	closedByStranger atomic.Bool
+	sealed           bool
+	checked, watched bool // by this node or one above
+	unscoped         bool
+	wasWorker        bool // Parent put it here
+	isWorker         bool // and its goroutine may still be at work
 }
 
 // rare holds what few nodes need.
 type rare struct {
+	later     *later              // if the scope came from Enter
+	weakLater weak.Pointer[later] // if it came from Open
+
 	watch  func(Event)
 	opened time.Time
 	trace  *Trace
@@ -54,16 +60,17 @@ var unscopedNodes [pool.Shards]struct {
 func init() {
 	for i := range unscopedNodes {
 		n := &unscopedNodes[i].node
-		n.root, n.limit, n.unscoped, n.checked = n, -1, true, checkAll
+		n.root, n.cursor, n.unscoped, n.checked = n, n, true, checkAll
 	}
 }
 
 func newNode(parent *node) *node {
-	n := &node{limit: -1, checked: checkAll}
-	n.root = n
-	if parent != nil {
-		n.parent, n.root = parent, parent.root
-		n.limited, n.checked, n.watched = parent.limited, parent.checked, parent.watched
+	n := &node{checked: checkAll}
+	if parent == nil {
+		n.root, n.cursor = n, n
+	} else {
+		n.parent, n.root, n.depth = parent, parent.root, parent.depth+1
+		n.limit, n.checked, n.watched = parent.limit, parent.checked, parent.watched
 	}
 	return n
 }
@@ -124,18 +131,6 @@ func (n *node) remove(r *record) {
 	n.count(r, -1)
 }
 
-func (n *node) count(r *record, sign int64) {
-	size := sign * r.size
-	for a := n; a != nil; a = a.parent {
-		a.buffers += sign
-		a.bytes += size
-		a.peak = max(a.peak, a.bytes)
-		if r.pinned == nil {
-			a.looseBytes += size
-		}
-	}
-}
-
 // hand gives r, weakly held, to another node of the tree, or to no scope if to is nil.
 func (n *node) hand(r *record, to *node) {
 	n.remove(r)
@@ -152,40 +147,17 @@ func (n *node) hand(r *record, to *node) {
 func (n *node) retire(r *record, c cause) {
 	n.remove(r)
 	collected := c == byCollector || !r.tighten()
-	for a := n; a != nil; a = a.parent {
-		if collected {
-			a.collected++
-		} else {
-			a.disposed++
-		}
-	}
 	if collected {
+		n.current().collected++
+		for l := n.limit; l != nil; l = l.above {
+			l.collected += r.size
+		}
 		n.emit(Collected, r)
 	} else {
+		n.current().disposed++
 		n.emit(Disposed, r)
 	}
 	totals.retire(r, collected)
 	r.gen.Add(1)
 	r.owner.Store(nil)
-}
-
-// admit returns an error if size more bytes would pass a limit, and whether a
-// collection could make enough room.
-func (n *node) admit(size int64) (collect bool, err error) {
-	for a := n; a != nil && a.limited; a = a.parent {
-		if a.limit >= 0 && size > a.limit-a.bytes {
-			return size <= a.limit-a.bytes+a.looseBytes, fmt.Errorf("%w: scope %q asked for %s with %s of its %s limit in use",
-				ErrOutOfMemory, a.path(), units.Bytes(size), units.Bytes(a.bytes), units.Bytes(a.limit))
-		}
-	}
-	return false, nil
-}
-
-func (n *node) stats() Stats {
-	n.lock()
-	defer n.unlock()
-	return Stats{
-		Buffers: int(n.buffers), Bytes: n.bytes, PeakBytes: n.peak,
-		Allocated: n.allocated, Reused: n.reused, Disposed: n.disposed, Collected: n.collected,
-	}
 }

@@ -2,37 +2,50 @@ package tracker
 
 import (
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/petermattis/goid"
 )
 
-// Memory that is allocated with no header passes through its caller as a bare
-// uintptr, and with no scope open nothing else holds it. A pin holds it until
-// its header is attached, its goroutine asks for more, or two collections have
-// passed. There are few pins, so that garbage cannot pile up behind them.
-var (
-	pins       [256]pinSlot
-	pinsAgeing atomic.Bool
-)
-
-type pinSlot struct {
-	mem atomic.Pointer[byte]
-	old atomic.Bool
+// pinned is a goroutine's pin. Memory that is allocated with no header passes through
+// its caller as a bare uintptr, and unless a scope holds it nothing does. The pin holds
+// it until its header is attached, its goroutine asks for more, or two collections have
+// passed. A goroutine has one pin, so that garbage cannot pile up behind them.
+type pinned struct {
+	id  int64
+	mem unsafe.Pointer
+	old bool
 }
 
-func ownPin() *pinSlot { return &pins[uint64(goid.Get())%uint64(len(pins))] }
+var pinsAgeing atomic.Bool
 
-func pin(mem unsafe.Pointer) {
-	p := ownPin()
-	p.old.Store(false)
-	p.mem.Store((*byte)(mem))
+// pin holds mem for the goroutine with that id.
+func pin(id int64, mem unsafe.Pointer) {
+	b := bucketOf(id)
+	b.mu.Lock()
+	b.pins = slices.DeleteFunc(b.pins, func(p pinned) bool { return p.id == id })
+	b.pins = append(b.pins, pinned{id: id, mem: mem})
+	b.mu.Unlock()
 	agePinsLater()
 }
 
+// unpin drops the calling goroutine's pin if that holds mem, or if mem is nil.
 func unpin(mem unsafe.Pointer) {
-	ownPin().mem.CompareAndSwap((*byte)(mem), nil)
+	id := goid.Get()
+	b := bucketOf(id)
+	b.mu.Lock()
+	b.pins = slices.DeleteFunc(b.pins, func(p pinned) bool { return p.id == id && (mem == nil || p.mem == mem) })
+	b.mu.Unlock()
+}
+
+// pinNewest runs before n lets go of its buffers behind the back of their goroutine.
+// That pin is no goroutine's, and only ages.
+func (n *node) pinNewest() {
+	if r := n.newest; r != nil && r.isHeaderless() && r.pinned != nil {
+		pin(-int64(r.base), r.pinned)
+	}
 }
 
 func agePinsLater() {
@@ -43,14 +56,14 @@ func agePinsLater() {
 
 func agePins(struct{}) {
 	pinsAgeing.Store(false)
-	for i := range pins {
-		p := &pins[i]
-		if mem := p.mem.Load(); mem != nil {
-			if p.old.Swap(true) {
-				p.mem.CompareAndSwap(mem, nil)
-			} else {
-				agePinsLater()
-			}
+	for i := range buckets {
+		b := &buckets[i]
+		b.mu.Lock()
+		b.pins = slices.DeleteFunc(b.pins, func(p pinned) bool { return p.old })
+		for j := range b.pins {
+			b.pins[j].old = true
+			agePinsLater()
 		}
+		b.mu.Unlock()
 	}
 }

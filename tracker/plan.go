@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"reflect"
 	"strings"
 	"sync"
@@ -36,6 +37,8 @@ type slot struct {
 	kind   slotKind
 	typ    reflect.Type
 	elem   *lazyPlan
+	field  *field // the innermost that it lies in; nil if none
+	lock   *field // one that may guard it; nil if none
 }
 
 // lazyPlan lets a type's plan refer to itself.
@@ -110,9 +113,15 @@ func appendSlots(slots []slot, t reflect.Type, offset uintptr) []slot {
 	}
 	switch t.Kind() {
 	case reflect.Struct:
+		lock := lockOf(t)
 		for i := range t.NumField() {
-			if f := t.Field(i); f.Tag.Get("tidy") != "-" {
+			if f := t.Field(i); !isTagged(f) {
+				first := len(slots)
 				slots = appendSlots(slots, f.Type, offset+f.Offset)
+				for j := first; j < len(slots); j++ {
+					s := &slots[j]
+					s.field, s.lock = cmp.Or(s.field, &field{t, f.Name}), cmp.Or(s.lock, lock)
+				}
 			}
 		}
 	case reflect.Pointer, reflect.Slice:
@@ -134,8 +143,10 @@ func appendSlots(slots []slot, t reflect.Type, offset uintptr) []slot {
 			return add(emptyInterface, nil)
 		}
 		return add(methodInterface, nil)
-	case reflect.Func, reflect.Chan:
+	case reflect.Func:
 		return add(opaque, nil)
+	case reflect.Chan:
+		return add(opaque, t.Elem())
 	}
 	return slots
 }

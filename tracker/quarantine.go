@@ -23,7 +23,7 @@ var quarantine struct {
 	cells    []cell
 	bytes    int
 	admitted int               // in all, so the number of the newest
-	notes    *postmortem.Notes // of the cells; nil if it could not start
+	notes    *postmortem.Notes // of the cells; nil unless TIDY_CHECKED is set and it could start
 	stuck    [][]byte          // could not be unprotected, so the collector must never have them
 }
 
@@ -60,7 +60,7 @@ func confine(c cell) bool {
 	q := &quarantine
 	q.Lock()
 	defer q.Unlock()
-	if q.admitted == 0 {
+	if q.admitted == 0 && checkAll {
 		notes, err := postmortem.Start()
 		q.notes = notes
 		giveUpNotes(err)

@@ -12,7 +12,19 @@ import (
 // that the walk and the collector treat both kinds alike.
 //
 // The index keeps every record reachable, so a record holds its memory only
-// weakly unless a scope or the pool has a use for it.
+// weakly unless a scope or the pool has a use for it. It is in one of these states:
+//
+//	state     owner     gen   memory  it comes from, and by whom
+//	claimed   nil       even  strong  new memory or idle, by Alloc; only that goroutine has it
+//	held      a scope   odd   strong  claimed, by commit; unscoped, by Own
+//	survivor  a scope   odd   weak    held or survivor, by the close of the scope below
+//	unscoped  unscoped  odd   weak    claimed; held or survivor, by Keep, doubt or the last close
+//	retired   nil       even  strong  those three, by a close, a sweep or Dispose; only the caller has it
+//	idle      nil       even  strong  retired, by release; the pool has it
+//	dropped   nil       even  weak    retired, if it is checked or the pool is full; idle, by ageing
+//	gone      nil       even  none    any weak state, by the collector; it then leaves the index
+//
+// A change of owner is made under the locks of both the old owner and the new.
 type record struct {
 	base, span uintptr
 	memory     weak.Pointer[byte]
@@ -69,6 +81,9 @@ func (r *record) tighten() bool {
 	}
 	return r.pinned != nil
 }
+
+// isHeaderless reports whether nothing could make a use fail after r was disposed.
+func (r *record) isHeaderless() bool { return r.empty == nil && r.block == nil }
 
 func (r *record) bytes() []byte { return unsafe.Slice((*byte)(r.pinned), r.span) }
 

@@ -2,47 +2,40 @@ package tracker
 
 import (
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"weak"
 
 	"github.com/petermattis/goid"
 
 	"github.com/tensortidy/tensortidy/internal/pool"
 )
 
-// thread is the stack of scopes that one goroutine has open.
+// thread is the stack of scopes that one goroutine has open. Only that goroutine
+// pushes, but any may close a frame, and pop those that are closed.
 type thread struct {
-	top   atomic.Pointer[Scope]
-	id    atomic.Int64
-	shard uint8
+	top     atomic.Pointer[frame]
+	id      atomic.Int64
+	hasLost atomic.Bool // a scope was abandoned since the last prune
+	shard   uint8
+
+	// holds counts the open frames that came from Open, and the outermost running
+	// callback. The thread is in its bucket, whose lock guards this, while there is one.
+	holds int
 
 	// Only the goroutine itself touches these.
+	inCallback      bool
 	starved         bool // an allocation has failed
 	traps, trapsWas bool // faults panic; and whether they did before
 	_               [64]byte
 }
 
-// entry finds a goroutine's thread. A thread whose first scope came from a
-// callback is always closed, and is held strongly. Any other is held weakly,
-// so that a goroutine can end without closing it.
-type entry struct {
-	id     int64
-	strong *thread
-	weak   weak.Pointer[thread]
-}
-
-func (e *entry) thread() *thread {
-	if e.strong != nil {
-		return e.strong
-	}
-	return e.weak.Value()
-}
-
+// bucket holds what belongs to the goroutines whose ids fall in it.
 type bucket struct {
 	mu      sync.Mutex
-	entries []entry
-	_       [96]byte
+	threads []*thread
+	pins    []pinned
+	_       [72]byte
 }
 
 var (
@@ -58,11 +51,9 @@ var (
 func bucketOf(id int64) *bucket { return &buckets[uint64(id)%uint64(len(buckets))] }
 
 func (b *bucket) find(id int64) *thread {
-	for i := range b.entries {
-		if e := &b.entries[i]; e.id == id {
-			if t := e.thread(); t != nil {
-				return t
-			}
+	for _, t := range b.threads {
+		if t.id.Load() == id {
+			return t
 		}
 	}
 	return nil
@@ -78,67 +69,81 @@ func thisThread() *thread {
 	return t
 }
 
-// joinThread returns the calling goroutine's thread, and whether it made one.
-func joinThread(callback bool) (t *thread, made bool) {
+// joinThread returns the calling goroutine's thread for a new frame, and whether
+// that frame holds it, and so must call leave.
+func joinThread(callback bool) (t *thread, holds bool) {
 	id := goid.Get()
 	b := bucketOf(id)
 	b.mu.Lock()
 	if t = b.find(id); t == nil {
-		t, made = idleThreads.Get().(*thread), true
-		e := entry{id: id, strong: t}
-		if !callback {
-			// Closed scopes point at a used thread, and would keep it reachable.
-			shard := t.shard
-			idleThreads.Put(t)
-			t = &thread{shard: shard}
-			e = entry{id: id, weak: weak.Make(t)}
-		}
+		t = idleThreads.Get().(*thread)
 		if t.id.Load() != id {
 			t.id.Store(id)
 		}
-		b.entries = append(b.entries, e)
+		b.threads = append(b.threads, t)
+	}
+	holds = !callback || !t.inCallback
+	if holds {
+		t.holds++
 	}
 	b.mu.Unlock()
-	return t, made
+	t.inCallback = t.inCallback || callback
+	return t, holds
 }
 
-// forgetThread removes the entry of t, or with a nil t one that was collected.
-func forgetThread(id int64, t *thread) {
-	b := bucketOf(id)
-	b.mu.Lock()
-	for i := range b.entries {
-		if e := &b.entries[i]; e.id == id && e.thread() == t {
-			last := len(b.entries) - 1
-			*e, b.entries[last] = b.entries[last], entry{}
-			b.entries = b.entries[:last]
-			break
-		}
-	}
-	b.mu.Unlock()
-}
-
-// leave ends the thread once its first scope has closed.
+// leave gives up one hold. After the last, t may serve another goroutine.
 func (t *thread) leave() {
 	id := t.id.Load()
-	forgetThread(id, t)
-	if id == goid.Get() {
-		if t.traps {
-			debug.SetPanicOnFault(t.trapsWas)
-		}
-		t.starved, t.traps = false, false
+	b := bucketOf(id)
+	b.mu.Lock()
+	t.holds--
+	isLast := t.holds == 0
+	if isLast {
+		i, last := slices.Index(b.threads, t), len(b.threads)-1
+		b.threads[i], b.threads[last] = b.threads[last], nil
+		b.threads = b.threads[:last]
 	}
+	b.mu.Unlock()
+	if !isLast || id != goid.Get() { // its goroutine may be looking at it
+		return
+	}
+	if t.traps {
+		debug.SetPanicOnFault(t.trapsWas)
+	}
+	t.starved, t.traps = false, false
+	if t.top.Load() != nil { // a stranger is still closing it
+		t.top.Store(nil)
+	}
+	idleThreads.Put(t)
 }
 
-// innermost returns the open scope that new buffers belong to, or nil.
-func (t *thread) innermost() *Scope {
+// innermost pops the frames that have closed, and returns the one that new buffers
+// belong to, or nil.
+func (t *thread) innermost() *frame {
 	if t == nil {
 		return nil
 	}
-	s := t.top.Load()
-	for s != nil && s.isClosed() {
-		s = s.prev
+	top := t.top.Load()
+	f := top.orOpenBelow()
+	if f != top {
+		t.top.CompareAndSwap(top, f)
 	}
-	return s
+	return f
+}
+
+// prune unlinks the abandoned scopes that lie under open ones. A loop that never
+// calls Close nests each scope in the last, and would keep them all.
+func (t *thread) prune() {
+	if t == nil || !t.hasLost.Load() {
+		return
+	}
+	t.hasLost.Store(false)
+	for f := t.innermost(); f != nil; f = f.prev.Load() {
+		if !f.callback {
+			f.prev.Store(f.below())
+			f.node.Load().skipClosedParents()
+		}
+	}
 }
 
 // shardOf returns the shard of the calling goroutine, whose thread is t.

@@ -16,29 +16,39 @@ type ScopeInfo struct {
 
 // OpenScopes returns the outermost open scopes of the process, by goroutine.
 func OpenScopes() (roots []*ScopeInfo) {
-	var scopes []*Scope
-	infos := map[*Scope]*ScopeInfo{}
+	var frames []*frame
+	infos := map[*frame]*ScopeInfo{}
 	for i := range buckets {
 		b := &buckets[i]
 		b.mu.Lock()
-		for _, e := range b.entries {
-			for s := e.thread().innermost(); s != nil; s = s.prev {
-				scopes = append(scopes, s)
-				infos[s] = &ScopeInfo{Goroutine: e.id, Limit: -1}
+		for _, t := range b.threads {
+			for f := t.innermost(); f != nil; f = f.below() {
+				frames = append(frames, f)
+				infos[f] = &ScopeInfo{Goroutine: t.id.Load(), Limit: -1}
 			}
 		}
 		b.mu.Unlock()
 	}
-	slices.SortStableFunc(scopes, func(a, b *Scope) int { return cmp.Compare(infos[a].Goroutine, infos[b].Goroutine) })
-	for _, s := range scopes {
-		info := infos[s]
-		if n := s.node.Load(); n != nil {
-			info.Name, info.Limit, info.Stats = n.name, n.limit, n.stats()
+	slices.SortStableFunc(frames, func(a, b *frame) int { return cmp.Compare(infos[a].Goroutine, infos[b].Goroutine) })
+	byNode := map[*node]*ScopeInfo{}
+	for _, f := range frames {
+		if n := f.node.Load(); n != nil {
+			info := infos[f]
+			info.Name, info.Stats, byNode[n] = n.name, n.stats(), info
+			if n.hasLimit() {
+				info.Limit = n.limit.most
+			}
 		}
-		if above := infos[s.parent]; above != nil {
-			above.Below = append(above.Below, info)
+	}
+	for _, f := range frames {
+		above := infos[f.prev.Load()]
+		if n := f.node.Load(); n != nil && n.wasWorker {
+			above = byNode[n.parent]
+		}
+		if above != nil {
+			above.Below = append(above.Below, infos[f])
 		} else {
-			roots = append(roots, info)
+			roots = append(roots, infos[f])
 		}
 	}
 	return roots

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -10,9 +11,11 @@ import (
 // walker finds the buffers that values reach. It keeps its own stack, so depth
 // costs no goroutine stack, and it calls no method of the values.
 type walker struct {
-	found      []*record // with repeats
-	opaqueRoot bool      // a value was itself a function or channel
-	metOpaque  bool      // a value reached one
+	found []*record // with repeats
+	wary  bool      // it reads nothing that a lock may guard
+
+	hidden   *slot  // the first that it could not see into
+	hiddenIn *field // the last field on the way there
 
 	target *plan // if set, objects of this type are passed to visit
 	visit  func(unsafe.Pointer)
@@ -27,6 +30,7 @@ type run struct {
 	at    unsafe.Pointer
 	plan  *plan
 	count int
+	in    *field // the last on the way to them
 }
 
 var walkers = sync.Pool{New: func() any {
@@ -41,7 +45,7 @@ func walk(values ...any) *walker {
 }
 
 // Reach returns the live buffers that v reaches, some perhaps more than once.
-// complete is false if v also reaches a function or channel, which may hide more.
+// complete is false if v also reaches a function or channel that may hide more.
 func Reach(v any) (buffers []Buffer, complete bool) {
 	w := walk(v)
 	defer w.done()
@@ -50,7 +54,7 @@ func Reach(v any) (buffers []Buffer, complete bool) {
 			buffers = append(buffers, b)
 		}
 	}
-	return buffers, !w.metOpaque
+	return buffers, w.hidden == nil
 }
 
 // Each calls visit for every T that v reaches through a pointer or a slice, and
@@ -75,14 +79,15 @@ func (w *walker) done() {
 
 func (w *walker) run(values []any) {
 	for _, v := range values {
-		if rv := reflect.ValueOf(v); (rv.Kind() == reflect.Func || rv.Kind() == reflect.Chan) && !rv.IsNil() {
-			w.opaqueRoot = true
+		// A function is in doubt as a value of its own even if its package is skipped.
+		if rv := reflect.ValueOf(v); rv.Kind() == reflect.Func && !rv.IsNil() {
+			w.hide(&slot{typ: rv.Type()}, nil)
 		}
-		w.value(v)
+		w.value(v, nil)
 	}
 	for len(w.todo) > 0 {
 		top := &w.todo[len(w.todo)-1]
-		at, pl := top.at, top.plan
+		at, pl, in := top.at, top.plan, top.in
 		if top.count--; top.count > 0 {
 			top.at = unsafe.Add(at, pl.typ.Size())
 		} else {
@@ -92,28 +97,28 @@ func (w *walker) run(values []any) {
 		if pl == w.target {
 			w.visit(at)
 		} else {
-			w.scan(at, pl)
+			w.scan(at, pl, in)
 		}
 	}
 }
 
-func (w *walker) value(v any) {
+func (w *walker) value(v any, in *field) {
 	if v == nil {
 		return
 	}
 	if pl := planOf(reflect.TypeOf(v)); pl.direct {
 		word := w.word
 		w.word = dataWord(v)
-		w.scan(unsafe.Pointer(&w.word), pl)
+		w.scan(unsafe.Pointer(&w.word), pl, in)
 		w.word = word
 	} else {
-		w.object(dataWord(v), pl)
+		w.object(dataWord(v), pl, in)
 	}
 }
 
-func (w *walker) object(p unsafe.Pointer, pl *plan) {
+func (w *walker) object(p unsafe.Pointer, pl *plan, in *field) {
 	if p != nil && len(pl.slots) > 0 && w.seen.add(p, pl) {
-		w.todo = append(w.todo, run{p, pl, 1})
+		w.todo = append(w.todo, run{p, pl, 1, in})
 	}
 }
 
@@ -128,60 +133,73 @@ func (w *walker) data(p unsafe.Pointer) {
 
 // scan looks at one object. It queues only what the object points at, never a
 // part of the object, so the object may be a temporary copy.
-func (w *walker) scan(object unsafe.Pointer, pl *plan) {
+func (w *walker) scan(object unsafe.Pointer, pl *plan, outer *field) {
 	for i := range pl.slots {
 		s := &pl.slots[i]
+		in := cmp.Or(s.field, outer)
+		if s.lock != nil && w.wary {
+			w.hide(s, in)
+			continue
+		}
 		p := unsafe.Add(object, s.offset)
 		switch s.kind {
 		case dataPointer:
 			w.data(*(*unsafe.Pointer)(p))
 		case pointer:
-			w.object(*(*unsafe.Pointer)(p), s.elem.get())
+			w.object(*(*unsafe.Pointer)(p), s.elem.get(), in)
 		case atomicPointer:
 			to := atomic.LoadPointer((*unsafe.Pointer)(p))
 			w.data(to)
-			w.object(to, s.elem.get())
+			w.object(to, s.elem.get(), in)
 		case slice:
-			w.slice(*(*[]byte)(p), s.elem.get())
+			w.slice(*(*[]byte)(p), s.elem.get(), in)
 		case array:
 			for j, elem := 0, s.elem.get(); j < s.typ.Len(); j++ {
-				w.scan(unsafe.Add(p, uintptr(j)*elem.typ.Size()), elem)
+				w.scan(unsafe.Add(p, uintptr(j)*elem.typ.Size()), elem, in)
 			}
 		case mapping:
-			w.mapping(*(*unsafe.Pointer)(p), s.typ)
+			w.mapping(*(*unsafe.Pointer)(p), s.typ, in)
 		case emptyInterface:
-			w.value(*(*any)(p))
+			w.value(*(*any)(p), in)
 		case methodInterface:
-			w.value(loadMethodInterface(p))
+			w.value(loadMethodInterface(p), in)
 		case atomicValue:
-			w.value((*atomic.Value)(p).Load())
+			w.value((*atomic.Value)(p).Load(), in)
 		case syncMap:
 			(*sync.Map)(p).Range(func(key, value any) bool {
-				w.value(key)
-				w.value(value)
+				w.value(key, in)
+				w.value(value, in)
 				return true
 			})
 		case opaque:
-			w.metOpaque = w.metOpaque || *(*unsafe.Pointer)(p) != nil
+			if *(*unsafe.Pointer)(p) != nil && !isGorgonias(s.typ, in) {
+				w.hide(s, in)
+			}
 		}
+	}
+}
+
+func (w *walker) hide(s *slot, in *field) {
+	if w.hidden == nil {
+		w.hidden, w.hiddenIn = s, in
 	}
 }
 
 // slice queues the elements of s, which is not really of bytes.
-func (w *walker) slice(s []byte, elem *plan) {
+func (w *walker) slice(s []byte, elem *plan, in *field) {
 	const short = 8
 	first := unsafe.Pointer(unsafe.SliceData(s))
 	if len(s) <= short {
 		for i := range len(s) {
-			w.object(unsafe.Add(first, uintptr(i)*elem.typ.Size()), elem)
+			w.object(unsafe.Add(first, uintptr(i)*elem.typ.Size()), elem, in)
 		}
 	} else if w.seen.addSpan(first, elem, len(s)) {
-		w.todo = append(w.todo, run{first, elem, len(s)})
+		w.todo = append(w.todo, run{first, elem, len(s), in})
 	}
 }
 
 // mapping copies a map's keys and values out and queues the copies.
-func (w *walker) mapping(m unsafe.Pointer, t reflect.Type) {
+func (w *walker) mapping(m unsafe.Pointer, t reflect.Type, in *field) {
 	if m == nil || !w.seen.add(m, planOf(t)) {
 		return
 	}
@@ -196,7 +214,7 @@ func (w *walker) mapping(m unsafe.Pointer, t reflect.Type) {
 		for i, it := 0, entries.MapRange(); i < n && it.Next(); i++ {
 			set(list.Index(i), it)
 		}
-		w.todo = append(w.todo, run{list.UnsafePointer(), pl, n})
+		w.todo = append(w.todo, run{list.UnsafePointer(), pl, n, in})
 	}
 	queue(t.Key(), reflect.Value.SetIterKey)
 	queue(t.Elem(), reflect.Value.SetIterValue)

@@ -18,6 +18,9 @@ type Policy interface {
 	IsTight() bool
 	// Closed runs after a scope has closed. An idle scope allocated nothing.
 	Closed(outermost, idle bool, atMost int64)
+	// Doubted runs when buffers were left to the collector that might have been disposed.
+	// why gives the cause and the remedy.
+	Doubted(why error)
 
 	// Collected runs at the end of a forced collection, with the tracked bytes that it left.
 	Collected(left int64)
@@ -45,6 +48,7 @@ type none struct{}
 func (none) Allocating(_, _ int64)                 {}
 func (none) GrowingHost(int64, func() int64) error { return nil }
 func (none) GrowingDevice(int64)                   {}
+func (none) Doubted(error)                         {}
 func (none) Dropped(int64)                         {}
 func (none) IsTight() bool                         { return false }
 func (none) Closed(_, _ bool, _ int64)             {}

@@ -236,3 +236,23 @@ func TestVarIsMemoryAsJSON(t *testing.T) {
 		require.Equal(t, tidy.Memory(), got)
 	})
 }
+
+type stream struct{ Next func() int }
+
+func TestAReportNamesWhatCausedDoubt(t *testing.T) {
+	_, report, err := inspect.Profile(func(*tidy.Scope) (stream, error) {
+		tidy.New(tensor.Of(tensor.Uint8), tensor.WithShape(1024))
+		return stream{tidy.New(tensor.Of(tensor.Uint8), tensor.WithShape(2048)).Size}, nil
+	})
+	require.NoError(t, err)
+	require.Contains(t, report.String(), "\n3 KiB went to the collector because a function in field Next of inspect_test.stream may hold a tensor: tag that field")
+	require.Len(t, report.Doubts, 1)
+}
+
+func TestAReportPrintsNoControlCharacter(t *testing.T) {
+	for name, want := range map[string]string{"a\x1b[2J\nb": `"a\x1b[2J\nb"`, "\u202eab": `"\u202eab"`, "\x9b": `"\x9b"`, "étape 一": "  étape 一\n"} {
+		_, report, err := inspect.Profile(func(*tidy.Scope) (int, error) { return 0, nil }, tidy.Name(name))
+		require.NoError(t, err)
+		require.Contains(t, report.String(), want)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tensortidy/tensortidy/internal/units"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -16,7 +17,7 @@ import (
 // Profile is tidy.Tidy with a Report of what fn allocated, in its scope and those
 // below it. The Report is there even if fn fails. Profiles may nest and overlap.
 func Profile[T any](fn func(*tidy.Scope) (T, error), opts ...tidy.Option) (result T, report Report, err error) {
-	p := &profiler{scopes: table{}, ops: table{}, live: map[*tracker.Trace]struct{}{}}
+	p := &profiler{scopes: table{}, ops: table{}, doubts: map[string]int64{}, live: map[*tracker.Trace]struct{}{}}
 	s := new(tracker.Scope)
 	s.Enter(&tracker.Config{Watch: p.hear})
 	defer s.Unwind(&err)
@@ -44,6 +45,7 @@ type profiler struct {
 	scopes, ops table
 	live        map[*tracker.Trace]struct{}
 	kept        []*tracker.Trace
+	doubts      map[string]int64 // the bytes that each cause left to the collector
 	poolGrowth  int64
 }
 
@@ -88,6 +90,9 @@ func (p *profiler) hear(e tracker.Event) {
 			t.PeakBytes = max(t.PeakBytes, t.bytes)
 		})
 	case tracker.Disposed, tracker.Collected, tracker.Kept:
+		if e.Err != nil {
+			p.doubts[e.Err.Error()] += e.Trace.Size
+		}
 		if _, ok := p.live[e.Trace]; ok {
 			p.each(e.Trace, func(t *tally) { t.bytes -= e.Trace.Size })
 			delete(p.live, e.Trace)
@@ -122,6 +127,9 @@ func (p *profiler) report(heap int64) Report {
 			r.SurvivingBytes += t.Size
 			p.each(t, func(row *tally) { row.SurvivingBytes += t.Size })
 		}
+	}
+	for _, why := range slices.Sorted(maps.Keys(p.doubts)) {
+		r.Doubts = append(r.Doubts, units.Bytes(p.doubts[why])+" went to the collector because "+why)
 	}
 	r.Scopes = p.scopes.sorted(func(row Row) int64 { return row.NewBytes })
 	r.Ops = slices.DeleteFunc(p.ops.sorted(func(row Row) int64 { return row.NewBytes }), func(row Row) bool { return row.Buffers == 0 })

@@ -2,8 +2,10 @@ package inspect
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tensortidy/tensortidy/internal/units"
 )
@@ -24,6 +26,9 @@ type Report struct {
 	Ops    []Row // by the graph node that allocated, likewise
 
 	Slowest []Row // by graph node, most time first
+
+	// Doubts has a sentence for each field or call that kept buffers from being recycled, with its remedy.
+	Doubts []string
 }
 
 // Row is the part of a Report that one scope name or node accounts for.
@@ -42,6 +47,9 @@ func (r Report) String() string {
 	if r.UntrackedBytes > r.NewBytes+int64(r.Buffers)<<11+16<<10 {
 		b.WriteString("Most memory was not tracked. Did each operation's first operand come from tidy.New or tidy.Track?\n")
 	}
+	for _, doubt := range r.Doubts {
+		fmt.Fprintf(&b, "%s.\n", printable(doubt))
+	}
 	for i, rows := range [...][]Row{r.Scopes, r.Ops, r.Slowest[:min(len(r.Slowest), 10)]} {
 		const line = "%10v %10v %10v %8v %10v  %s\n"
 		if len(rows) > 0 {
@@ -52,8 +60,16 @@ func (r Report) String() string {
 			if row.Time > 0 {
 				took = row.Time.Round(time.Microsecond).String()
 			}
-			fmt.Fprintf(&b, line, units.Bytes(row.NewBytes), units.Bytes(row.SurvivingBytes), units.Bytes(row.PeakBytes), row.Buffers, took, row.Name)
+			fmt.Fprintf(&b, line, units.Bytes(row.NewBytes), units.Bytes(row.SurvivingBytes), units.Bytes(row.PeakBytes), row.Buffers, took, printable(row.Name))
 		}
 	}
 	return b.String()
+}
+
+// printable quotes text that a terminal would not show as it is.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return r == utf8.RuneError || !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
 }

@@ -63,6 +63,9 @@ func (w *witness) hear(e tracker.Event) {
 	case tracker.Closed:
 		delete(w.open, e.Trace)
 	case tracker.Kept:
+		if e.Err != nil {
+			return // nobody asked to keep it
+		}
 		if len(w.kept) == cap(w.kept) {
 			w.kept = slices.Grow(slices.DeleteFunc(w.kept, isGone), len(w.kept)/2)
 		}

@@ -61,9 +61,12 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 	if size == 0 {
 		return make(bareMemory, 0), nil
 	}
-	_, mem, err := tracker.Alloc(tracker.Request{Size: size})
+	b, mem, err := tracker.Alloc(tracker.Request{Size: size})
 	if err != nil {
 		return nil, err
+	}
+	if isDecoding() {
+		noteDecoded(b, mem)
 	}
 	return bareMemory(mem), nil
 }
@@ -80,12 +83,12 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 		return tracker.Misuse(err)
 	}
 	to := rawOf(dst)
-	if len(to) == 0 && len(rawOf(src)) > 0 {
+	if (len(to) == 0 || start(to) == nil) && len(rawOf(src)) > 0 {
 		return errCopyToEmpty
 	}
 	if b := tracker.Find(start(to)); b.Live() {
 		if d := denseAround(dst); d != nil {
-			attach(b, d)
+			attachNew(b, d)
 		}
 	} else if err := b.Err(); err != nil {
 		return tracker.Misuse(err)

@@ -201,7 +201,7 @@ func install(d *tensor.Dense, mem []byte) {
 }
 
 // The tracker calls empty when it disposes a buffer. The inaccessible flag makes
-// stock engines refuse the tensor too.
+// stock engines refuse the tensor too, and some look at it only if the data has gaps.
 func empty(p, mem unsafe.Pointer, why error, trapped bool) {
 	d := (*tensor.Dense)(p)
 	if Data(d) != mem {
@@ -210,9 +210,21 @@ func empty(p, mem unsafe.Pointer, why error, trapped bool) {
 	h := headerOf(d)
 	h.engines = deadEngines(why)
 	if !trapped {
-		h.raw = nil
+		h.raw = unreadable(h.dtype)
+		h.ap = tensor.MakeAP(d.Shape(), d.Strides(), d.DataOrder()|tensor.NonContiguous, h.ap.Δ)
 		h.flag |= tensor.NativelyInaccessible
 	}
+}
+
+// unreadable returns data that cannot be read: a loop over an empty slice, or a copy of one,
+// would pass in silence. It lies at address zero, and has no capacity, so that slicing it
+// panics too. It is two elements long, since stock takes one for a scalar and skips its checks.
+func unreadable(dt tensor.Dtype) []byte {
+	const nilPage = 4096
+	return *(*[]byte)(unsafe.Pointer(&struct {
+		data     unsafe.Pointer
+		len, cap int
+	}{len: min(2*int(dt.Size()), nilPage)}))
 }
 
 func addressOf(d *tensor.Dense) unsafe.Pointer { return unsafe.Pointer(d) }

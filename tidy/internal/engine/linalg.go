@@ -15,7 +15,7 @@ import (
 // multiply runs a matrix product whose result tensor has already allocated.
 func multiply(run func(a, b, result tensor.Tensor) error, a, b, result tensor.Tensor) error {
 	if d, ok := result.(*tensor.Dense); ok {
-		attach(tracker.Find(Data(d)), d)
+		attachNew(tracker.Find(Data(d)), d)
 	}
 	if _, err := begin(nil, result); err != nil {
 		return err

@@ -34,7 +34,7 @@ func denseErr(d *tensor.Dense) error {
 	switch {
 	case ours && e.gone != nil:
 		return e.gone
-	case d.Raw == nil && d.IsManuallyManaged() && !d.IsNativelyAccessible():
+	case Data(d) == nil && d.IsManuallyManaged() && !d.IsNativelyAccessible():
 		return errEmptied
 	}
 	return tracker.Find(Data(d)).Err()
