@@ -6,7 +6,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/ir"
 )
 
-// prune drops the work that nothing depends on.
+// prune drops the work that nothing depends on. A call stays, since it may show that the shape assumed for its result was wrong.
 func prune(p *ir.Program) {
 	needed := make([]bool, len(p.Values))
 	for _, id := range p.Results {
@@ -15,7 +15,7 @@ func prune(p *ir.Program) {
 	isNeeded := func(v ir.View) bool { return needed[v.Value] || p.Values[v.Value].External }
 	kept := len(p.Instrs)
 	for _, in := range slices.Backward(p.Instrs) {
-		if !in.Ordered() && !slices.ContainsFunc(in.Out, isNeeded) {
+		if _, calls := in.Op.(ir.Call); !calls && !in.Ordered() && !slices.ContainsFunc(in.Out, isNeeded) {
 			continue
 		}
 		if _, pools := in.Op.(ir.MaxPool); pools && len(in.Out) > 1 && !isNeeded(in.Out[1]) {

@@ -52,6 +52,9 @@ func (c *crossing) isWaiting(id ir.ID) bool {
 
 func (c *crossing) isRepeatable(i int32) bool {
 	in := &c.Instrs[i]
+	if _, calls := in.Op.(ir.Call); calls && !slices.ContainsFunc(in.Out, func(v ir.View) bool { return len(c.of(v.Value)) > 0 }) {
+		return false // no reader would bring it back, and it must run for its shape
+	}
 	return !in.Ordered() && !slices.ContainsFunc(in.Out, func(v ir.View) bool { return c.Values[v.Value].External || c.TypeOf(v).Class == ir.Boxed })
 }
 

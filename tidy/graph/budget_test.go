@@ -207,3 +207,38 @@ func TestOnlyAPureOperationIsCalledAgain(t *testing.T) {
 		require.Equal(t, map[bool]int{true: calls}[isPure], tracked)
 	}
 }
+
+func TestAPureOperationMayChangeItsShapeAndOutgrowABudget(t *testing.T) {
+	testkit.Balanced(t)
+	cube := &custom{name: "cube it", arity: 1, do: cuber{}.Do}
+	for _, op := range []G.Op{cube, pure{cube}} {
+		b := newBuilder(G.Float64)
+		part := G.Must(G.Slice(b.bound(tensor.New(tensor.WithBacking(tensor.Range(G.Float64, 1, 101)))), G.S(0, 2)))
+		y := G.Must(G.Sum(G.Must(G.Add(part, G.Must(G.ApplyOp(op, part))))))
+		vm := must(graph.NewMachine(b.g, graph.Budget(200)))
+		for _, length := range []int{2, 3, 100, 4} {
+			require.NoError(t, G.UnsafeLet(part, G.S(0, length)))
+			if length == 100 {
+				require.ErrorIs(t, vm.RunAll(), tidy.ErrOutOfMemory)
+				continue
+			}
+			run(t, vm)
+			sum := float64(length * (length + 1) / 2)
+			require.Equal(t, []float64{sum + sum*sum}, numbers(y.Value()))
+		}
+	}
+}
+
+func TestAPureOperationRunsIfOnlyItsShapeIsUsed(t *testing.T) {
+	pair := pure{&custom{name: "pair", arity: 1, do: func(...G.Value) (G.Value, error) { return vector(1, 2), nil }}}
+	var y node
+	b := chain(20, func(h node) (node, error) { // so that it comes before the peak
+		x := G.NodeFromAny(h.Graph(), vector(1, 2, 3), G.WithName("x"))
+		y = G.Must(G.Mul(x, G.Must(G.SizeOf(0, G.Must(G.ApplyOp(pair, x))))))
+		return G.Tanh(h)
+	})
+	for _, opt := range []graph.Option{{}, graph.Budget(leastBudget(t, b.g))} {
+		run(t, must(graph.NewMachine(b.g, opt)))
+		require.Equal(t, []float64{2, 4, 6}, numbers(y.Value()))
+	}
+}

@@ -61,7 +61,7 @@ func On(d Device) Option {
 // Plan().PeakBytes is at most so many. No bit of any result changes. A budget that is met anyway costs nothing.
 //
 // If it cannot be met, NewMachine's error wraps tidy.ErrOutOfMemory and gives the least that can. So does
-// RunAll's, if an input has grown since. Like PeakBytes, it leaves out the weights, their gradients and the solver's state.
+// RunAll's, if an input has grown since. Like PeakBytes, it leaves out the weights, their accumulated gradients and the solver's state.
 func Budget(bytes int64) Option {
 	if bytes <= 0 {
 		return Option{err: fmt.Errorf("graph: a Budget of %d bytes is not positive: for none, leave the option out", bytes)}

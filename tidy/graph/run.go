@@ -71,7 +71,9 @@ func (r *run) replan() error {
 		r.Runner, err = backend.NewRunner(b, plan.Make(&p.Program, plan.Options{Budget: r.graph.Budget}), calls)
 	}
 	if err == nil {
-		err = r.checkBudget()
+		if err = r.checkBudget(); err != nil {
+			r.graph.ForgetForms() // or no call would run again, to show that its result has shrunk
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("graph: %w", err)

@@ -72,6 +72,13 @@ func (c *Call) Expect(f Form) bool {
 	return true
 }
 
+// ForgetForms has the next Lower assume again that each call gives what it declared.
+func (c *Graph) ForgetForms() {
+	for _, v := range c.all {
+		v.seen, v.stage = nil, nil
+	}
+}
+
 // form is what v's Do is expected to return.
 func (v *vertex) form() Form {
 	if v.seen != nil {
