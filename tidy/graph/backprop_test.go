@@ -109,9 +109,9 @@ func TestBackpropAgreesWithGradOnEveryLayoutAndRandomGraphs(t *testing.T) {
 	})
 }
 
-func TestBackpropWorksWithDropoutNormsAndABudget(t *testing.T) {
-	testkit.Balanced(t)
-	for seed := uint64(1); seed < uint64(testkit.Trials(40)); seed += 2 {
+// backpropFitsABudget compares Backprop on d with G.Grad on the host.
+func backpropFitsABudget(t *testing.T, d *cuda.Device, seeds int) {
+	for seed := uint64(1); seed < uint64(seeds); seed += 2 {
 		gradientsOf := func(tw tower, opts ...graph.Option) (all [][]float64) {
 			run(t, must(graph.NewMachine(tw.g, append(opts, graph.Seed(3))...)))
 			for _, n := range tw.vars {
@@ -120,28 +120,49 @@ func TestBackpropWorksWithDropoutNormsAndABudget(t *testing.T) {
 			return all
 		}
 		byGrad, plain, fitted := newTower(seed), newForwardTower(seed), newForwardTower(seed)
-		got := gradientsOf(plain, graph.Backprop(plain.cost, plain.vars...))
+		require.NoError(t, graph.Move(d, slices.Concat(plain.vars, fitted.vars)...))
+		got := gradientsOf(plain, graph.On(d), graph.Backprop(plain.cost, plain.vars...))
 		for i, want := range gradientsOf(byGrad) {
 			require.True(t, near(got[i], want, 1e-8, 1), "seed %d, variable %d", seed, i)
 		}
 		option := graph.Backprop(fitted.cost, fitted.vars...)
-		require.Equal(t, got, gradientsOf(fitted, option, graph.Budget(leastBudget(t, fitted.g, option))))
+		require.Equal(t, got, gradientsOf(fitted, graph.On(d), option, graph.Budget(leastBudget(t, fitted.g, graph.On(d), option))))
 	}
 }
 
-func TestBackpropOnAGrowingGraphTrainsEveryWeight(t *testing.T) {
+func TestBackpropWorksWithDropoutNormsAndABudget(t *testing.T) {
 	testkit.Balanced(t)
+	backpropFitsABudget(t, host, testkit.Trials(40))
+}
+
+func TestOnAGPUBackpropWorksWithDropoutNormsAndABudget(t *testing.T) {
+	gputest.Need(t)
+	backpropFitsABudget(t, gputest.Open(t), 8)
+}
+
+func trainsAGrowingGraph(t *testing.T, d *cuda.Device) {
 	b := newBuilder(G.Float64)
 	w, unused := b.bound(vector(1, 2)), b.bound(vector(5))
+	require.NoError(t, graph.Move(d, b.vars...))
 	solver := G.NewVanillaSolver(G.WithLearnRate(0.125))
 	for _, want := range [][]float64{{0.5, 1}, {0.25, 0.5}} {
 		h := G.Must(G.Reshape(G.Must(G.HadamardProd(w, b.fixed(vector(2, 2)))), tensor.Shape{1, 2}))
 		loss := G.Must(G.Sum(G.Must(G.HadamardProd(G.Must(G.Ravel(h)), w))))
-		run(t, must(graph.NewMachine(b.g.SubgraphRoots(loss), graph.Backprop(loss, w, unused, h, w))))
+		run(t, must(graph.NewMachine(b.g.SubgraphRoots(loss), graph.On(d), graph.Backprop(loss, w, unused, h, w))))
 		require.Equal(t, numbers(w.Value()), numbers(must(h.Grad())), "an inner node's")
 		require.NoError(t, ours.step(solver, b.vars))
 		require.Equal(t, [][]float64{want, {5}}, [][]float64{numbers(w.Value()), numbers(unused.Value())})
 	}
+}
+
+func TestOnAGPUBackpropOnAGrowingGraphTrainsEveryWeight(t *testing.T) {
+	gputest.Need(t)
+	trainsAGrowingGraph(t, gputest.Open(t))
+}
+
+func TestBackpropOnAGrowingGraphTrainsEveryWeight(t *testing.T) {
+	testkit.Balanced(t)
+	trainsAGrowingGraph(t, host)
 
 	all := newBuilder(G.Float64)
 	x, y := all.bound(vector(3, 3, 1)), all.bound(2.0)
@@ -149,10 +170,20 @@ func TestBackpropOnAGrowingGraphTrainsEveryWeight(t *testing.T) {
 	require.Equal(t, [][]float64{{1, 1, 0}, {3}}, [][]float64{numbers(must(x.Grad())), numbers(must(y.Grad()))}, "a tie is shared")
 }
 
-// cuber has no derivative, and lispCuber only DoDiff.
+func TestBackpropsZerosHaveTheShapeOfANodeThatHasNoValueYet(t *testing.T) {
+	b := newBuilder(G.Float64)
+	x, later := b.bound(vector(3, 4)), G.NewVector(b.g, G.Float64, G.WithShape(2), G.WithName("later"))
+	run(t, must(graph.NewMachine(b.g.SubgraphRoots(cost(x)), graph.Backprop(cost(x), x, later))))
+	require.NoError(t, G.Let(later, vector(1, 2)))
+	run(t, must(graph.NewMachine(b.g.SubgraphRoots(cost(later)), graph.Backprop(cost(later), x, later))))
+	require.Equal(t, [][]float64{{6, 8}, {2, 4}}, [][]float64{numbers(must(x.Grad())), numbers(must(later.Grad()))})
+}
+
+// cuber has no derivative, and the others only DoDiff.
 type (
-	cuber     struct{}
-	lispCuber struct{ cuber }
+	cuber        struct{}
+	lispCuber    struct{ cuber }
+	bindingCuber struct{ cuber }
 )
 
 func (cuber) Arity() int    { return 1 }
@@ -174,6 +205,12 @@ func (lispCuber) DoDiff(_ G.ExecutionContext, in G.Nodes, out *G.Node) error {
 	return err
 }
 
+func (bindingCuber) DoDiff(_ G.ExecutionContext, in G.Nodes, out *G.Node) error {
+	slope := must(tensor.Mul(must(tensor.Square(in[0].Value().(tensor.Tensor))), 3.0))
+	G.WithGrad(must(tensor.Add(must(in[0].Grad()), must(tensor.Mul(slope, must(out.Grad()))))))(in[0])
+	return nil
+}
+
 func TestBackpropUsesAUsersSymDiffOrDoDiff(t *testing.T) {
 	testkit.Balanced(t)
 	gradient := func(op G.Op) ([]float64, error) {
@@ -190,6 +227,7 @@ func TestBackpropUsesAUsersSymDiffOrDoDiff(t *testing.T) {
 	}
 	require.Equal(t, []float64{6, 60}, must(gradient(new(doubler))))
 	require.Equal(t, []float64{8, 260}, must(gradient(lispCuber{})))
+	require.Equal(t, []float64{8, 260}, must(gradient(bindingCuber{})))
 	require.Equal(t, []float64{6, 100}, must(gradient(productWithIop("product"))))
 	_, err := gradient(cuber{})
 	require.ErrorContains(t, err, `node "cube it": Backprop cannot differentiate it: it has neither SymDiff nor DoDiff`)
@@ -203,7 +241,7 @@ func TestBackpropRefusesWhatHasNoGradient(t *testing.T) {
 	loss := G.Must(G.Sum(x))
 	for want, option := range map[string]graph.Option{
 		"a nil node": graph.Backprop(nil), "take its Sum or Mean": graph.Backprop(x), "not of floats": graph.Backprop(loss, picks),
-		"not in this graph": graph.Backprop(loss, newBuilder(G.Float64).v(3)),
+		"not in this graph": graph.Backprop(loss, newBuilder(G.Float64).v(3)), "is not of floats": graph.Backprop(picks),
 	} {
 		_, err := graph.NewMachine(b.g, option)
 		require.ErrorContains(t, err, want)

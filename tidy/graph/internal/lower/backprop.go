@@ -20,7 +20,10 @@ func (c *Graph) chooseBackprop(whole *G.ExprGraph) error {
 	if cost == nil {
 		return notInGraph("Backprop", c.Cost)
 	}
-	if !isFloat(c.Cost) || c.Cost.Shape().TotalSize() > 1 {
+	if !isFloat(c.Cost) {
+		return fmt.Errorf("graph: Backprop needs a cost that is one float, and %q is not of floats", title(c.Cost))
+	}
+	if c.Cost.Shape().TotalSize() > 1 {
 		return fmt.Errorf("graph: Backprop needs a cost that is one float, and %q has the shape %v: take its Sum or Mean", title(c.Cost), c.Cost.Shape())
 	}
 	cost.fate = fresh
@@ -121,13 +124,16 @@ func (d *backward) deliver(n *G.Node, x value) {
 	if d.at = c.byNode[n]; d.at == nil {
 		d.at = c.byNode[c.Cost]
 	}
-	if x.lowered && d.isReached(x.View) {
+	switch {
+	case x.lowered && d.isReached(x.View):
 		term = d.gradientAt(x.View)
 		if term.kind, term.shown = x.kind, x.shown; c.WatchNaN || c.WatchInf {
 			d.emit(ir.Check{NaN: c.WatchNaN, Inf: c.WatchInf}, nil, term.View)
 		}
-	} else if !n.IsVar() && x.lowered {
+	case !n.IsVar() && x.lowered:
 		term = d.reshaped(&term, x.Shape)
+	case !n.IsScalar() && (!n.IsVar() || Defect(n.Value()) != nil): // no value gives the zeros a shape
+		term = d.reshaped(&term, n.Shape())
 	}
 	d.send(Delivery{Purpose: Accumulate, Node: n, Target: d.moved(n)}, &term)
 }

@@ -8,6 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 // This file borrows the gradient of a call from its operation. That wants nodes, so it is given
@@ -141,7 +142,10 @@ func (d *backward) symDiff(s *stage, args []value, out, g value) error {
 		if err != nil {
 			return err
 		}
-		if x.retype(args[i].dtype); x.kind == Boxed || x.dtype != args[i].dtype || x.Size() != args[i].Size() && x.Size() > 1 {
+		if x.kind == Boxed {
+			return errors.New("its gradient is no dense tensor")
+		}
+		if x.retype(args[i].dtype); x.dtype != args[i].dtype || x.Size() != args[i].Size() && x.Size() > 1 {
 			return fmt.Errorf("its SymDiff gives a %v of shape %v for a %v of shape %v", x.dtype, x.Shape, args[i].dtype, args[i].Shape)
 		}
 		if x.Size() == 1 {
@@ -171,7 +175,13 @@ func (d *backward) doDiff(s *stage, op G.ADOp, args []value, out, g value) {
 			BindGradient(n, values[2*i+1])
 			defer func() { *boundTo(n) = nil }()
 		}
-		return new(G.F64), op.DoDiff(G.ExecutionContext{Device: G.CPU}, s.inputs, s.out)
+		err := op.DoDiff(G.ExecutionContext{Device: G.CPU}, s.inputs, s.out)
+		for i, n := range s.inputs {
+			if err == nil && s.wants[i] {
+				err = copyRebound(values[2*i+1], OwnGradient(n))
+			}
+		}
+		return new(G.F64), err
 	}}
 	for i, x := range args {
 		if s.wants[i] {
@@ -182,4 +192,17 @@ func (d *backward) doDiff(s *stage, op G.ADOp, args []value, out, g value) {
 	for _, fill := range c.Fills {
 		d.addValue(args[fill.Operand/2].View, d.floats(fill.To))
 	}
+}
+
+// copyRebound copies a gradient that DoDiff has bound with G.WithGrad to the one that it was given.
+func copyRebound(given, bound G.Value) error {
+	if bound == given {
+		return nil
+	}
+	if Defect(bound) != nil || IsBoxed(bound) || bound.Dtype() != given.Dtype() || !Congruent(bound.Shape(), given.Shape()) {
+		return errors.New("its DoDiff bound a gradient that is not like its operand")
+	}
+	form, from := FormOf(bound)
+	kernel.Copy(int(form.Dtype.Size()), Bytes(given), ir.Whole(0, from.Shape), Bytes(bound), from)
+	return nil
 }
