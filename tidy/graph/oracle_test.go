@@ -282,3 +282,17 @@ func functionsAreRight(t *testing.T, on graph.Option) {
 	check("Log", G.Must(G.Log(b.bound(vector(0x1p-1060)))), array{data: []float64{-1060 * math.Ln2}})
 	check("Pow", G.Must(G.Pow(b.bound(vector(0x1p-1060)), b.bound(-0.1))), array{data: []float64{0x1p106}})
 }
+
+// Chances are their own sparsemax, and each of their zeros lies at the threshold.
+func TestSparsemaxIsRightWhereEqualElementsLieAtItsThreshold(t *testing.T) {
+	var chances []float64
+	for i := 1.0; i < 50; i++ {
+		chances = append(chances, i/100, 0, 0, 0.3, 0, 0, 0, 0.7-i/100, 0, 0, 0, 0)
+	}
+	for _, dt := range []tensor.Dtype{G.Float32, G.Float64} {
+		b := newBuilder(dt)
+		y := G.Must(G.Sparsemax(b.bound(array{[]int{49, 12}, chances}.value(dt))))
+		run(t, ours.machine(b.g))
+		require.InDeltaSlice(t, chances, numbers(y.Value()), 1e-6)
+	}
+}

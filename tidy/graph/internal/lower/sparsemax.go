@@ -3,10 +3,13 @@ package lower
 import (
 	"errors"
 	"reflect"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 // Gorgonia's sparsemax and its gradient are right only along the rows of a matrix,
@@ -19,7 +22,42 @@ func decodeSparsemax(d decoder) rule {
 	}
 	alongRows := reflect.New(d.of.Type()).Interface().(G.Op)
 	*address[int](fieldsOf(alongRows), "axis") = -1
-	return func(b *builder, args []*value) (value, error) { return b.alongRows(alongRows, axis, args) }
+	return func(b *builder, args []*value) (value, error) { return b.alongRows(alongRows, sparsemax, axis, args) }
+}
+
+// sparsemax stands for the operation's own Do, whose rows may not add up to 1 if equal elements lie at the threshold.
+func sparsemax(args ...G.Value) (G.Value, error) {
+	x := args[0]
+	y := tensor.New(tensor.Of(x.Dtype()), tensor.WithShape(x.Shape()...))
+	if x.Dtype() == tensor.Float32 {
+		sparsemaxRows[float32](y, x)
+	} else {
+		sparsemaxRows[float64](y, x)
+	}
+	return y, nil
+}
+
+// sparsemaxRows has stock's arithmetic, but stops at the first element that is not above the threshold.
+func sparsemaxRows[T kernel.Float](y, x G.Value) {
+	width, out := x.Shape()[1], kernel.Elements[T](Bytes(y))
+	for row := range slices.Chunk(kernel.Elements[T](Bytes(x)), width) {
+		sorted := out[:width]
+		copy(sorted, row)
+		slices.Sort(sorted)
+		var sum, count T
+		greatest := sorted[width-1]
+		for _, element := range slices.Backward(sorted) {
+			if element -= greatest; 1+(count+1)*element <= sum+element {
+				break
+			}
+			sum, count = sum+element, count+1
+		}
+		threshold := (sum - 1) / count
+		for i, element := range row {
+			out[i] = max(element-greatest-threshold, 0)
+		}
+		out = out[width:]
+	}
 }
 
 // sparsemaxGradient takes the result and its gradient.
@@ -29,11 +67,11 @@ func sparsemaxGradient(b *builder, args []*value) (value, error) {
 	if forward.missing {
 		return value{}, errors.ErrUnsupported
 	}
-	return b.alongRows(b.at.node.Op(), axis, args)
+	return b.alongRows(b.at.node.Op(), b.at.node.Op().Do, axis, args)
 }
 
-// alongRows calls op on matrices whose rows lie along an axis of the operands.
-func (b *builder) alongRows(op G.Op, axis int, args []*value) (value, error) {
+// alongRows calls do, which is for op, on matrices whose rows lie along an axis of the operands.
+func (b *builder) alongRows(op G.Op, do func(...G.Value) (G.Value, error), axis int, args []*value) (value, error) {
 	x := args[0]
 	if axis < 0 {
 		axis += len(x.Shape)
@@ -54,7 +92,7 @@ func (b *builder) alongRows(op G.Op, axis int, args []*value) (value, error) {
 		moved = b.reshaped(&moved, matrix)
 		rows = append(rows, &moved)
 	}
-	y := b.call(Call{Do: op.Do, Foreign: true, op: op}, Form{Dense, x.dtype, matrix}, rows...)
+	y := b.call(Call{Do: do, Foreign: true, op: op}, Form{Dense, x.dtype, matrix}, rows...)
 	y = b.reshaped(&y, shape)
 	return y.seenAs(y.Permute(ir.Inverse(order))), nil
 }
