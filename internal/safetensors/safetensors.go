@@ -130,9 +130,7 @@ func (h *Header) decode(d *json.Decoder) error {
 		case name == metadataKey:
 			err = d.Decode(&h.Metadata)
 		default:
-			var t Tensor
-			err = d.Decode(&t)
-			h.Tensors[name] = t
+			h.Tensors[name], err = decodeTensor(d)
 		}
 		seen[name] = true
 	}
@@ -140,4 +138,18 @@ func (h *Header) decode(d *json.Decoder) error {
 		_, err = d.Token()
 	}
 	return err
+}
+
+// decodeTensor bounds an entry first, since a list of numbers takes many times the memory of its text.
+func decodeTensor(d *json.Decoder) (t Tensor, err error) {
+	const mostBytes = 64 << 10
+	var text json.RawMessage
+	if err := d.Decode(&text); err != nil {
+		return t, err
+	}
+	if len(text) > mostBytes {
+		return t, fmt.Errorf("a tensor's entry has %d bytes", len(text))
+	}
+	err = json.Unmarshal(text, &t)
+	return t, err
 }

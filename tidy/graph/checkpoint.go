@@ -84,6 +84,9 @@ func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
 		if !ok {
 			return fmt.Errorf("the state of a %T is unknown: give one of Gorgonia's solvers, or nil for the weights alone", s)
 		}
+		if stepped := solver.Stepped(); stepped > len(model) {
+			return fmt.Errorf("the solver has been stepping a model of %d weights, and this one has %d: list them all, as for graph.Step", stepped, len(model))
+		}
 		c.solver, c.adds = &solver, g.Accumulated()
 		for _, n := range g.Targets() {
 			if !slices.Contains(variables, n) {
@@ -102,7 +105,7 @@ func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
 	}
 	norms, err := g.Norms()
 	for _, n := range norms {
-		c.items = append(c.items, item{name: n.Scale + ".running_mean", now: n.Mean}, item{name: n.Scale + ".running_var", now: n.Variance})
+		c.items = append(c.items, item{name: n.Name + ".running_mean", now: n.Mean}, item{name: n.Name + ".running_var", now: n.Variance})
 	}
 	for i := 0; c.solver != nil && i < len(model); i++ {
 		n := model[i]

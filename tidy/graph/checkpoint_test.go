@@ -102,12 +102,45 @@ func TestOnAGPUAResumedRunHasTheSameBitsAndTheHostCanGoOn(t *testing.T) {
 	gputest.Need(t)
 	d, file := gputest.Open(t), filepath.Join(t.TempDir(), "run")
 	resumesExactly(t, d)
-	there, here := newCourse(d, "Momentum", byDuals, 5), newCourse(host, "Momentum", byDuals, 5)
-	there.take(t, 0, 4)
-	require.NoError(t, errors.Join(there.vm.Save(file, there.solver, there.vars), here.vm.Load(file, here.solver, here.vars)))
-	there.take(t, 4, 8)
-	here.take(t, 4, 8)
-	requireNear(t, G.Float32, state(here.vars), state(there.vars), "so the masks are the same too")
+	for _, sides := range [][2]*cuda.Device{{d, host}, {host, d}} {
+		from, to := newCourse(sides[0], "Momentum", byDuals, 5), newCourse(sides[1], "Momentum", byDuals, 5)
+		from.take(t, 0, 4)
+		require.NoError(t, errors.Join(from.vm.Save(file, from.solver, from.vars), to.vm.Load(file, to.solver, to.vars)))
+		from.take(t, 4, 8)
+		to.take(t, 4, 8)
+		requireNear(t, G.Float32, state(from.vars), state(to.vars), "so the masks are the same too")
+	}
+}
+
+func TestFromAGPUSaveStreamsALargeWeight(t *testing.T) {
+	gputest.Need(t)
+	b, other, file := newBuilder(G.Float32), newBuilder(G.Float32), filepath.Join(t.TempDir(), "run")
+	want := slices.Clone(b.v(700, 1001).Value().Data().([]float32))
+	w := other.bound(tensor.New(tensor.Of(G.Float32), tensor.WithShape(700, 1001)))
+	require.NoError(t, errors.Join(trainer(gputest.Open(t), b).Save(file, nil, b.vars), trainer(host, other).Load(file, nil, other.vars)))
+	require.True(t, slices.Equal(want, w.Value().Data().([]float32)))
+}
+
+func TestOnAGPUASeedDrawsWhatItDoesOnTheHost(t *testing.T) {
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) {
+		for _, dt := range []tensor.Dtype{G.Float32, G.Float64} {
+			draws := func(d *cuda.Device) (masks, others [][]float64) {
+				b := newBuilder(dt)
+				kept := G.Must(G.Dropout(b.bound(tensor.Ones(dt, 300)), 0.5))
+				nodes := G.Nodes{G.UniformRandomNode(b.g, dt, -1, 2, 31), G.GaussianRandomNode(b.g, dt, 1, 2, 32), G.BinomialRandomNode(b.g, dt, 9, 0.3, 33)}
+				vm := must(graph.NewMachine(b.g, graph.On(d), graph.Seed(11)))
+				for range 4 {
+					run(t, vm)
+					masks, others = append(masks, numbers(kept.Value())), append(others, state(nodes)...)
+				}
+				return masks, others
+			}
+			wantMasks, want := draws(host)
+			masks, got := draws(d)
+			require.Equal(t, wantMasks, masks)
+			requireNear(t, dt, want, got)
+		}
+	})
 }
 
 // The file stays as it is, for every later release to open.
@@ -150,6 +183,30 @@ func TestTheWeightsAloneLoadIntoAnotherBatchSizeAndFromAnotherTool(t *testing.T)
 	require.Equal(t, []float32{1, -2}, w.Value().Data())
 }
 
+func TestNormsThatShareAScaleKeepTheirOwnStatistics(t *testing.T) {
+	twins := func() (*graph.Machine, G.Nodes, []*G.BatchNormOp) {
+		b := newBuilder(G.Float64)
+		scale, bias := b.v(1, 2), b.v(1, 2)
+		var norms []*G.BatchNormOp
+		for _, rows := range [][]float64{{1, 2, 3, 4}, {10, 20, 30, 40}} {
+			_, _, _, norm, err := G.BatchNorm(b.fixed(tensor.New(tensor.WithShape(2, 2), tensor.WithBacking(rows))), scale, bias, 0.5, 1e-5)
+			norms = append(norms, must(norm, err))
+		}
+		return must(graph.NewMachine(b.g)), b.vars, norms
+	}
+	file := filepath.Join(t.TempDir(), "run")
+	vm, weights, _ := twins()
+	run(t, vm)
+	require.NoError(t, vm.Save(file, nil, weights))
+	require.Contains(t, string(must(os.ReadFile(file))), `"v0.1.running_mean"`)
+	vm, weights, norms := twins()
+	require.NoError(t, vm.Load(file, nil, weights))
+	for i, want := range [][]float64{{1, 1.5}, {10, 15}} {
+		mean, _ := norms[i].Stats()
+		require.Equal(t, want, numbers(mean))
+	}
+}
+
 func TestABadFileNamesItsCauseAndChangesNothing(t *testing.T) {
 	c, file := newCourse(host, "Adam", byDuals, 5), filepath.Join(t.TempDir(), "run")
 	c.take(t, 0, 4)
@@ -178,6 +235,7 @@ func TestABadFileNamesItsCauseAndChangesNothing(t *testing.T) {
 		"1 bytes after its last":              raw(whole + "\n"),
 		"not a plain file":                    t.TempDir(),
 		"header is damaged":                   edited(`"shape":[`, `"shape":[[`),
+		"a tensor's entry has":                edited(`4,3]`, strings.Repeat("1,", 100_000)+`4,3]`),
 		`it has "v0" twice`:                   edited(`"v1":`, `"v0":`),
 		`no tensor named "v1"`:                edited(`"v1":`, `"other":`),
 		`no tensor named "v1.running_var"`:    edited(`"v1.running_var"`, `"other"`),
@@ -214,6 +272,8 @@ func TestASaveThatFailsLeavesTheOldFileAndNothingElse(t *testing.T) {
 		"is no variable":        c.vm.Save(file, nil, with(c.loss)),
 		"with no mask":          c.vm.Save(file, nil, with(c.fixed(tensor.New(tensor.WithBacking([]float32{1, 2}, []bool{true, false}))))),
 		"not a plain file":      c.vm.Save(folder, nil, c.vars),
+		"list them all":         c.vm.Save(file, c.solver, c.vars[:4]),
+		"in the order that":     c.vm.Save(file, c.solver, append(slices.Clone(c.vars[1:]), c.vars[0])),
 	} {
 		require.ErrorContains(t, err, want)
 	}

@@ -2,6 +2,7 @@ package graph_test
 
 import (
 	"errors"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -123,6 +124,28 @@ func TestAFullGPUOrALimitChangesNothing(t *testing.T) {
 		require.NoError(t, try(want))
 		requireNear(t, G.Float64, state(want.vars), state(l.vars))
 	}
+}
+
+func TestALoadOntoAFullGPUChangesNothing(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t, cuda.NoCaching(), cuda.MemoryFraction((1<<20)/float64(gputest.Open(t).Usage().Capacity)))
+	want, l, file := newLoop(host), newLoop(d), filepath.Join(t.TempDir(), "run")
+	require.NoError(t, errors.Join(want.vm.RunAll(), ours.step(want.solver, want.vars), want.vm.RunAll(), want.vm.Save(file, want.solver, want.vars)))
+	before := state(l.vars)
+	for free := int64(0); ; free += 512 {
+		u := d.Usage()
+		hog := must(d.New(tensor.Uint8, int((u.Capacity-u.Allocated)/512*512-free)))
+		err := l.vm.Load(file, l.solver, l.vars)
+		if tidy.Dispose(hog); err == nil {
+			require.Positive(t, free)
+			break
+		}
+		require.ErrorIs(t, err, tidy.ErrOutOfMemory)
+		require.Equal(t, u.Allocated, d.Usage().Allocated)
+		require.Equal(t, before, state(l.vars))
+	}
+	require.NoError(t, errors.Join(ours.step(want.solver, want.vars), ours.step(l.solver, l.vars)))
+	requireNear(t, G.Float64, state(want.vars), state(l.vars))
 }
 
 func TestAFaultAtEachCallOfAGPUIsAnErrorOrHarmless(t *testing.T) {

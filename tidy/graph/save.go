@@ -75,6 +75,10 @@ func (e *exporter) choose(all []item, h *safetensors.Header) (items []item, err 
 		if err != nil && !errors.Is(err, errNotZero) {
 			return nil, fmt.Errorf("%q: %w", it.name, err)
 		}
+		if f := formOf(it); it.now.Dtype() != f.Dtype || !lower.Congruent(it.now.Shape(), f.Shape) { // Load would refuse the file
+			return nil, fmt.Errorf("%q is a %v of shape %v, and its weight a %v of shape %v: list the weights in the order that graph.Step is given",
+				it.name, it.now.Dtype(), it.now.Shape(), f.Dtype, tensor.Shape(f.Shape))
+		}
 		items = append(items, it)
 	}
 	slices.SortStableFunc(items, func(a, b item) int { return int(b.now.Dtype().Size()) - int(a.now.Dtype().Size()) })

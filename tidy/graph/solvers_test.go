@@ -176,6 +176,22 @@ func TestAdamWsStateFollowsAWeightFromGraphToGraph(t *testing.T) {
 	require.Equal(t, train(1), train(6))
 }
 
+func TestAdamWKeepsApartTheStatesOfTwoNodesThatHoldOneWeight(t *testing.T) {
+	train := func(graphs int) []float64 {
+		w, solver := vector(0.5, -1), G.NewAdamW(G.WithLearnRate(0.1))
+		for range graphs {
+			b := newBuilder(G.Float64)
+			loss := G.Must(G.Add(cost(b.bound(w)), cost(G.Must(G.Cos(b.bound(w))))))
+			for vm, i := must(graph.NewMachine(b.g, graph.Backprop(loss))), 0; i < 6/graphs; i++ {
+				run(t, vm)
+				require.NoError(t, ours.step(solver, b.vars))
+			}
+		}
+		return numbers(w)
+	}
+	require.Equal(t, train(1), train(3))
+}
+
 func TestAStepThatFailsMovesNoWeight(t *testing.T) {
 	r, other := newRegression(G.Float32), newRegression(G.Float32)
 	vm, solver := ours.machine(r.g, r.vars...), G.NewAdamSolver()

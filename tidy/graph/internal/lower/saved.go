@@ -2,6 +2,7 @@ package lower
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -10,9 +11,9 @@ import (
 
 // This file finds the state that a graph has besides its weights.
 
-// Norm is a batch norm's running statistics, and the name of the variable that scales its result.
+// Norm is a batch norm's running statistics.
 type Norm struct {
-	Scale          string
+	Name           string // that of the variable that scales its result, with a number if an earlier norm has that scale too
 	Mean, Variance *tensor.Dense
 }
 
@@ -35,6 +36,7 @@ func (c *Graph) Norms() (norms []Norm, err error) {
 			}
 		}
 	}
+	uses := map[*G.Node]int{}
 	for _, v := range c.all {
 		mean, variance := statistics(v.node)
 		if mean == nil || slices.ContainsFunc(norms, func(n Norm) bool { return n.Mean == mean }) {
@@ -43,7 +45,12 @@ func (c *Graph) Norms() (norms []Norm, err error) {
 		if scales[mean] == nil {
 			return nil, c.Failure(v.index, errors.New("its statistics go under the name of its scale, which is no named variable"))
 		}
-		norms = append(norms, Norm{NameOf(scales[mean]), mean, variance})
+		name := NameOf(scales[mean])
+		if earlier := uses[scales[mean]]; earlier > 0 {
+			name = fmt.Sprint(name, ".", earlier)
+		}
+		uses[scales[mean]]++
+		norms = append(norms, Norm{name, mean, variance})
 	}
 	return norms, nil
 }

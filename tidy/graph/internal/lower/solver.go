@@ -45,7 +45,13 @@ type Solver struct {
 	chosenRate *float64 // Barzilai-Borwein's
 	cache      *[]*dual
 	states     reflect.Value // AdamW's, by node
-	byWeight   map[G.Value]*G.Node
+	byWeight   map[weightKey]*G.Node
+}
+
+// weightKey has a node's name, which tells apart those that hold one tensor, or none for any of them.
+type weightKey struct {
+	value G.Value
+	name  string
 }
 
 // adamWState mirrors Gorgonia's adamwState.
@@ -191,14 +197,18 @@ func (s *Solver) holderFor(n *G.Node) *G.Node {
 		return n
 	}
 	if s.byWeight == nil {
-		s.byWeight = map[G.Value]*G.Node{}
+		s.byWeight = map[weightKey]*G.Node{}
 		for _, key := range s.states.MapKeys() {
 			if other := key.Interface().(*G.Node); reflect.ValueOf(other.Value()).Kind() == reflect.Pointer {
-				s.byWeight[other.Value()] = other
+				s.noteHolder(other)
 			}
 		}
 	}
-	return cmp.Or(s.byWeight[n.Value()], n)
+	return cmp.Or(s.byWeight[weightKey{n.Value(), NameOf(n)}], s.byWeight[weightKey{value: n.Value()}], n)
+}
+
+func (s *Solver) noteHolder(n *G.Node) {
+	s.byWeight[weightKey{n.Value(), NameOf(n)}], s.byWeight[weightKey{value: n.Value()}] = n, n
 }
 
 // adoptAdamWState gives n a state. If a node of another graph holds the same weight, its state moves to n.
@@ -207,7 +217,8 @@ func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
 	if other := s.holderFor(n); other != n {
 		entry = s.states.MapIndex(reflect.ValueOf(other))
 		s.states.SetMapIndex(reflect.ValueOf(other), reflect.Value{})
-		s.byWeight[n.Value()] = n
+		delete(s.byWeight, weightKey{other.Value(), NameOf(other)})
+		s.noteHolder(n)
 	}
 	s.states.SetMapIndex(reflect.ValueOf(n), entry)
 	return entry
@@ -285,6 +296,19 @@ func (s *Solver) Restart(model G.Nodes, progress float64) {
 	if s.cache != nil {
 		*s.cache = nil
 	}
+}
+
+// Stepped returns the length of the model that the solver has state for, if it keeps that by position.
+func (s *Solver) Stepped() (n int) {
+	if s.cache == nil {
+		return 0
+	}
+	for i, state := range *s.cache {
+		if state != nil {
+			n = i + 1
+		}
+	}
+	return n
 }
 
 // Existing is State for a reader. It changes nothing, and gives nil for what does not exist yet.
