@@ -49,6 +49,13 @@ func TestItGoesOnFromACheckpoint(t *testing.T) {
 	require.Equal(t, whole[1:], rest)
 }
 
+func TestACheckpointRefusesAnotherAlphabetOfTheSameSize(t *testing.T) {
+	s := settings{steps: 1, batch: 1, checkpoint: filepath.Join(t.TempDir(), "run"), text: file(t, strings.Repeat("aab", 30))}
+	losses(t, s)
+	s.text = file(t, strings.Repeat("abb", 30))
+	require.ErrorContains(t, run(s, io.Discard), "is of a text with other letters")
+}
+
 func TestItTrainsOnAGPUWithinABudget(t *testing.T) {
 	if !testdriver.Loaded() {
 		t.Skip("it needs cuda/test.sh")

@@ -12,9 +12,11 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"time"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/examples/internal/resume"
@@ -88,6 +90,7 @@ type trainer struct {
 	log *log.Logger
 
 	cost, targets, counter *G.Node
+	savedAlphabet          *G.Node
 	vm                     *graph.Machine
 }
 
@@ -102,6 +105,8 @@ func (t *trainer) start(s settings) (err error) {
 	}
 	t.model = newModel(len(t.alphabet), s.batch, nil)
 	t.counter = resume.Counter(t.g)
+	t.savedAlphabet = G.NodeFromAny(t.g, tensor.New(tensor.WithBacking(slices.Clone(t.alphabet))), G.WithName("alphabet"))
+	G.Set(t.savedAlphabet, t.savedAlphabet) // so that a checkpoint has it
 	if t.cost, t.targets, err = t.crossEntropy(); err != nil {
 		return err
 	}
@@ -139,6 +144,12 @@ func (t *trainer) train(s settings) error {
 	training := resume.Training{
 		Machine: t.vm, Solver: G.NewAdamSolver(G.WithLearnRate(0.002)), Weights: t.weights, Counter: t.counter,
 		File: s.checkpoint, Log: t.log, Feed: t.feed,
+		Loaded: func() error {
+			if !slices.Equal(t.savedAlphabet.Value().Data().([]rune), t.alphabet) {
+				return fmt.Errorf("%q is of a text with other letters, or with other frequencies of them: give that -text, or a new file", s.checkpoint)
+			}
+			return nil
+		},
 		Done: func(step int) {
 			if step == 1 || step%20 == 0 || step == s.steps {
 				t.log.Printf("step %4d of %d, loss %.6f, %.0f s", step, s.steps, t.cost.Value().Data(), time.Since(start).Seconds())

@@ -34,8 +34,9 @@ type Training struct {
 	File    string  // empty for no checkpoint
 	Log     *log.Logger
 
-	Feed func(step int) // fills the inputs, from the step's number alone
-	Done func(step int)
+	Loaded func() error   // if set, it may refuse what the file held
+	Feed   func(step int) // fills the inputs, from the step's number alone
+	Done   func(step int)
 }
 
 // Until goes on from the file, if there is one, until so many steps are done in all. It
@@ -77,6 +78,11 @@ func (t *Training) load() error {
 		return err
 	case !(count >= 0 && count <= 1<<53):
 		return fmt.Errorf("%q is damaged: it counts %v steps", t.File, count)
+	}
+	if t.Loaded != nil {
+		if err := t.Loaded(); err != nil {
+			return err
+		}
 	}
 	t.Log.Printf("Going on from %q, after step %d.", t.File, t.done())
 	return nil
