@@ -44,7 +44,7 @@ func readText(name string) (string, error) {
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(norm.NFC.String(string(raw)))
 	if at := strings.IndexAny(text, "\x00\uFFFD"); at >= 0 {
-		return "", fmt.Errorf("line %d of %s is not UTF-8 text: save the file as UTF-8", 1+strings.Count(text[:at], "\n"), name)
+		return "", fmt.Errorf("line %d of %s is not UTF-8 text, or has the U+FFFD that a bad conversion leaves: save the file as UTF-8", 1+strings.Count(text[:at], "\n"), name)
 	}
 	switch letters := len([]rune(text)); {
 	case strings.TrimSpace(text) == "":

@@ -103,8 +103,7 @@ func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
 		}
 		c.items = append(c.items, item{name: lower.NameOf(n), node: n, now: n.Value(), isTarget: i >= len(model)})
 	}
-	norms, err := g.Norms()
-	for _, n := range norms {
+	for _, n := range g.Norms() {
 		c.items = append(c.items, item{name: n.Name + ".running_mean", now: n.Mean}, item{name: n.Name + ".running_var", now: n.Variance})
 	}
 	for i := 0; c.solver != nil && i < len(model); i++ {
@@ -122,7 +121,7 @@ func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
 		}
 		seen[it.name] = true
 	}
-	return err
+	return nil
 }
 
 // gradientNode returns the node that n reads its gradient from, if that is not n itself and a run binds it.

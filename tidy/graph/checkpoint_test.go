@@ -184,9 +184,18 @@ func TestTheWeightsAloneLoadIntoAnotherBatchSizeAndFromAnotherTool(t *testing.T)
 }
 
 func TestNormsThatShareAScaleKeepTheirOwnStatistics(t *testing.T) {
+	checkTwinNorms(t, "v0", func(n *G.Node) *G.Node { return n })
+}
+
+func TestNormsWhoseScaleIsNoVariableKeepTheirStatistics(t *testing.T) {
+	checkTwinNorms(t, "unscaled", func(n *G.Node) *G.Node { return G.Must(G.Exp(n)) })
+}
+
+func checkTwinNorms(t *testing.T, name string, scaleOf func(*G.Node) *G.Node) {
+	t.Helper()
 	twins := func() (*graph.Machine, G.Nodes, []*G.BatchNormOp) {
 		b := newBuilder(G.Float64)
-		scale, bias := b.v(1, 2), b.v(1, 2)
+		scale, bias := scaleOf(b.v(1, 2)), b.v(1, 2)
 		var norms []*G.BatchNormOp
 		for _, rows := range [][]float64{{1, 2, 3, 4}, {10, 20, 30, 40}} {
 			_, _, _, norm, err := G.BatchNorm(b.fixed(tensor.New(tensor.WithShape(2, 2), tensor.WithBacking(rows))), scale, bias, 0.5, 1e-5)
@@ -198,7 +207,7 @@ func TestNormsThatShareAScaleKeepTheirOwnStatistics(t *testing.T) {
 	vm, weights, _ := twins()
 	run(t, vm)
 	require.NoError(t, vm.Save(file, nil, weights))
-	require.Contains(t, string(must(os.ReadFile(file))), `"v0.1.running_mean"`)
+	require.Contains(t, string(must(os.ReadFile(file))), `"`+name+`.1.running_mean"`)
 	vm, weights, norms := twins()
 	require.NoError(t, vm.Load(file, nil, weights))
 	for i, want := range [][]float64{{1, 1.5}, {10, 15}} {

@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -18,7 +17,7 @@ type Norm struct {
 }
 
 // Norms lists each of the graph's once.
-func (c *Graph) Norms() (norms []Norm, err error) {
+func (c *Graph) Norms() (norms []Norm) {
 	scales := map[*tensor.Dense]*G.Node{}
 	statistics := func(n *G.Node) (mean, variance *tensor.Dense) {
 		if n == nil || typeName(n.Op()) != "BatchNormOp" {
@@ -42,17 +41,17 @@ func (c *Graph) Norms() (norms []Norm, err error) {
 		if mean == nil || slices.ContainsFunc(norms, func(n Norm) bool { return n.Mean == mean }) {
 			continue
 		}
-		if scales[mean] == nil {
-			return nil, c.Failure(v.index, errors.New("its statistics go under the name of its scale, which is no named variable"))
+		name := "unscaled"
+		if scales[mean] != nil {
+			name = NameOf(scales[mean])
 		}
-		name := NameOf(scales[mean])
 		if earlier := uses[scales[mean]]; earlier > 0 {
 			name = fmt.Sprint(name, ".", earlier)
 		}
 		uses[scales[mean]]++
 		norms = append(norms, Norm{name, mean, variance})
 	}
-	return norms, nil
+	return norms
 }
 
 // unspread returns what n is a broadcast of.
