@@ -60,9 +60,10 @@ func Make(p *ir.Program, o Options) *Plan {
 // eachTemp calls visit once for each temporary that views lie in.
 func eachTemp(p *ir.Program, views []ir.View, visit func(ir.ID)) {
 	var seen map[ir.ID]bool
-	if len(views) > 32 {
+	if len(views) > 64 {
 		seen = make(map[ir.ID]bool, len(views))
 	}
+	least, most := ir.ID(math.MaxInt32), ir.ID(-1) // a long list is in order as a rule, and then needs no search
 next:
 	for i := range views {
 		id := views[i].Value
@@ -71,13 +72,14 @@ next:
 		}
 		if seen != nil {
 			seen[id] = true
-		} else {
+		} else if least <= id && id <= most {
 			for j := range views[:i] {
 				if views[j].Value == id {
 					continue next
 				}
 			}
 		}
+		least, most = min(least, id), max(most, id)
 		visit(id)
 	}
 }

@@ -247,3 +247,41 @@ func TestBackpropRefusesWhatHasNoGradient(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+// outerProductsAddUp has a cost of u·(W x) for many u and x, whose gradient is the sum of their outer products.
+func outerProductsAddUp(t *testing.T, d *cuda.Device) {
+	const rows, cols = 5, 3
+	for _, uses := range []int{1, 2, 64, 65, 150} {
+		for _, turnEvery := range []int{1, 4, 1000} {
+			b := newBuilder(G.Float64)
+			w, want := b.v(rows, cols), make([]float64, rows*cols)
+			var terms G.Nodes
+			for i := range uses {
+				u, xs := b.v(rows), b.v(cols, 2)
+				x := G.Must(G.Slice(xs, nil, G.S(1)))
+				for j := range want {
+					want[j] += numbers(u.Value())[j/cols] * numbers(xs.Value())[j%cols*2+1]
+				}
+				if (i+1)%turnEvery == 0 {
+					terms = append(terms, G.Must(G.Mul(x, G.Must(G.Mul(G.Must(G.Transpose(w)), u)))))
+				} else {
+					terms = append(terms, G.Must(G.Mul(u, G.Must(G.Mul(w, x)))))
+				}
+			}
+			total := G.Must(G.Add(G.Must(G.ReduceAdd(terms)), G.Must(G.Sum(G.Must(G.Slice(w, G.S(0)))))))
+			for j := range cols {
+				want[j]++
+			}
+			require.NoError(t, graph.Move(d, w))
+			run(t, must(graph.NewMachine(b.g, graph.Backprop(total, w), graph.On(d))))
+			require.InDeltaSlice(t, want, numbers(must(w.Grad())), 1e-10, "%d uses, every %d transposed", uses, turnEvery)
+		}
+	}
+}
+
+func TestBackpropAddsUpTheOuterProductsOfAWeight(t *testing.T) { outerProductsAddUp(t, host) }
+
+func TestOnAGPUBackpropAddsUpTheOuterProductsOfAWeight(t *testing.T) {
+	gputest.Need(t)
+	outerProductsAddUp(t, gputest.Open(t))
+}

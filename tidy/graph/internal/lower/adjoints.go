@@ -119,9 +119,8 @@ func (d *backward) factor(v, left, right ir.View) {
 	if !d.isActive(v) {
 		return
 	}
-	if left.Shape[2] == 1 { // an outer product, which is added as it is made
-		f := d.over(v)
-		d.add(v, f, f.mul(f.of(value{View: left.Broadcast(v.Shape)}), f.of(value{View: right.Broadcast(v.Shape)})))
+	if left.Shape[2] == 1 {
+		d.addOuter(v, left, right)
 		return
 	}
 	if v.Shape[2] > 1 && (v.Shape[1] == 1 || !hasRows(v)) {

@@ -72,6 +72,7 @@ type gradient struct {
 	sum      ir.ID
 	hasSum   bool
 	from, to []ir.View // parts that are still to be added, whose places do not overlap
+	outers   *outers
 }
 
 // backprop adds the instructions for the gradients, and their deliveries.
@@ -159,7 +160,8 @@ func (d *backward) isActive(v ir.View) bool { return int(v.Value) < len(d.active
 
 // isReached reports whether the cost depends on v's value.
 func (d *backward) isReached(v ir.View) bool {
-	return d.sums[v.Value].hasSum || d.sums[v.Value].to != nil
+	g := &d.sums[v.Value]
+	return g.hasSum || g.to != nil || g.outers != nil
 }
 
 func (d *backward) dtypeOf(v ir.View) tensor.Dtype {
@@ -179,6 +181,7 @@ func (d *backward) over(v ir.View) *formula { return d.formula(d.dtypeOf(v), v.S
 
 // gradientAt returns the same view of the gradient of v's value, which must be reached.
 func (d *backward) gradientAt(v ir.View) value {
+	d.gatherOuters(&d.sums[v.Value])
 	d.gather(v.Value)
 	v.Value = d.sums[v.Value].sum
 	return d.floats(v)

@@ -132,3 +132,14 @@ func Addition(sum Layout, term Operand) (ir.Instr, error) {
 	f.Results = []ir.Ref{f.add(f.of(value{View: sum.View}), f.of(value{View: term.View}))}
 	return ir.Instr{Op: ir.Map{Expr: f.Expr}, In: f.inputs, Out: []ir.View{sum.View}}, nil
 }
+
+// deliveries returns about how many a program of c has.
+func (c *Graph) deliveries() int {
+	count := len(c.learned)
+	for _, v := range c.all {
+		if v.needed && !v.isGiven() && (v.fate != dropped || v.node.IsScalar()) {
+			count += 1 + len(v.addsTo)
+		}
+	}
+	return count
+}

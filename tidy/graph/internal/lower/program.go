@@ -152,6 +152,7 @@ func (b *builder) build() (err error) {
 			}
 		}
 	}
+	b.Deliveries = make([]Delivery, 0, b.graph.deliveries())
 	if b.graph.Backprop {
 		if err := b.backprop(); err != nil {
 			return err
