@@ -21,6 +21,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/inspect"
+	"github.com/tensortidy/tensortidy/tidy/seeded"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -199,15 +201,34 @@ type (
 	dense   = *tensor.Dense
 	locking struct {
 		sync.RWMutex
-		hits int
+		Hits int
 	}
-	ownLock     struct{ mu sync.Mutex }
+	ownLock     struct{ Mu sync.Mutex }
 	loader      struct{ Batches iter.Seq[float32] }
 	with[T any] struct {
 		other T
 		t     dense
 	}
 )
+
+type (
+	spinLock  struct{ atomic.Bool }
+	chanLock  chan struct{}
+	namedLock struct {
+		mu   sync.Mutex
+		Name string
+	}
+)
+
+func (l *spinLock) Lock() {
+	for l.Swap(true) {
+	}
+}
+func (l *spinLock) Unlock()  { l.Store(false) }
+func (l chanLock) Lock()     { l <- struct{}{} }
+func (l chanLock) Unlock()   { <-l }
+func (l *namedLock) Lock()   { l.mu.Lock() }
+func (l *namedLock) Unlock() { l.mu.Unlock() }
 
 func TestWhatTheWalkCannotSeeGoesToTheCollector(t *testing.T) {
 	for name, hide := range map[string]func(dense) any{
@@ -220,7 +241,11 @@ func TestWhatTheWalkCannotSeeGoesToTheCollector(t *testing.T) {
 		"pointer to a mutex":  func(d dense) any { return with[*sync.RWMutex]{new(sync.RWMutex), d} },
 		"Locker":              func(d dense) any { return with[sync.Locker]{new(sync.Mutex), d} },
 		"striped locks":       func(d dense) any { return &with[[4]sync.Mutex]{t: d} },
+		"a lock for each key": func(d dense) any { return with[map[int]*sync.Mutex]{t: d} },
 		"a lock of one's own": func(d dense) any { return &with[ownLock]{t: d} },
+		"spin lock":           func(d dense) any { return &with[spinLock]{t: d} },
+		"channel as a lock":   func(d dense) any { return with[chanLock]{t: d} },
+		"lock with a name":    func(d dense) any { return with[*namedLock]{new(namedLock), d} },
 		"embedded lock": func(d dense) any {
 			return &struct {
 				locking
@@ -253,10 +278,13 @@ func TestWhatCanHoldNoTensorRaisesNoDoubt(t *testing.T) {
 	require.NoError(t, solver.Step(G.NodesToValueGrads(G.Nodes{w})))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
+	recorder := inspect.Record()
+	defer recorder.Stop()
 	for name, other := range map[string]any{
 		"graph": g, "stock machines": []G.VM{stock, G.NewLispMachine(g)}, "machine": must(graph.NewMachine(g)), "solver": solver,
 		"skipped packages": []any{ctx, cancel, slog.Default(), http.DefaultClient, http.NotFoundHandler(), t, new(sync.Pool)},
 		"signals":          []any{make(chan struct{}), make(chan float32), time.Tick(time.Hour)},
+		"our own":          []any{seeded.New(1), recorder},
 		"nil function":     loader{},
 		"no lock":          []any{&with[sync.Once]{}, &with[sync.WaitGroup]{}, &with[*locking]{other: new(locking)}},
 		"guarded numbers": &struct {
@@ -300,5 +328,126 @@ func TestEachCauseOfDoubtGetsOneHint(t *testing.T) {
 		require.Contains(t, hints[1], "field mu of tidy_test.cache may guard field entries of tidy_test.cache")
 		require.Contains(t, hints[2], "Close was called from another goroutine, at "+closedAt)
 		require.Contains(t, hints[2], "hint=ownership-in-doubt")
+	})
+}
+
+// closeSlowly has another goroutine begin to close s, and holds it in a deferred function until finish is called.
+func closeSlowly(t *testing.T, s *tidy.Scope) (finish func()) {
+	begun, stop := make(chan struct{}), make(chan struct{})
+	s.Defer(func() error { close(begun); <-stop; return nil })
+	var wg sync.WaitGroup
+	wg.Go(func() { assert.NoError(t, s.Close()) })
+	<-begun
+	return func() { close(stop); wg.Wait() }
+}
+
+func TestAStrangersDeferredFunctionMayReadTheScopesAbove(t *testing.T) {
+	testkit.Balanced(t)
+	do(t, func(root *tidy.Scope) {
+		outer := tidy.Open()
+		above := filled(64, 1)
+		s := tidy.Open()
+		swept := filled(64, 2)
+		finish := closeSlowly(t, s)
+		s.Sweep()
+		require.NoError(t, outer.Close())
+		finish()
+		requireIntact(t, above, 1)
+		requireIntact(t, swept, 2)
+		after := filled(64, 3)
+		root.Sweep()
+		require.True(t, tidy.Disposed(after), "the doubt ends with the close")
+	})
+}
+
+func TestTheNextScopeIsNotBelowOneThatAStrangerIsClosing(t *testing.T) {
+	testkit.Balanced(t)
+	next := func(finish func()) {
+		defer finish()
+		do(t, func(*tidy.Scope) { filled(64, 1) })
+	}
+	s := tidy.Open(tidy.Limit(16))
+	finish := closeSlowly(t, s)
+	require.NoError(t, s.Close())
+	next(finish)
+	do(t, func(*tidy.Scope) {
+		do(t, func(s *tidy.Scope) { finish = closeSlowly(t, s) }, tidy.Limit(16))
+		next(finish)
+	})
+}
+
+func TestAFunctionWhoseScopeClosedEarlyClosesThoseItOpenedSince(t *testing.T) {
+	testkit.Balanced(t)
+	request := func() {
+		ran := false
+		do(t, func(s *tidy.Scope) {
+			elsewhere(func() { assert.NoError(t, s.Close()) })
+			tidy.Open().Defer(func() error { ran = true; return nil })
+		})
+		require.True(t, ran)
+	}
+	do(t, func(*tidy.Scope) {
+		d := filled(4, 1)
+		request()
+		require.False(t, tidy.Disposed(d))
+	})
+}
+
+func TestAWorkerThatKeepsAFunctionSparesItsParentsBuffers(t *testing.T) {
+	testkit.Balanced(t)
+	var d dense
+	do(t, func(*tidy.Scope) {
+		d = filled(64, 1)
+		do(t, func(s *tidy.Scope) {
+			elsewhere(func() {
+				assert.NoError(t, tidy.Do(func(*tidy.Scope) error { tidy.Keep(slices.Values(d.Float32s())); return nil }, tidy.Parent(s)))
+			})
+		})
+	})
+	requireIntact(t, d, 1)
+}
+
+// guardedSolver shares its counts with another goroutine.
+type guardedSolver struct {
+	cache
+	velocity dense
+}
+
+func (s *guardedSolver) Step([]G.ValueGrad) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.velocity = filled(64, 1)
+	return nil
+}
+
+func TestNeitherStepNorFreeKeysReadsAGuardedMap(t *testing.T) {
+	testkit.Balanced(t)
+	solver := &guardedSolver{cache: cache{entries: map[int]dense{}}}
+	var stop atomic.Bool
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for i := 0; !stop.Load(); i++ {
+			solver.mu.Lock()
+			solver.entries[i%500] = nil
+			solver.mu.Unlock()
+		}
+	})
+	for range 3000 {
+		require.NoError(t, graph.Step(solver, nil))
+	}
+	must(tidy.FreeKeys(map[string]any{"solver": solver, "velocity": solver.velocity}, "velocity"))
+	stop.Store(true)
+	wg.Wait()
+	requireIntact(t, solver.velocity, 1)
+}
+
+func TestFreeKeysLeavesToTheCollectorWhatAFunctionMayHold(t *testing.T) {
+	testkit.Balanced(t)
+	do(t, func(*tidy.Scope) {
+		held := filled(64, 1)
+		m := map[string]any{"held": held, "dropped": filled(64, 2), "loader": loader{slices.Values(held.Float32s())}}
+		require.Zero(t, must(tidy.FreeKeys(m, "held", "dropped")).Buffers)
+		require.Equal(t, 1, testkit.Settle().Buffers)
+		requireIntact(t, held, 1)
 	})
 }

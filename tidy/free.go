@@ -23,7 +23,8 @@ type Freed struct {
 
 // FreeKeys deletes the keys from m, disposes their values as [Dispose] does, and
 // calls gc.Clean, whose error it returns. A tensor that another entry of m still
-// reaches is not disposed.
+// reaches is not disposed. If those reach a function, a channel or a struct with a
+// lock, any of which may hide one, the values are left to the collector instead.
 func FreeKeys[T any](m map[string]T, keys ...string) (Freed, error) {
 	var f Freed
 	var dropped []T
@@ -77,13 +78,17 @@ func FreeVars[T any](vars ...*T) (Freed, error) {
 }
 
 func (f *Freed) dispose(dropped, remaining any) {
-	reached, _ := tracker.Reach(remaining)
+	reached, complete := tracker.Reach(remaining)
 	inUse := map[tracker.Buffer]bool{}
 	for _, b := range reached {
 		inUse[b] = true
 	}
 	eachTensor(dropped, nil, func(t tensor.Tensor) {
-		if b := engine.Owned(t); b.Live() && !inUse[b] {
+		switch b := engine.Owned(t); {
+		case !b.Live() || inUse[b]:
+		case !complete:
+			b.Keep()
+		default:
 			f.Buffers++
 			f.Bytes += int64(t.MemSize())
 			dispose(t)

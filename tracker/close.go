@@ -3,7 +3,6 @@ package tracker
 import (
 	"errors"
 	"runtime"
-	"time"
 
 	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/internal/policy"
@@ -36,10 +35,10 @@ func (s *Scope) Exit(results ...any) (err error) {
 		return nil
 	}
 	defer func() { f.node.Load().dismiss() }()
-	if f.prev.Load() == nil && f.isClosed() {
+	if f.isClosed() {
 		// It was closed early, so no scope opened since is linked to it.
 		var since []*frame
-		for g := t.innermost(); g != nil; g = g.below() {
+		for g := t.innermost(); g != nil && !f.liesOver(g); g = g.below() {
 			since = append(since, g)
 		}
 		return finishAll(since, false, results)
@@ -118,10 +117,9 @@ func (f *frame) finish(foreign bool, results []any) (err error) {
 		return nil
 	}
 	n := f.ensure()
-	if !n.closing.CompareAndSwap(false, true) {
+	if !n.beginClosing(foreign) {
 		return nil
 	}
-	n.closedByStranger.Store(foreign)
 	defer func() {
 		err = errors.Join(err, n.close(foreign, results))
 		if !foreign {
@@ -135,6 +133,23 @@ func (f *frame) finish(foreign bool, results []any) (err error) {
 	return f.runDefers(n)
 }
 
+// beginClosing reports whether the caller is the one to close n. A stranger runs the
+// deferred functions while n's own goroutine goes on, so it counts as a reader of all above n.
+func (n *node) beginClosing(foreign bool) bool {
+	n.lock()
+	defer n.unlock()
+	if n.closing {
+		return false
+	}
+	n.closing = true
+	if foreign {
+		n.closedByStranger.Store(true)
+		n.current().strangers++
+		n.announceClosed() // now, since a Close by n's own goroutine will not wait
+	}
+	return true
+}
+
 // close hands what the results reach to the parent, and disposes the rest.
 func (n *node) close(foreign bool, results []any) error {
 	c := n.beginCull(byClose, foreign, results)
@@ -144,12 +159,14 @@ func (n *node) close(foreign bool, results []any) error {
 		heir = nil
 	}
 	c.sort(func(r *record) { n.hand(r, heir) })
+	if foreign {
+		n.current().strangers--
+	} else {
+		n.announceClosed()
+	}
 	var failed []error
-	if x := n.rare; x != nil {
-		failed = x.failed
-		if x.trace != nil {
-			n.send(Event{Kind: Closed, Trace: x.trace, Named: n.name != "", Elapsed: time.Since(x.opened)})
-		}
+	if n.rare != nil {
+		failed = n.rare.failed
 	}
 	return errors.Join(errors.Join(failed...), c.end())
 }
@@ -158,10 +175,12 @@ func (n *node) close(foreign bool, results []any) error {
 func (f *frame) abandon() {
 	n := f.node.Load()
 	defer n.dismiss()
-	if !n.closing.CompareAndSwap(false, true) {
+	n.lock()
+	if n.closing {
+		n.unlock()
 		return
 	}
-	n.lock()
+	n.closing = true
 	n.closed.Store(true)
 	n.pinNewest()
 	n.giveUp(lostDoubt)

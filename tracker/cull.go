@@ -20,9 +20,7 @@ func (n *node) beginCull(cause cause, foreign bool, values []any) cull {
 	n.lock()
 	if n.newest != nil && slices.ContainsFunc(values, func(v any) bool { return v != nil }) {
 		n.unlock()
-		w := walkers.Get().(*walker)
-		w.wary = true
-		w.run(values)
+		w := walk(true, values...)
 		n.lock()
 		for _, r := range w.found {
 			if r.owner.Load() == n {
@@ -39,6 +37,8 @@ func (n *node) beginCull(cause cause, foreign bool, values []any) cull {
 		c.doubt = strangerDoubt(cause)
 	case n.current().workers > 0:
 		c.doubt = workerDoubt(cause)
+	case n.current().strangers > 0:
+		c.doubt = overtakenDoubt()
 	}
 	return c
 }
@@ -103,11 +103,22 @@ func (n *node) giveUp(d *doubt) {
 	}
 }
 
+// giveUpWithAncestors is giveUp for n and those above it, which are other goroutines'.
+func (n *node) giveUpWithAncestors(d *doubt) {
+	for n != nil {
+		n.lock()
+		parent := n.parent
+		n.pinNewest()
+		n.giveUp(d)
+		n = parent
+	}
+}
+
 // Keep takes the buffers that v reaches out of every scope. If v reaches a function
 // or a channel, that could be any of them, so it takes all that the calling
-// goroutine's scopes own.
+// goroutine's scopes own, and those above them if it is a worker.
 func Keep(v any) {
-	w := walk(v)
+	w := walk(false, v)
 	defer w.done()
 	for _, r := range w.found {
 		Buffer{r, r.gen.Load()}.Keep()
@@ -117,9 +128,14 @@ func Keep(v any) {
 		return
 	}
 	for f := thisThread().innermost(); f != nil; f = f.below() {
-		if n := f.node.Load(); n != nil {
-			n.lock()
-			n.giveUp(d)
+		n := f.node.Load()
+		if n == nil {
+			continue
+		}
+		n.lock()
+		n.giveUp(d)
+		if n.wasWorker {
+			n.parent.giveUpWithAncestors(d)
 		}
 	}
 }

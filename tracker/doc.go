@@ -15,9 +15,10 @@ package tracker
 //  2. reaping, while a buffer that the collector found is retired
 //  3. the lock of a tree of scopes, which is its root's; never two of them
 //  4. the lock of an unscoped node; never two of them
-//  5. a bucket's, a watcher's own, and those of the counters
+//  5. a bucket's, or a watcher's own
+//  6. those of the counters
 //
 // The locks of the pool, the quarantine, the index and a device are taken with none
-// of 3 to 5 held, but that a watcher may read a device's Usage. So a buffer is
+// of 3 to 6 held, but that a watcher may read a device's Usage. So a buffer is
 // retired under its owner's lock, and released after that. Deferred functions, the
-// walk, hints and Collect run with no lock of 3 to 5 held.
+// walk, hints and Collect run with no lock of 3 to 6 held.

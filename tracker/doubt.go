@@ -50,6 +50,10 @@ func strangerDoubt(c cause) *doubt {
 	return &doubt{what: "Close was called from another goroutine, at %s", remedy: "close on the goroutine that opened the scope", stack: callers()}
 }
 
+func overtakenDoubt() *doubt {
+	return &doubt{what: "another goroutine was still closing a scope at or below the one closed or swept at %s", remedy: "close on the goroutine that opened the scope", stack: callers()}
+}
+
 func workerDoubt(c cause) *doubt {
 	what := "a Parent worker was still open when a scope above it closed, at %s"
 	if c == bySweep {

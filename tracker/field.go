@@ -52,18 +52,42 @@ func (seen lockSearch) isLock(t reflect.Type, embedded bool) bool {
 		return true
 	}
 	if t.Kind() == reflect.Interface {
-		return t.Implements(reflect.TypeFor[sync.Locker]())
+		return isLocker(t)
 	}
 	if seen[t] || t.Size() == 0 || isSkipped(t) || t == syncMapType {
 		return false
 	}
+	if isLocker(t) && !embedsLocker(t) {
+		return true
+	}
 	seen[t] = true
 	defer delete(seen, t)
 	switch t.Kind() {
-	case reflect.Pointer, reflect.Array, reflect.Slice:
+	case reflect.Pointer, reflect.Array, reflect.Slice, reflect.Map:
 		return seen.isLock(t.Elem(), embedded)
 	case reflect.Struct:
 		return (embedded || t.NumField() == 1) && seen.in(t) != nil
+	}
+	return false
+}
+
+// isLocker reports whether a variable of type t, which is no pointer, has Lock and Unlock.
+func isLocker(t reflect.Type) bool {
+	if t.Kind() != reflect.Interface {
+		t = reflect.PointerTo(t)
+	}
+	return t.Implements(reflect.TypeFor[sync.Locker]())
+}
+
+// embedsLocker reports whether t may have those methods only from the lock of its own fields.
+func embedsLocker(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	for f := range t.Fields() {
+		if f.Anonymous && (isLocker(f.Type) || f.Type.Kind() == reflect.Pointer && isLocker(f.Type.Elem())) {
+			return true
+		}
 	}
 	return false
 }

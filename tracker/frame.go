@@ -23,7 +23,7 @@ type frame struct {
 // vacant is the node of every scope that closed before it needed one.
 var vacant = func() *node {
 	n := newNode(nil)
-	n.closing.Store(true)
+	n.closing = true
 	n.closed.Store(true)
 	return n
 }()
@@ -96,9 +96,11 @@ func (f *frame) nodeForChild() *node {
 	return n
 }
 
+// isClosed reports whether f's goroutine is done with it. That is so once a stranger has
+// begun to close it, or the goroutine's next scope would lie below it, and under its limit.
 func (f *frame) isClosed() bool {
 	n := f.node.Load()
-	return n != nil && n.closed.Load()
+	return n != nil && (n.closed.Load() || n.closedByStranger.Load())
 }
 
 // isForeign reports whether f is of another goroutine than the caller's. The answer
@@ -124,6 +126,14 @@ func (f *frame) orOpenBelow() *frame {
 
 // below returns the next open frame under f, or nil.
 func (f *frame) below() *frame { return f.prev.Load().orOpenBelow() }
+
+// liesOver reports whether g was on the goroutine before f.
+func (f *frame) liesOver(g *frame) bool {
+	for f != nil && f != g {
+		f = f.prev.Load()
+	}
+	return f != nil
+}
 
 // above returns the open frames that lie over f on its goroutine, innermost first.
 func (f *frame) above() (frames []*frame) {

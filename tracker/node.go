@@ -30,9 +30,9 @@ type node struct {
 	name  string
 	limit *limit // its own, or else the nearest above; nil if none
 
-	closing, closed  atomic.Bool
-	closedByStranger atomic.Bool
-	sealed           bool
+	closed           atomic.Bool
+	closedByStranger atomic.Bool // set with closing
+	closing, sealed  bool
 	checked, watched bool // by this node or one above
 	unscoped         bool
 	wasWorker        bool // Parent put it here

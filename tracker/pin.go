@@ -41,10 +41,13 @@ func unpin(mem unsafe.Pointer) {
 }
 
 // pinNewest runs before n lets go of its buffers behind the back of their goroutine.
-// That pin is no goroutine's, and only ages.
+// That pin is no goroutine's, and only ages. A worker's survivors may have arrived since.
 func (n *node) pinNewest() {
-	if r := n.newest; r != nil && r.isHeaderless() && r.pinned != nil {
-		pin(-int64(r.base), r.pinned)
+	for r := n.newest; r != nil; r = r.next {
+		if r.isHeaderless() && r.pinned != nil {
+			pin(-int64(r.base), r.pinned)
+			return
+		}
 	}
 }
 

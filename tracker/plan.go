@@ -75,9 +75,10 @@ func planOf(t reflect.Type) *plan {
 // skipped holds the packages whose values the walk does not enter: they hold no
 // tensors of the caller's, and other goroutines write to them.
 var skipped = map[string]bool{
-	"context": true, "log": true, "log/slog": true, "net": true, "net/http": true,
-	"os": true, "testing": true, "time": true,
+	"context": true, "log": true, "log/slog": true, "math/rand": true, "math/rand/v2": true,
+	"net": true, "net/http": true, "os": true, "testing": true, "time": true,
 	"internal/abi": true, "reflect": true, "runtime": true, "sync": true, "weak": true,
+	"github.com/tensortidy/tensortidy/tidy/inspect": true,
 }
 
 var (

@@ -4,7 +4,8 @@ package tracker
 type tally struct {
 	buffers, bytes                         int64
 	allocated, reused, disposed, collected int64
-	workers                                int64 // open scopes that Parent put below it
+	workers                                int32 // open scopes that Parent put below it
+	strangers                              int32 // closes by other goroutines that are under way
 }
 
 // ledger is a node's part of the counting. A deferred Close in a loop makes a tree
@@ -44,6 +45,7 @@ func (n *node) tellParent() {
 	p.disposed += l.disposed - l.told.disposed
 	p.collected += l.collected - l.told.collected
 	p.workers += l.workers - l.told.workers
+	p.strangers += l.strangers - l.told.strangers
 	l.told, l.high = l.tally, l.bytes
 }
 

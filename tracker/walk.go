@@ -38,16 +38,18 @@ var walkers = sync.Pool{New: func() any {
 }}
 
 // walk returns a walker that has been over values. The caller calls done.
-func walk(values ...any) *walker {
+func walk(wary bool, values ...any) *walker {
 	w := walkers.Get().(*walker)
+	w.wary = wary
 	w.run(values)
 	return w
 }
 
 // Reach returns the live buffers that v reaches, some perhaps more than once.
-// complete is false if v also reaches a function or channel that may hide more.
+// complete is false if v also reaches a function, a channel or a struct with a lock,
+// which may hide more. It reads no field of such a struct.
 func Reach(v any) (buffers []Buffer, complete bool) {
-	w := walk(v)
+	w := walk(true, v)
 	defer w.done()
 	for _, r := range w.found {
 		if b := (Buffer{r, r.gen.Load()}); b.Live() {

@@ -99,6 +99,13 @@ func (n *node) announce() {
 	n.send(Event{Kind: Opened, Trace: t})
 }
 
+// announceClosed sends the Closed event of a watched scope, under n's lock.
+func (n *node) announceClosed() {
+	if x := n.rare; x != nil && x.trace != nil {
+		n.send(Event{Kind: Closed, Trace: x.trace, Named: n.name != "", Elapsed: time.Since(x.opened)})
+	}
+}
+
 // Misuse returns err. If that is the error of a disposed checked buffer, which
 // somebody has just tried to use, it tells the watchers of the buffer's scope.
 func Misuse(err error) error {

@@ -120,3 +120,17 @@ func BenchmarkReportMemory(b *testing.B) {
 		_ = tidy.Do(func(*tidy.Scope) error { zeros(256); zeros(512); return nil })
 	}
 }
+
+func TestAScopeThatAStrangerIsStillClosingWasNotLeftOpen(t *testing.T) {
+	begun, stop, done := make(chan struct{}), make(chan struct{}), make(chan error)
+	failures := failuresOf(t, func() {
+		s := tidy.Open()
+		s.Defer(func() error { close(begun); <-stop; return nil })
+		go func() { done <- s.Close() }()
+		<-begun
+		require.NoError(t, s.Close())
+	})
+	close(stop)
+	require.NoError(t, <-done)
+	require.Empty(t, failures)
+}
