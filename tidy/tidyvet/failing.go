@@ -1,0 +1,103 @@
+package tidyvet
+
+import (
+	"go/token"
+	"go/types"
+
+	"golang.org/x/tools/go/ssa"
+)
+
+// Code that stores a tensor, checks an error and then keeps or returns the tensor
+// leaves it dangling on the error's path, where nobody reads it. This file finds
+// those paths, so that they are not held against it.
+
+func isError(t types.Type) bool { return typeName(t) == "error" }
+
+func isZero(v ssa.Value) bool {
+	c, ok := v.(*ssa.Const)
+	return ok && c.Value == nil
+}
+
+// nilTest returns the value that b ends by comparing with nil, and the index of the successor for nil.
+func nilTest(b *ssa.BasicBlock) (tested ssa.Value, whenNil int) {
+	branch, ok := b.Instrs[len(b.Instrs)-1].(*ssa.If)
+	if !ok {
+		return nil, 0
+	}
+	test, ok := branch.Cond.(*ssa.BinOp)
+	if !ok || !isZero(test.Y) {
+		return nil, 0
+	}
+	if test.Op == token.NEQ {
+		return test.X, 1
+	}
+	return test.X, 0
+}
+
+// handlesError reports whether b runs only after an error was seen.
+func handlesError(b *ssa.BasicBlock) bool {
+	for ; b != nil; b = b.Idom() {
+		if len(b.Preds) != 1 {
+			continue
+		}
+		if tested, whenNil := nilTest(b.Preds[0]); tested != nil && isError(tested.Type()) && b.Preds[0].Succs[whenNil] != b {
+			return true
+		}
+	}
+	return false
+}
+
+// fails reports whether ret gives up. A return from within a range over a function
+// counts, since the loop's state reaches the function's other returns as well.
+func fails(ret *ssa.Return) bool {
+	if ret.Block().Comment == "rangefunc.resume.match" {
+		return true
+	}
+	if n := len(ret.Results); n > 0 && isError(ret.Results[n-1].Type()) {
+		switch err := unspilled(ret.Results[n-1]).(type) {
+		case *ssa.Const:
+			return false
+		case *ssa.MakeInterface:
+			return true
+		case *ssa.UnOp:
+			if _, sentinel := err.X.(*ssa.Global); sentinel {
+				return true
+			}
+		case *ssa.Call:
+			if name := calleeOf(&err.Call).Name; name == "errors.New" || name == "fmt.Errorf" {
+				return true
+			}
+		}
+	}
+	return handlesError(ret.Block())
+}
+
+// unspilled returns what was stored earlier in the block in the variable that v
+// loads, or else v. A function with a defer returns its results that way.
+func unspilled(v ssa.Value) ssa.Value {
+	load, ok := v.(*ssa.UnOp)
+	if !ok || load.Op != token.MUL {
+		return v
+	}
+	for _, instr := range load.Block().Instrs {
+		if instr == load {
+			break
+		}
+		if store, ok := instr.(*ssa.Store); ok && store.Addr == load.X {
+			v = store.Val
+		}
+	}
+	return v
+}
+
+// failedCall returns the call in b that gave the error err, if there is one.
+func failedCall(b *ssa.BasicBlock, err ssa.Value) *ssa.Call {
+	result, ok := unspilled(err).(*ssa.Extract)
+	if !ok {
+		return nil
+	}
+	if call, ok := result.Tuple.(*ssa.Call); ok && call.Block().Dominates(b) {
+		return call
+	}
+	return nil
+}
