@@ -137,8 +137,13 @@ func isYield(p *ssa.Parameter) bool {
 	if !ok || sig.Params().Len() > 2 || sig.Results().Len() != 1 || !types.Identical(sig.Results().At(0).Type(), types.Typ[types.Bool]) {
 		return false
 	}
-	outer := p.Parent().Signature
-	return p.Name() == "yield" || outer.Params().Len() == 1 && outer.Results().Len() == 0
+	if p.Name() == "yield" {
+		return true
+	}
+	// By another name, it takes a literal or a method of an iterator's type to tell it from a predicate.
+	fn := p.Parent()
+	iterator := sig.Params().Len() > 0 && fn.Signature.Params().Len() == 1 && fn.Signature.Results().Len() == 0
+	return iterator && (fn.Parent() != nil || fn.Signature.Recv() != nil)
 }
 
 // reversePostorder puts the body of a loop before what follows the loop.

@@ -64,9 +64,15 @@ func (l *lowering) call(instr ssa.CallInstruction) {
 	case *ssa.Call:
 		o.Code, o.Dst = opCall, l.define(v)
 		spec.Trait = l.callTrait(v, spec.Callee.Model)
+		spec.Optional = spec.Callee.Model == modelOpen && slices.ContainsFunc(*v.Referrers(), isPhi)
 		l.orders[v] = l.order + 1
 	}
 	l.emit(o)
+}
+
+func isPhi(instr ssa.Instruction) bool {
+	_, ok := instr.(*ssa.Phi)
+	return ok
 }
 
 // callTrait is the trait of the node or machine that a call makes or acts on.
@@ -158,10 +164,10 @@ func (l *lowering) builtin(instr ssa.CallInstruction, name string, args []ssa.Va
 	}
 }
 
-// assignedTo describes the variable that v is stored in at once, if there is one.
+// assignedTo describes the variable that the statement around v assigns it to, if there is one.
 func assignedTo(v ssa.Value) string {
 	for _, user := range *v.Referrers() {
-		if store, ok := user.(*ssa.Store); ok && store.Val == v {
+		if store, ok := user.(*ssa.Store); ok && store.Val == v && store.Pos() < v.Pos() {
 			return describe(store.Addr)
 		}
 	}

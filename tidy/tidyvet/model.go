@@ -120,6 +120,8 @@ var models = func() map[string]model {
 	add(modelWait, "sync", "WaitGroup.Wait")
 	add(modelWait, "golang.org/x/sync/errgroup", "Group.Wait")
 	add(modelWait, "github.com/sourcegraph/conc", "WaitGroup.Wait")
+	add(modelRead, "fmt", "Print Printf Println Sprint Sprintf Sprintln Errorf")
+	add(modelRead, "log", "Print Printf Println")
 	add(modelView, "bytes", "NewReader NewBuffer")
 	add(modelView, "gonum.org/v1/gonum/mat", "NewDense NewVecDense NewSymDense Dense.T Dense.Slice Dense.RowView Dense.ColView Dense.RawRowView")
 

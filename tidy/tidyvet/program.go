@@ -110,13 +110,14 @@ type op struct {
 
 // callSpec is what a call or a function value has besides its arguments.
 type callSpec struct {
-	Callee  callee
-	Func    reg    // the function value, if Callee has no name
-	Kinds   []kind // of the arguments
-	Rest    []reg  // the variadic arguments, where they are written out
-	RestOf  []kind
-	Results []kind
-	Trait   trait // of the result
+	Callee   callee
+	Func     reg    // the function value, if Callee has no name
+	Kinds    []kind // of the arguments
+	Rest     []reg  // the variadic arguments, where they are written out
+	RestOf   []kind
+	Results  []kind
+	Trait    trait // of the result
+	Optional bool  // an Open whose variable may hold another scope, or none
 }
 
 type callee struct {

@@ -53,6 +53,10 @@ func (r *run) closeCall(c call, st *state) []outcome {
 		return c.returning(nil, st)
 	}
 	s := st.scopes[i]
+	if s.site.op.Call.Optional {
+		// Whatever decided to open it may decide to close it.
+		r.excused[excuse{obj: s}] = true
+	}
 	home := commonFrame(s.site, c.at)
 	return successes(r.close(ending{scope: s, at: c.at, home: home, failing: r.unwinding || c.at.failing(home)}, nil, st))
 }
@@ -155,7 +159,7 @@ func (r *run) checkClosed(f *frame, result value, st *state) {
 		if s.site.in(f) == nil || r.handed[s] || st.reach(r.outliving(f, result, st)).has(func(t ref) bool { return t.obj == s }) {
 			continue
 		}
-		r.report(s.site, f, "open", func(string) string { return openMessage })
+		r.report(s.site, f, "open", func(string) string { return openMessage }, excuse{obj: s})
 		st.scopes = slices.DeleteFunc(slices.Clone(st.scopes), func(open *object) bool { return open == s })
 	}
 }
