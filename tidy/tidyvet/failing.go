@@ -37,14 +37,43 @@ func nilTest(b *ssa.BasicBlock) (tested ssa.Value, whenNil int) {
 // handlesError reports whether b runs only after an error was seen.
 func handlesError(b *ssa.BasicBlock) bool {
 	for ; b != nil; b = b.Idom() {
-		if len(b.Preds) != 1 {
-			continue
-		}
-		if tested, whenNil := nilTest(b.Preds[0]); tested != nil && isError(tested.Type()) && b.Preds[0].Succs[whenNil] != b {
+		if len(b.Preds) == 1 && onError(b.Preds[0], b) {
 			return true
 		}
 	}
 	return false
+}
+
+// onError reports whether from goes on at to because an error is not nil.
+func onError(from, to *ssa.BasicBlock) bool {
+	tested, whenNil := nilTest(from)
+	return tested != nil && isError(tested.Type()) && from.Succs[whenNil] != to
+}
+
+// givesUp reports whether an edge leads from an error to a return that other paths share.
+func givesUp(from, to *ssa.BasicBlock) bool {
+	ret, ok := to.Instrs[len(to.Instrs)-1].(*ssa.Return)
+	if !ok || len(to.Preds) == 1 || !onError(from, to) && !handlesError(from) {
+		return false
+	}
+	last := len(ret.Results) - 1
+	return last < 0 || isError(ret.Results[last].Type()) && !isZero(unspilled(ret.Results[last]))
+}
+
+// failures returns the blocks of fn that end by giving up. A function that has no
+// other way out, such as one that reads until an error, has none.
+func failures(fn *ssa.Function) map[*ssa.BasicBlock]bool {
+	failing, succeeds := map[*ssa.BasicBlock]bool{}, false
+	for _, b := range fn.Blocks {
+		if ret, ok := b.Instrs[len(b.Instrs)-1].(*ssa.Return); ok && b != fn.Recover {
+			failing[b] = fails(ret)
+			succeeds = succeeds || !failing[b]
+		}
+	}
+	if !succeeds {
+		return nil
+	}
+	return failing
 }
 
 // fails reports whether ret gives up. A return from within a range over a function

@@ -8,6 +8,7 @@ import (
 // An entry is what is known at the start of a block, with one set of open scopes.
 type entry struct {
 	state   *state
+	failing bool // it came by an edge that gives up
 	pending bool
 	exits   []outcome // of the latest pass, if the block returns
 }
@@ -32,10 +33,10 @@ func (r *run) enter(f *frame, args []value, st *state) []outcome {
 		e, from := entries[b][i], b
 		var ends []*state
 		e.pending = false
-		ends, e.exits = r.block(f, &fn.Blocks[b], e.state.clone())
+		ends, e.exits = r.block(f, &fn.Blocks[b], e.failing, e.state.clone())
 		for _, end := range ends {
 			for _, edge := range fn.Blocks[from].Edges {
-				if next := r.cross(f, from, edge, end); next != nil && arrive(&entries[edge.To], next) {
+				if next := r.cross(f, from, edge, end); next != nil && arrive(&entries[edge.To], edge.GivesUp, next) {
 					b = min(b, edge.To)
 				}
 			}
@@ -53,27 +54,30 @@ func (r *run) enter(f *frame, args []value, st *state) []outcome {
 }
 
 // arrive merges st into a block's entries, and reports whether the block must run again.
-func arrive(entries *[]*entry, st *state) bool {
+func arrive(entries *[]*entry, failing bool, st *state) bool {
 	for _, e := range *entries {
-		if e.state.mergesWith(st) {
+		if e.failing == failing && e.state.mergesWith(st) {
 			e.pending = e.state.absorb(st) || e.pending
 			return e.pending
 		}
 	}
-	*entries = append(*entries, &entry{state: st, pending: true})
+	*entries = append(*entries, &entry{state: st, failing: failing, pending: true})
 	return true
 }
 
-func (r *run) block(f *frame, b *block, st *state) (ends []*state, exits []outcome) {
+func (r *run) block(f *frame, b *block, failing bool, st *state) (ends []*state, exits []outcome) {
 	ends = []*state{st}
 	for i := range b.Ops {
 		at := r.site(f, &b.Ops[i])
 		var next []*state
 		for _, st := range ends {
 			r.spent += 1 + len(st.cells)/8
-			if at.op.Code == opReturn {
-				exits = append(exits, r.exit(at, st))
-			} else {
+			switch at.op.Code {
+			case opReturn:
+				exits = append(exits, r.exit(at, failing || at.op.Failing, st))
+			case opDeferred:
+				next = append(next, r.runDeferred(f, failing || at.op.Failing, st)...)
+			default:
 				next = append(next, r.step(at, st)...)
 			}
 		}
@@ -89,7 +93,6 @@ func (r *run) cross(f *frame, from int, e edge, end *state) *state {
 	}
 	r.spent += 1 + len(end.cells)
 	st, to := end.clone(), &f.fn.Blocks[e.To]
-	maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return c.obj == f.registers && c.n >= int32(to.Fresh) })
 	for i := range to.Phis {
 		phi := &to.Phis[i]
 		v := end.cells[f.cell(phi.Args[slices.Index(to.From, from)])]
@@ -98,6 +101,7 @@ func (r *run) cross(f *frame, from int, e edge, end *state) *state {
 		}
 		st.set(f.cell(phi.Dst), v)
 	}
+	maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return c.obj == f.registers && !to.reads(reg(c.n)) })
 	if call := r.sites[siteKey{f, e.Failed}]; call != nil {
 		// A call that failed returned no tensor.
 		st.edit(func(t ref) (ref, bool) {
@@ -107,24 +111,25 @@ func (r *run) cross(f *frame, from int, e edge, end *state) *state {
 	return st
 }
 
-func (r *run) exit(at *site, st *state) outcome {
-	result := r.results(at.frame, at.op.Args, st)
+func (r *run) exit(at *site, failing bool, st *state) outcome {
+	result := results(at, st)
 	if at.op.Stops {
 		st.stopped = at.frame.fn
 	}
-	if !at.op.Failing {
+	if !failing {
 		r.checkReturn(at, result, st)
 	}
 	r.checkClosed(at.frame, result, st)
-	return outcome{st, r.results(at.frame, at.op.Args, st), at.op.Failing}
+	return outcome{st, results(at, st), failing}
 }
 
-// results is the value of a call that returns regs.
-func (r *run) results(f *frame, regs []reg, st *state) value {
-	if len(regs) == 1 {
-		return st.cells[f.cell(regs[0])]
+// results is the value of a call that ends with the return at a site.
+func results(at *site, st *state) value {
+	values := read(at.frame, at.op.Args, st)
+	if len(values) == 1 {
+		return values[0]
 	}
-	return tupleOf(read(f, regs, st)...)
+	return tupleOf(values...)
 }
 
 func read(f *frame, regs []reg, st *state) []value {
@@ -137,13 +142,9 @@ func read(f *frame, regs []reg, st *state) []value {
 
 // leave drops f's registers, and the memory that only they reached.
 func (r *run) leave(f *frame, exit outcome) {
-	st := exit.state
-	r.spent += len(st.cells)
-	reached := map[cell]bool{}
-	for _, t := range st.reach(r.outliving(f, exit.result, st)) {
-		reached[cellOf(t)] = true
-	}
-	maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return local(c.obj, f) && !reached[c] })
+	r.spent += len(exit.state.cells)
+	garbage := unreached(f, exit.result, exit.state)
+	maps.DeleteFunc(exit.state.cells, func(c cell, _ value) bool { return garbage[c] })
 }
 
 // local reports whether obj is memory that f or its callees made.
@@ -151,13 +152,45 @@ func local(obj *object, f *frame) bool {
 	return obj == f.registers || obj.class != classScope && obj.site.in(f) != nil
 }
 
-// outliving returns f's result, and the refs in all memory that f did not make.
-func (r *run) outliving(f *frame, result value, st *state) value {
-	all := slices.Clone(result)
-	for c, v := range st.cells {
-		if !local(c.obj, f) {
-			all = append(all, v...)
+// unreached returns the cells of f's that nothing leads to once it has returned result.
+func unreached(f *frame, result value, st *state) map[cell]bool {
+	garbage := map[cell]bool{}
+	memory := 0
+	for c := range st.cells {
+		if local(c.obj, f) {
+			garbage[c] = true
+			if c.obj != f.registers {
+				memory++
+			}
 		}
 	}
-	return all
+	var mark func(v value)
+	mark = func(v value) {
+		for i := 0; i < len(v) && memory > 0; i++ {
+			if c := cellOf(v[i]); garbage[c] {
+				delete(garbage, c)
+				memory--
+				mark(st.cells[c])
+			}
+		}
+	}
+	mark(result)
+	for c, v := range st.cells {
+		if memory > 0 && !garbage[c] {
+			mark(v)
+		}
+	}
+	return garbage
+}
+
+// outlives reports whether anything refers to obj once f has returned result.
+func outlives(obj *object, f *frame, result value, st *state) bool {
+	refers := func(t ref) bool { return t.obj == obj }
+	garbage := unreached(f, result, st)
+	for c, v := range st.cells {
+		if !garbage[c] && v.has(refers) {
+			return true
+		}
+	}
+	return result.has(refers)
 }

@@ -1,5 +1,7 @@
 package tidyvet
 
+import "strings"
+
 // A run does not tell graphs apart. It notes these at paths of one cell.
 const (
 	boundValues  = "bound/"  // what was bound to nodes since a machine last ran
@@ -38,6 +40,8 @@ func (r *run) callGraph(c call, st *state) value {
 			}
 		}
 		r.use(c.at, bound, st)
+		// It may be the same node as one whose value is gone.
+		st.set(r.graph(), st.cells[r.graph()].where(func(t ref) bool { return t.fate == live || !strings.HasPrefix(t.at, boundValues) }))
 		st.add(r.graph(), bound.where(func(t ref) bool { return t.fate == live }).union(r.mark()).below(boundValues))
 	case modelRun:
 		r.runMachine(c, st)

@@ -5,6 +5,7 @@ import (
 	"go/ast"
 	"go/token"
 	"go/types"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -28,7 +29,10 @@ func lowerPackage(pass *analysis.Pass, lib *library) (own []*function) {
 		if fn == nil || len(fn.Blocks) == 0 {
 			return
 		}
-		l := &lowering{source: fn, lib: lib, traits: ts, regs: map[ssa.Value]reg{}, orders: map[*ssa.Call]int{}, pos: fn.Pos()}
+		l := &lowering{
+			source: fn, lib: lib, traits: ts, failures: failures(fn),
+			regs: map[ssa.Value]reg{}, orders: map[*ssa.Call]int{}, pos: fn.Pos(),
+		}
 		lowered := l.function(pass.Pkg.Path())
 		lib.add(lowered)
 		own = append(own, lowered)
@@ -67,11 +71,13 @@ func position(i int) string { return strconv.Itoa(i) + "/" }
 
 // lowering turns one SSA function into a function.
 type lowering struct {
-	source *ssa.Function
-	lib    *library
-	traits traits
+	source   *ssa.Function
+	lib      *library
+	traits   traits
+	failures map[*ssa.BasicBlock]bool
 
 	regs   map[ssa.Value]reg
+	shared map[ssa.Value]reg // the constants that phis name, which are defined on entry
 	last   reg
 	orders map[*ssa.Call]int
 	order  int
@@ -108,7 +114,12 @@ func (l *lowering) function(pkg string) *function {
 	}
 	fn.Blocks = make([]block, len(blocks))
 	l.block = &fn.Blocks[0]
-	l.constants(blocks)
+	for _, b := range blocks {
+		for _, phi := range phisOf(b) {
+			l.constants(phi)
+		}
+	}
+	l.shared = maps.Clone(l.regs)
 	for i, b := range blocks {
 		l.block, l.failing = &fn.Blocks[i], handlesError(b)
 		l.body(b)
@@ -123,6 +134,7 @@ func (l *lowering) function(pkg string) *function {
 			fn.Blocks[i].Phis[j].Args = l.all(phi.Edges)
 		}
 	}
+	markLiveness(fn)
 	return fn
 }
 
@@ -173,27 +185,21 @@ func phisOf(b *ssa.BasicBlock) (phis []*ssa.Phi) {
 	return phis
 }
 
-// constants gives registers to the globals and the function values that the blocks name.
-func (l *lowering) constants(blocks []*ssa.BasicBlock) {
-	for _, b := range blocks {
-		for _, instr := range b.Instrs {
-			if _, ok := instr.(*ssa.MakeClosure); ok {
-				continue
+// constants gives registers to the globals and the function values that instr names.
+func (l *lowering) constants(instr ssa.Instruction) {
+	call, _ := instr.(ssa.CallInstruction)
+	closure, _ := instr.(*ssa.MakeClosure)
+	for _, operand := range instr.Operands(nil) {
+		if l.shared[*operand] != 0 || call != nil && operand == &call.Common().Value || closure != nil && operand == &closure.Fn {
+			continue
+		}
+		switch v := (*operand).(type) {
+		case *ssa.Global:
+			if !holdsNothing(v.Type()) {
+				l.emit(op{Code: opGlobal, Dst: l.define(v), Text: v.String()})
 			}
-			call, _ := instr.(ssa.CallInstruction)
-			for _, operand := range instr.Operands(nil) {
-				if l.regs[*operand] != 0 || call != nil && operand == &call.Common().Value {
-					continue
-				}
-				switch v := (*operand).(type) {
-				case *ssa.Global:
-					if !holdsNothing(v.Type()) {
-						l.emit(op{Code: opGlobal, Dst: l.define(v), Text: v.String()})
-					}
-				case *ssa.Function:
-					l.emit(op{Code: opFunc, Dst: l.define(v), Call: &callSpec{Callee: calleeFor(v)}})
-				}
-			}
+		case *ssa.Function:
+			l.emit(op{Code: opFunc, Dst: l.define(v), Call: &callSpec{Callee: calleeFor(v)}})
 		}
 	}
 }
@@ -203,18 +209,18 @@ func (l *lowering) body(b *ssa.BasicBlock) {
 		l.order++
 		l.block.Phis = append(l.block.Phis, op{Code: opPhi, Order: l.order, Dst: l.define(phi), Tensor: kindOf(phi.Type()) == kindTensor})
 	}
-	l.block.Fresh = l.last + 1
 	for _, instr := range b.Instrs {
 		if instr.Pos().IsValid() {
 			l.pos = instr.Pos()
 		}
+		l.constants(instr)
 		l.instruction(instr)
 	}
 }
 
 func (l *lowering) edges(b *ssa.BasicBlock, index map[*ssa.BasicBlock]int) {
 	for _, next := range b.Succs {
-		l.block.Edges = append(l.block.Edges, edge{To: index[next]})
+		l.block.Edges = append(l.block.Edges, edge{To: index[next], GivesUp: givesUp(b, next)})
 	}
 	switch tested, whenNil := nilTest(b); {
 	case tested == nil:

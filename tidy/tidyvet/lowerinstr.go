@@ -76,15 +76,10 @@ func (l *lowering) instruction(instr ssa.Instruction) {
 	case ssa.CallInstruction:
 		l.call(v)
 	case *ssa.RunDefers:
-		l.emit(op{Code: opDeferred, Failing: endsInFailure(v.Block())})
+		l.emit(op{Code: opDeferred, Failing: l.failures[v.Block()]})
 	case *ssa.Return:
-		l.emit(op{Code: opReturn, Args: l.all(v.Results), Failing: fails(v), Stops: stopsLoop(v)})
+		l.emit(op{Code: opReturn, Args: l.all(v.Results), Failing: l.failures[v.Block()], Stops: stopsLoop(v)})
 	}
-}
-
-func endsInFailure(b *ssa.BasicBlock) bool {
-	ret, ok := b.Instrs[len(b.Instrs)-1].(*ssa.Return)
-	return ok && fails(ret)
 }
 
 func stopsLoop(ret *ssa.Return) bool {

@@ -48,20 +48,20 @@ func (f *function) ops() iter.Seq[*op] {
 // A reg is a register. Number 0 is always empty, and stands for every value that holds no reference.
 type reg int32
 
-// A block is a basic block. They are in reverse postorder, and registers are
-// numbered in that order too.
+// A block is a basic block. They are in reverse postorder.
 type block struct {
 	Phis  []op  // with an argument for each of From
 	From  []int // predecessors
-	Fresh reg   // the first register that is not defined on entry
+	Live  []reg // sorted: those that are read after the phis
 	Ops   []op
 	Edges []edge
 }
 
 type edge struct {
 	To       int
-	Failed   int // the Order of a call that returned an error, if this edge is taken
-	NilScope reg // a scope that is nil, if this edge is taken
+	Failed   int  // the Order of a call that returned an error, if this edge is taken
+	GivesUp  bool // it leads from an error straight to a return that other paths share
+	NilScope reg  // a scope that is nil, if this edge is taken
 }
 
 type opcode uint8
@@ -102,6 +102,9 @@ type op struct {
 	Clears  bool // a store of nil, a delete or a clear
 	Failing bool // on a path that handles an error
 	Stops   bool // a return that ends a range over a function
+
+	Last   []reg // those that nothing reads after this
+	Unread bool  // nor does anything read Dst
 
 	Call *callSpec
 

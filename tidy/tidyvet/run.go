@@ -9,7 +9,7 @@ import (
 
 // A run gives up when it has handled this many cells, and starts again with the
 // next of callDepths. Calls below that depth are assumed to be right.
-const budget = 4_000_000
+const budget = 1_000_000
 
 var callDepths = []int{24, 6, 3, 1}
 

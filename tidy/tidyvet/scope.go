@@ -37,7 +37,7 @@ func (r *run) inScope(c call, st *state) (outcomes []outcome) {
 			end := ending{scope: s, at: c.at, home: r.frame(c.at, fn), failing: exit.failing, heir: heir, sparesAll: results[0] == kindSealed}
 			ends = append(ends, r.close(end, exit.result, exit.state)...)
 		}
-		outcomes = append(outcomes, successes(ends)...)
+		outcomes = append(outcomes, r.likely(ends)...)
 	}
 	if len(outcomes) == 0 {
 		return []outcome{{state: st, result: r.unknownResults(c, false, st)}}
@@ -58,7 +58,7 @@ func (r *run) closeCall(c call, st *state) []outcome {
 		r.excused[excuse{obj: s}] = true
 	}
 	home := commonFrame(s.site, c.at)
-	return successes(r.close(ending{scope: s, at: c.at, home: home, failing: r.unwinding || c.at.failing(home)}, nil, st))
+	return r.likely(r.close(ending{scope: s, at: c.at, home: home, failing: r.unwinding || c.at.failing(home)}, nil, st))
 }
 
 // An ending is one way in which a scope closes.
@@ -156,7 +156,7 @@ func (r *run) handOver(refs value) {
 // checkClosed reports each scope that f opened, and that nothing can close once f has returned result.
 func (r *run) checkClosed(f *frame, result value, st *state) {
 	for _, s := range st.scopes {
-		if s.site.in(f) == nil || r.handed[s] || st.reach(r.outliving(f, result, st)).has(func(t ref) bool { return t.obj == s }) {
+		if s.site.in(f) == nil || r.handed[s] || outlives(s, f, result, st) {
 			continue
 		}
 		r.report(s.site, f, "open", func(string) string { return openMessage }, excuse{obj: s})

@@ -72,14 +72,20 @@ func (s *state) age(at *site) {
 		return
 	}
 	ages := func(obj *object) bool { return obj.site == at && obj.class <= classUnknown }
-	s.edit(func(r ref) (ref, bool) {
+	older := func(r ref) (ref, bool) {
 		if ages(r.obj) {
 			r.age = min(r.age+1, oldest)
 		}
 		return r, true
-	})
+	}
 	var holders []*object
-	for c := range s.cells {
+	for c, v := range s.cells {
+		for i := range v {
+			if v[i].obj.site == at {
+				s.cells[c] = v.edit(older)
+				break
+			}
+		}
 		if ages(c.obj) && !slices.Contains(holders, c.obj) {
 			holders = append(holders, c.obj)
 		}
@@ -95,17 +101,20 @@ func (s *state) age(at *site) {
 // follow returns the refs of v, and of the memory that they lead to through refs that pass.
 func (s *state) follow(v value, pass func(ref) bool) (all []ref) {
 	seen := map[cell]bool{}
-	for pending := slices.Clone(v); len(pending) > 0; pending = pending[1:] {
-		r := pending[0]
-		if !pass(r) {
-			continue
-		}
-		all = append(all, r)
-		if c := cellOf(r); r.memory() && !seen[c] {
-			seen[c] = true
-			pending = append(pending, s.cells[c]...)
+	var visit func(v value)
+	visit = func(v value) {
+		for _, r := range v {
+			if !pass(r) {
+				continue
+			}
+			all = append(all, r)
+			if c := cellOf(r); r.memory() && !seen[c] {
+				seen[c] = true
+				visit(s.cells[c])
+			}
 		}
 	}
+	visit(v)
 	return all
 }
 
@@ -122,36 +131,4 @@ func (s *state) contents(v value) value {
 	return s.follow(v, func(r ref) bool {
 		return strings.ReplaceAll(strings.ReplaceAll(r.at, elements, ""), keys, "") == ""
 	})
-}
-
-// An outcome is one way in which a call can return.
-type outcome struct {
-	state   *state
-	result  value
-	failing bool
-}
-
-func merged(outcomes []outcome) (all []outcome) {
-	for _, o := range outcomes {
-		i := slices.IndexFunc(all, func(m outcome) bool { return m.failing == o.failing && m.state.mergesWith(o.state) })
-		if i < 0 {
-			all = append(all, o)
-			continue
-		}
-		all[i].state.absorb(o.state)
-		all[i].result = all[i].result.union(o.result)
-	}
-	return all
-}
-
-// successes drops the outcomes that fail, unless all do. A caller gives up on an
-// error too, so what a failure leaves behind is not what its later code meets.
-func successes(outcomes []outcome) []outcome {
-	if slices.ContainsFunc(outcomes, func(o outcome) bool { return !o.failing }) {
-		outcomes = slices.DeleteFunc(outcomes, func(o outcome) bool { return o.failing })
-	}
-	for i := range outcomes {
-		outcomes[i].failing = false
-	}
-	return merged(outcomes)
 }

@@ -8,6 +8,9 @@ import (
 // step runs one operation. It takes over st, and returns the states that can follow.
 func (r *run) step(at *site, st *state) []*state {
 	o, f := at.op, at.frame
+	if o.Code == opCall {
+		return r.callOp(at, st)
+	}
 	if o.Code == opAlloc || o.Code == opAppend {
 		st.age(at)
 	}
@@ -44,20 +47,28 @@ func (r *run) step(at *site, st *state) []*state {
 		r.waitOn(args, st)
 	case opClose:
 		r.signal(args[0])
-	case opCall:
-		return r.callOp(at, st)
 	case opGo:
-		c := r.prepare(at, st)
+		c := prepare(at, st)
 		return []*state{r.spawn(at, st, func(st *state) []outcome { return r.dispatch(c, st) })}
 	case opDefer:
 		r.postpone(at, st)
-	case opDeferred:
-		return r.runDeferred(at, st)
 	}
-	if o.Dst != 0 {
-		st.set(f.cell(o.Dst), result)
-	}
+	release(at, st)
+	assign(at, result, st)
 	return []*state{st}
+}
+
+// release empties the registers that are read for the last time at a site.
+func release(at *site, st *state) {
+	for _, n := range at.op.Last {
+		delete(st.cells, at.frame.cell(n))
+	}
+}
+
+func assign(at *site, result value, st *state) {
+	if !at.op.Unread {
+		st.set(at.frame.cell(at.op.Dst), result)
+	}
 }
 
 func (r *run) closure(c callee, bound []value) value {

@@ -32,6 +32,10 @@ func (r *run) checkReturn(at *site, result value, st *state) {
 	}
 	lost := st.contents(parts).union(returned.where(func(t ref) bool { return t.fate == closed }))
 	r.eachDead(lost.where(func(t ref) bool { return t.ended.in(f) != nil }), st, func(t ref) {
+		// A clean-up that a flag turns off looks like a Dispose on only some of the paths.
+		if t.fate == disposed && returned.has(func(other ref) bool { return other.identity() == t.identity() && other.fate == live }) {
+			return
+		}
 		r.report(at, f, "return", returnMessage(t, r.lineIn(t.ended, f)), excuse{obj: t.obj})
 	})
 }

@@ -95,7 +95,7 @@ func (v value) union(w value) value {
 	if len(v) == 0 {
 		return w
 	}
-	if len(v) == len(w) && &v[0] == &w[0] {
+	if len(v) == len(w) && (&v[0] == &w[0] || slices.Equal(v, w)) {
 		return v
 	}
 	v = slices.Clip(v)

@@ -148,3 +148,15 @@ func (n *network) boundInAScopeThatHasClosed() error {
 	_ = tidy.Do(func(*tidy.Scope) error { return G.Let(n.x, fresh()) })
 	return n.planned.RunAll() // want `used after the scope on line`
 }
+
+func (n *network) boundButNotAlwaysRun(skip func() bool) {
+	for range 3 {
+		_ = tidy.Do(func(*tidy.Scope) error {
+			_ = G.Let(n.x, fresh())
+			if skip() {
+				return nil
+			}
+			return n.planned.RunAll()
+		})
+	}
+}

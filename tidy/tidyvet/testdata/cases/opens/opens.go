@@ -212,3 +212,52 @@ func closedByItsParent() {
 	defer outer.Close()
 	tidy.Open()
 }
+
+func closedOnErrorAndOtherwiseReturned(step func() error) (_ *tidy.Scope, err error) {
+	s := tidy.Open()
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	if err := step(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func closedOnlyOnSuccess(step func() error) error {
+	s := tidy.Open() // want `not closed`
+	err := step()
+	if err == nil {
+		s.Close()
+	}
+	return err
+}
+
+func closeIsChecked() float32 {
+	s := tidy.Open()
+	defer func() {
+		if err := s.Close(); err != nil {
+			log.Print(err)
+		}
+	}()
+	return fresh().Float32s()[0]
+}
+
+func scopesInAList(n int) {
+	var scopes []*tidy.Scope
+	for range n {
+		scopes = append(scopes, tidy.Open())
+	}
+	for _, s := range slices.Backward(scopes) {
+		s.Close()
+	}
+}
+
+func (m *session) readsUntilAnError(next func() error) {
+	defer tidy.Open().Close()
+	for next() == nil {
+		m.last = fresh() // want `in the field last`
+	}
+}

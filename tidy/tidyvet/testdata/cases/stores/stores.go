@@ -2,6 +2,7 @@ package stores
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -305,5 +306,61 @@ func profiled(d *cuda.Device, m *model) {
 		m.w, _ = d.Upload(tensor.Ones(tensor.Float32, 2)) // want `in the field w`
 		m.cache, _ = cuda.Download(m.w)                   // want `in the field cache`
 		return 0, nil
+	})
+}
+
+func (m *model) keptByADeferredCall(step func() error) error {
+	return tidy.Do(func(*tidy.Scope) (err error) {
+		defer func() {
+			if err == nil {
+				tidy.Keep(m)
+			}
+		}()
+		m.cache = fresh()
+		return step()
+	})
+}
+
+func storedAfterAnErrorIsLogged(m *model, step func() error) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		m.cache = fresh() // want `in the field cache`
+		if err := step(); err != nil {
+			fmt.Println(err)
+		}
+		return nil
+	})
+}
+
+func cachedOnce(once *sync.Once, x tensor.Tensor) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		once.Do(func() { global, _ = tensor.Neg(x) }) // want `in the global global`
+		return nil
+	})
+}
+
+func eachStep(x tensor.Tensor) (best tensor.Tensor, losses []float32) {
+	h := x
+	for range 3 {
+		h, _ = tidy.Tidy(func(*tidy.Scope) (tensor.Tensor, error) {
+			best = h
+			next, err := tensor.Neg(h)
+			losses = append(losses, next.Data().([]float32)...)
+			return next, err
+		})
+	}
+	return best, losses
+}
+
+func keyOfAMap(seen map[tensor.Tensor]bool) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		seen[fresh()] = true // want `in a map`
+		return nil
+	})
+}
+
+func mapIsCopied(to map[string]tensor.Tensor) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		maps.Copy(to, map[string]tensor.Tensor{"t": fresh()}) // want `in a container`
+		return nil
 	})
 }

@@ -224,3 +224,49 @@ func ownedAndUsedLater(x tensor.Tensor) {
 	})
 	fmt.Println(x) // want `used after the scope on line`
 }
+
+func cleanedUpOnError(check func(tensor.Tensor) error) (_ tensor.Tensor, err error) {
+	t := fresh()
+	defer func() {
+		if err != nil {
+			tidy.Dispose(t)
+		}
+	}()
+	return t, check(t)
+}
+
+func cleanedUpUnlessDone(check func(tensor.Tensor) error) (tensor.Tensor, error) {
+	t, done := fresh(), false
+	defer func() {
+		if !done {
+			tidy.Dispose(t)
+		}
+	}()
+	if err := check(t); err != nil {
+		return nil, err
+	}
+	done = true
+	return t, nil
+}
+
+func callsThose(check func(tensor.Tensor) error) {
+	a, _ := cleanedUpOnError(check)
+	b, _ := cleanedUpUnlessDone(check)
+	fmt.Println(a, b)
+}
+
+func disposedOnOnePath(done bool) {
+	t := fresh()
+	if done {
+		tidy.Dispose(t)
+	}
+	fmt.Println(t) // want `used after the Dispose`
+}
+
+func disposedInTheTurnBefore() {
+	t := fresh()
+	for range 3 {
+		fmt.Println(t) // want `used after the Dispose`
+		tidy.Dispose(t)
+	}
+}
