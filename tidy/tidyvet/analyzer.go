@@ -47,30 +47,6 @@ func inWorkspace(m *analysis.Module) bool {
 	return m != nil && m.Version == "" && m.Path != "" && m.Path != "std" && m.Path != "cmd"
 }
 
-// check runs each function that can end a buffer's life. A function literal that
-// ran as part of an earlier one is not run again with less knowledge.
-func check(pass *analysis.Pass, lib *library, own []*function) (found []finding) {
-	ending := lib.reaching(model.endsLives)
-	active := lib.reaching(model.concernsTensors)
-	entered := map[*function]bool{}
-	for _, fn := range own {
-		if !ending[fn] || fn.literal() && entered[fn] {
-			continue
-		}
-		for _, depth := range callDepths {
-			r := newRun(pass, lib, active, depth)
-			if r.start(fn) {
-				found = append(found, r.confirmed()...)
-				for key := range r.frames {
-					entered[key.fn] = true
-				}
-				break
-			}
-		}
-	}
-	return found
-}
-
 func usesOfPool(pass *analysis.Pass) (found []finding) {
 	for _, file := range pass.Files {
 		for node := range ast.Preorder(file) {

@@ -145,3 +145,10 @@ func fieldOf(t types.Type, index int) (name, path string) {
 	}
 	return name, name + "/"
 }
+
+func resultKinds(sig *types.Signature) (kinds []kind) {
+	for result := range sig.Results().Variables() {
+		kinds = append(kinds, kindOf(result.Type()))
+	}
+	return kinds
+}

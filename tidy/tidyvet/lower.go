@@ -105,7 +105,7 @@ func (l *lowering) function(pkg string) *function {
 			fn.Yield = r
 		}
 	}
-	fn.Inputs = int(l.last)
+	fn.Inputs, fn.ForTidy = int(l.last), resultsForTidy(src.Signature)
 
 	blocks := reversePostorder(src)
 	index := map[*ssa.BasicBlock]int{}
@@ -141,6 +141,14 @@ func (l *lowering) function(pkg string) *function {
 func isLoopBody(fn *ssa.Function) bool {
 	_, ok := fn.Syntax().(*ast.RangeStmt)
 	return ok
+}
+
+func resultsForTidy(sig *types.Signature) (kinds []kind) {
+	n := sig.Results().Len()
+	if sig.Params().Len() != 1 || typeName(sig.Params().At(0).Type()) != tidyPath+".Scope" || n == 0 || n > 2 || !isError(sig.Results().At(n-1).Type()) {
+		return nil
+	}
+	return resultKinds(sig)
 }
 
 // isYield reports whether p can be given the body of a loop.

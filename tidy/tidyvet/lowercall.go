@@ -51,9 +51,7 @@ func (l *lowering) call(instr ssa.CallInstruction) {
 		rest := variadic(args[len(args)-1])
 		spec.Rest, spec.RestOf = l.all(rest), kindsOf(rest)
 	}
-	for result := range common.Signature().Results().Variables() {
-		spec.Results = append(spec.Results, kindOf(result.Type()))
-	}
+	spec.Results = resultKinds(common.Signature())
 
 	o := op{Args: l.all(args), Call: spec}
 	switch v := instr.(type) {

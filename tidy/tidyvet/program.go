@@ -18,6 +18,7 @@ type function struct {
 	Inputs   int    // free variables and then parameters, in the registers from 1
 	Yield    reg    // the parameter that is an iterator's yield
 	LoopBody bool   // of a range over a function
+	ForTidy  []kind // its results, if it has the type that Tidy or Do takes
 	Blocks   []block
 }
 

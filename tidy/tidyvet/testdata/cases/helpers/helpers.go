@@ -95,3 +95,37 @@ func wrappers() (out tensor.Tensor) {
 	})
 	return out
 }
+
+func registered(register func(func(*tidy.Scope) (tensor.Tensor, error))) (out tensor.Tensor) {
+	register(func(*tidy.Scope) (tensor.Tensor, error) {
+		out = layers.Fresh() // want `in the captured variable out`
+		last = layers.Fresh()
+		return last, nil
+	})
+	return out
+}
+
+func literalWithTheScopeOfItsCaller() error {
+	return tidy.Do(func(s *tidy.Scope) error {
+		var h tensor.Tensor
+		step := func(s *tidy.Scope) error {
+			h = layers.Fresh()
+			s.Sweep(h)
+			return nil
+		}
+		return step(s)
+	})
+}
+
+func deep1(n int) { deep2(n) }
+func deep2(n int) { deep3(n) }
+func deep3(n int) { deep4(n) }
+func deep4(n int) { deep5(n) }
+func deep5(int)   { last = layers.Fresh() }
+
+func farBelow() error {
+	return tidy.Do(func(*tidy.Scope) error {
+		deep1(0) // want `since deep1 stores it in the global last`
+		return nil
+	})
+}
