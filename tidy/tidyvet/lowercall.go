@@ -79,7 +79,7 @@ func (l *lowering) callTrait(call *ssa.Call, m model) trait {
 	case m == modelNode || m == modelBind:
 		return l.traits.ofResult(call, 0)
 	case m == modelRun && !call.Call.IsInvoke():
-		return machineTrait(call.Call.StaticCallee().Signature.Recv().Type())
+		return machineTrait(call.Call.Args[0].Type())
 	case m == modelValue && readAsNumber(call):
 		return traitScalar
 	}

@@ -92,7 +92,7 @@ func stopsLoop(ret *ssa.Return) bool {
 
 func (l *lowering) box(v *ssa.MakeInterface) {
 	name := typeName(v.X.Type())
-	if name == "" || kindOf(v.Type()) == kindNone || kindOf(v.X.Type()) == kindTensor || coreOf(v.Type()).(*types.Interface).NumMethods() == 0 {
+	if name == "" || kindOf(v.Type()) == kindNone || kindOf(v.X.Type()) == kindTensor || v.Type().Underlying().(*types.Interface).NumMethods() == 0 {
 		l.alias(v, v.X)
 		return
 	}

@@ -54,7 +54,7 @@ func sendMessage(t ref) wording {
 
 func goMessage(t ref) wording {
 	return func(helper string) string {
-		return fmt.Sprintf("%s is used by a goroutine that starts%s, and its scope may dispose it first: wait for the goroutine, Keep it, or copy its numbers",
+		return fmt.Sprintf("%s is used by a goroutine that starts%s, and its scope may dispose it first: wait for the goroutine, or Keep or copy what it uses",
 			subject(t), cmp.Or(inside(helper), " here"))
 	}
 }

@@ -160,3 +160,13 @@ func (n *network) boundButNotAlwaysRun(skip func() bool) {
 		})
 	}
 }
+
+func methodExpressions(vm G.VM, m *graph.Machine, solver G.Solver) error {
+	return tidy.Do(func(s *tidy.Scope) error {
+		s.Defer(m.RunAll)
+		defer vm.RunAll()
+		_ = G.VM.RunAll(vm)
+		_ = (*graph.Machine).RunAll(m)
+		return G.Solver.Step(solver, nil) // want `a solver's Step`
+	})
+}

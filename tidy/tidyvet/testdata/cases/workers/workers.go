@@ -23,7 +23,7 @@ func started(x tensor.Tensor, unknown func(tensor.Tensor), group *errgroup.Group
 	return tidy.Do(func(*tidy.Scope) error {
 		t := fresh()
 		data := t.Float32s()
-		go show(t)                                      // want `^a tensor is used by a goroutine that starts here, .*: wait for the goroutine, Keep it`
+		go show(t)                                      // want `^a tensor is used by a goroutine that starts here, .*: wait for the goroutine, or Keep or copy`
 		go unknown(t)                                   // want `by a goroutine`
 		go func() { fmt.Println(data[0]) }()            // want `a view or data slice is used by a goroutine`
 		showLater(t)                                    // want `by a goroutine that starts in showLater`
