@@ -14,6 +14,7 @@ import (
 	"golang.org/x/tools/go/analysis/checker"
 	"golang.org/x/tools/go/packages"
 
+	_ "github.com/tensortidy/tensortidy/tidy/graph" // so that a change to it or to tidy is not met with a cached result
 	"github.com/tensortidy/tensortidy/tidy/tidyvet"
 )
 
