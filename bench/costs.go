@@ -48,7 +48,7 @@ func costs() []benchmark {
 			harness.Variant{Name: "in an open scope", Setup: func() (harness.Program, error) {
 				return harness.Program{Step: func() (float64, error) { return 0, tidy.Do(newAndDispose) }}, nil
 			}},
-			inScope("in a scope each", func(*tidy.Scope) error { sink = newKB(); return nil })),
+			inScope("in a scope each", func(*tidy.Scope) error { sink = newKB(); return nil })), //tidyvet:ignore nothing reads sink
 		pair("two goroutines, 16 Ki chains", 40, 1/1.7, workers(1, 2000, tidied(16<<10)), workers(2, 2000, tidied(16<<10))),
 		pair("two goroutines, 256-element chains", 20, 1/1.7, workers(1, 20_000, tidied(256)), workers(2, 20_000, tidied(256))),
 		pair("two goroutines, inference on shared weights", 40, 1/1.7, workers(1, 1000, inference(64)), workers(2, 1000, inference(64))),
@@ -150,7 +150,7 @@ func manyBuffers(n int) func() error {
 	return func() error {
 		return tidy.Do(func(*tidy.Scope) error {
 			for range n {
-				sink = tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(16))
+				sink = tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(16)) //tidyvet:ignore nothing reads sink
 			}
 			return nil
 		})

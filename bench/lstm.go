@@ -107,7 +107,7 @@ func lstmCosts(sentences int) (costs [2][]sentenceCost, err error) {
 	for i := range sentences {
 		for side, m := range models {
 			if tensor.DontUsePool(); side == 0 {
-				tensor.UsePool() // as in a program that does not import tidy
+				tensor.UsePool() //tidyvet:ignore as in a program that does not import tidy
 			}
 			if i == 0 {
 				solvers[side] = G.NewRMSPropSolver(G.WithLearnRate(0.001), G.WithL2Reg(1e-6), G.WithClip(5))

@@ -82,7 +82,7 @@ func TestTheRuntimeGivesWayWhenThePoolsGrow(t *testing.T) {
 	for name, squeeze := range map[string]func(*machine) (undo func()){
 		"RSS": func(m *machine) func() { m.used.Store(900 << 20); return func() {} },
 		"GOMEMLIMIT": func(*machine) func() {
-			was := debug.SetMemoryLimit(32 << 20)
+			was := debug.SetMemoryLimit(64 << 20)
 			return func() { debug.SetMemoryLimit(was) }
 		},
 	} {
@@ -90,7 +90,7 @@ func TestTheRuntimeGivesWayWhenThePoolsGrow(t *testing.T) {
 			m := fakeMachine(t)
 			var told []Level
 			defer RegisterCache(func(l Level) { told = append(told, l) })()
-			cache(t, 32)
+			cache(t, 64)
 			defer squeeze(m)()
 			n := forced(t)
 			new(scope).do(func() {

@@ -67,6 +67,8 @@ func (w *walker) doubt() *doubt {
 	const tag = "`tidy:\"-\"`"
 	s := w.hidden
 	switch {
+	case w.declared != nil:
+		return &doubt{what: w.declared.Cause, remedy: w.declared.Remedy}
 	case s == nil:
 		return nil
 	case w.wary && s.lock != nil:

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/tensortidy/tensortidy/internal/policy"
 )
 
 // walker finds the buffers that values reach. It keeps its own stack, so depth
@@ -16,6 +18,7 @@ type walker struct {
 
 	hidden   *slot  // the first that it could not see into
 	hiddenIn *field // the last field on the way there
+	declared *policy.Doubt
 
 	target *plan // if set, objects of this type are passed to visit
 	visit  func(unsafe.Pointer)
@@ -81,6 +84,9 @@ func (w *walker) done() {
 
 func (w *walker) run(values []any) {
 	for _, v := range values {
+		if d, ok := v.(*policy.Doubt); ok {
+			w.declared = d
+		}
 		// A function is in doubt as a value of its own even if its package is skipped.
 		if rv := reflect.ValueOf(v); rv.Kind() == reflect.Func && !rv.IsNil() {
 			w.hide(&slot{typ: rv.Type()}, nil)

@@ -108,7 +108,7 @@ func serve(text string, workloads []Workload) error {
 
 func measure(w Workload, v Variant) (r report, err error) {
 	if v.Stock {
-		tensor.UsePool()
+		tensor.UsePool() //tidyvet:ignore as in a program that does not import tidy
 	}
 	p, err := v.Setup()
 	if err != nil {

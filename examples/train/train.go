@@ -33,7 +33,7 @@ type backend struct {
 
 var stock = backend{
 	machine: func(g *G.ExprGraph, weights ...*G.Node) (G.VM, error) {
-		tensor.UsePool() // as in a program that does not import tidy
+		tensor.UsePool() //tidyvet:ignore as in a program that does not import tidy
 		return G.NewTapeMachine(g, G.BindDualValues(weights...)), nil
 	},
 	step: func(vm G.VM, solver G.Solver, model []G.ValueGrad) error {

@@ -55,3 +55,6 @@ func (none) Closed(_, _ bool, _ int64)             {}
 func (none) Collected(int64)                       {}
 func (none) Retired(int64)                         {}
 func (none) CacheLimit() int64                     { return DefaultCacheLimit }
+
+// Doubt, as a scope's result, has it leave its buffers to the collector.
+type Doubt struct{ Cause, Remedy string }

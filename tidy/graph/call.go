@@ -8,6 +8,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/policy"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
@@ -83,6 +84,8 @@ func (c call) own(memory []backend.Memory) (G.Value, error) {
 	return result, nil
 }
 
+var impure = &policy.Doubt{Cause: "an operation of your own may keep what its Do makes", Remedy: "make it graph.Pure if it keeps nothing"}
+
 // ask calls an operation that may do anything with its operands. It gets copies, but of untracked variables.
 func (c call) ask() (a answer, err error) {
 	args := make([]G.Value, len(c.Operands))
@@ -98,16 +101,15 @@ func (c call) ask() (a answer, err error) {
 	for _, fill := range c.Fills {
 		a.fills = append(a.fills, args[fill.Operand])
 	}
-	// A scope whose result is a function leaves its buffers to the collector.
-	_, err = tidy.Tidy(func(*tidy.Scope) (opaque func(), err error) {
-		opaque = func() {}
+	_, err = tidy.Tidy(func(*tidy.Scope) (doubt *policy.Doubt, err error) {
+		doubt = impure
 		defer func() {
 			if p := recover(); p != nil {
 				err = panicError(p)
 			}
 		}()
 		a.result, err = c.Do(args...)
-		return opaque, err
+		return doubt, err
 	})
 	if err != nil {
 		return a, err

@@ -19,10 +19,10 @@ import (
 //
 // Any other solver has its Step called, with its temporaries and the state that it
 // replaces recycled. State is what s reaches, so one that keeps a tensor in a
-// package variable must tidy.Keep it. If s reaches a function or channel, nothing is
-// recycled. For the length of the step the weights have tidy's engine, so no other
-// goroutine may use them meanwhile, unless they went through tidy.Track. It steps
-// the weights that are on a GPU through copies on the host.
+// package variable must tidy.Keep it. If s reaches a function, a channel or a struct
+// with a lock, nothing is recycled. For the length of the step the weights have tidy's
+// engine, so no other goroutine may use them meanwhile, unless they went through
+// tidy.Track. It steps the weights that are on a GPU through copies on the host.
 func Step(s G.Solver, model []G.ValueGrad) (err error) {
 	if s == nil {
 		return errors.New("graph: Step of a nil solver")

@@ -54,9 +54,12 @@ func keepState(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, before []t
 		if isState {
 			b.MarkState()
 		}
-		if ok || !complete {
+		if ok {
 			b.Keep()
 		}
+	}
+	if !complete {
+		scope.Sweep(s) // which leaves the rest to the collector, and says why
 	}
 	for _, b := range before {
 		if _, ok := held[b]; !ok && complete && b.IsState() {
