@@ -12,17 +12,22 @@ import (
 // budgets compare training within a budget to training with none. The first budget of each has the goal.
 func budgets() []benchmark {
 	budget := func(name string, d design, steps int, goalTime float64, percents ...float64) benchmark {
-		w := harness.Workload{Name: "budget: " + name, Warmup: 2, Steps: steps, Variants: []harness.Variant{
-			{Name: "no budget", Setup: func() (harness.Program, error) { return train(d, true) }},
-		}}
-		for _, percent := range percents {
-			w.Variants = append(w.Variants, harness.Variant{Name: fmt.Sprintf("%g%% of the peak", percent), Setup: func() (harness.Program, error) {
+		// Every variant finds the plain peak first, so that its peak RSS has the same share of that.
+		variant := func(name string, percent float64) harness.Variant {
+			return harness.Variant{Name: name, Setup: func() (harness.Program, error) {
 				_, plain, err := plainPeak(d)
-				if err != nil {
+				switch {
+				case err != nil:
 					return harness.Program{}, err
+				case percent == 0:
+					return train(d, true)
 				}
 				return train(d, true, graph.Budget(int64(float64(plain)*percent/100)))
-			}})
+			}}
+		}
+		w := harness.Workload{Name: "budget: " + name, Warmup: 2, Steps: steps, Variants: []harness.Variant{variant("no budget", 0)}}
+		for _, percent := range percents {
+			w.Variants = append(w.Variants, variant(fmt.Sprintf("%g%% of the peak", percent), percent))
 		}
 		return benchmark{w, goal{time: goalTime}}
 	}

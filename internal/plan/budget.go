@@ -23,8 +23,8 @@ type attempt struct {
 	cycles int64 // of the steps that run again
 }
 
-func (o Options) try(p *ir.Program) attempt {
-	a := attempt{program: p, Plan: place(p)}
+func (o Options) try(p *ir.Program, spare []Step) attempt {
+	a := attempt{program: p, Plan: place(p, spare)}
 	if o.Peak != nil {
 		a.PeakBytes = o.Peak(a.Plan)
 	}
@@ -38,7 +38,7 @@ func (o Options) try(p *ir.Program) attempt {
 
 // fit returns a plan within the budget, or else the one with the lowest peak.
 func (o Options) fit(p *ir.Program) *Plan {
-	best := o.try(p)
+	best := o.try(p, nil)
 	plain := best.PeakBytes
 	for round := 0; round < mostRounds && best.PeakBytes > o.Budget; round++ {
 		next := o.round(best)
@@ -57,11 +57,25 @@ func (o Options) round(from attempt) attempt {
 	c := newCrossing(from.program, from.Busiest())
 	lowest, worse := from, 0
 	var best, fewest *cutting
+
+	// An attempt is as large as the program, so each takes the memory of one that was passed over.
+	spare := attempt{program: new(ir.Program), Plan: new(Plan)}
+	try := func(cut *cutting, choices int) attempt {
+		spare = o.try(cut.drop(choices, spare.program), spare.Steps)
+		return spare
+	}
+	keepLast := func() {
+		lowest, spare = spare, lowest
+		if spare.program == from.program { // which the cuts are still reading
+			spare = attempt{program: new(ir.Program), Plan: new(Plan)}
+		}
+	}
 	for count := 1; count <= 2*len(c.waiting) && worse < 3; count += (count + 1) / 2 {
 		cut := c.cut(count)
-		a := o.try(cut.drop(len(cut.choices)))
+		a := try(cut, len(cut.choices))
 		if a.PeakBytes < lowest.PeakBytes {
-			lowest, best, worse = a, cut, 0
+			keepLast()
+			best, worse = cut, 0
 		} else if best != nil && a.PeakBytes > lowest.PeakBytes {
 			worse++
 		}
@@ -75,11 +89,11 @@ func (o Options) round(from attempt) attempt {
 	for _, cut := range slices.Compact([]*cutting{best, fewest}) {
 		for low, high := 0, len(cut.choices); high-low > 1+len(cut.choices)/200; {
 			middle := (low + high) / 2
-			a := o.try(cut.drop(middle))
+			a := try(cut, middle)
 			if a.PeakBytes > o.Budget {
 				low = middle
 			} else if high = middle; a.cycles <= lowest.cycles {
-				lowest = a
+				keepLast()
 			}
 		}
 	}

@@ -6,15 +6,15 @@ import (
 	"github.com/tensortidy/tensortidy/internal/ir"
 )
 
-// place gives each temporary a buffer from its instruction to its last reader.
-func place(p *ir.Program) *Plan {
-	plan := &Plan{Values: p.Values, Results: p.Results, Steps: make([]Step, len(p.Instrs))}
+// place gives each temporary a buffer from its instruction to its last reader. It may take spare for the steps.
+func place(p *ir.Program, spare []Step) *Plan {
+	plan := &Plan{Values: p.Values, Results: p.Results, Steps: slices.Grow(spare[:0], len(p.Instrs))[:len(p.Instrs)]}
 	unread := readers(p)
 	ids := make([]ir.ID, 0, 2*len(p.Values)) // backs every step's lists
 	var live int64
 	for i := range p.Instrs {
 		s := &plan.Steps[i]
-		s.Instr = p.Instrs[i]
+		*s = Step{Instr: p.Instrs[i]}
 		eachTemp(p, s.In, func(id ir.ID) { unread[id]-- })
 
 		first := len(ids)

@@ -54,7 +54,7 @@ func Make(p *ir.Program, o Options) *Plan {
 	if o.Budget > 0 {
 		return o.fit(p)
 	}
-	return place(p)
+	return place(p, nil)
 }
 
 // eachTemp calls visit once for each temporary that views lie in.

@@ -126,8 +126,8 @@ const (
 	isMadeAgain
 )
 
-// drop returns the program without the waiting values of so many choices.
-func (k *cutting) drop(choices int) *ir.Program {
+// drop returns the program without the waiting values of so many choices. It may take the lists of spare.
+func (k *cutting) drop(choices int, spare *ir.Program) *ir.Program {
 	chosen, fates := make([]bool, len(k.waits)), make([]fate, len(k.Values))
 	for _, i := range k.choices[:choices] {
 		chosen[i] = true
@@ -160,12 +160,12 @@ func (k *cutting) drop(choices int) *ir.Program {
 			}
 		})
 	}
-	return k.rewrite(fates, stays)
+	return k.rewrite(fates, stays, spare)
 }
 
 // rewrite puts each instruction that runs again just before the first that needs it.
-func (k *cutting) rewrite(fates []fate, stays []bool) *ir.Program {
-	p := &ir.Program{Values: slices.Clone(k.Values), Results: k.Results, Instrs: make([]ir.Instr, 0, len(k.Instrs)+len(stays))}
+func (k *cutting) rewrite(fates []fate, stays []bool, spare *ir.Program) *ir.Program {
+	p := &ir.Program{Values: append(spare.Values[:0], k.Values...), Results: k.Results, Instrs: slices.Grow(spare.Instrs[:0], len(k.Instrs)+len(stays))}
 	for i, in := range k.Instrs[:len(stays)] {
 		if stays[i] {
 			p.Instrs = append(p.Instrs, k.only(in, func(id ir.ID) bool { return k.Values[id].External || fates[id]&(isReadEarly|isKept) != 0 }))

@@ -16,6 +16,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/inspect"
 )
 
 // doubler is a user's operation. It can be given a mischief to do first.
@@ -282,4 +283,21 @@ func TestAChainOfSurprisingShapesIsPlannedOnlyTwice(t *testing.T) {
 		})
 	}
 	require.Less(t, garbage(200), 11*garbage(20))
+}
+
+func TestAProfileNamesTheOperationOrSolverThatRaisedDoubt(t *testing.T) {
+	b := newBuilder(G.Float32)
+	w := b.p(5, 7)
+	cost := G.Must(G.Sum(G.Must(G.ApplyOp(&doubler{mischief: func(tensor.Tensor) error {
+		tidy.New(tensor.Of(G.Float32), tensor.WithShape(4))
+		return nil
+	}}, w))))
+	vm := must(graph.NewMachine(b.g, graph.Backprop(cost, w)))
+	_, report, err := inspect.Profile(func(*tidy.Scope) (int, error) {
+		return 0, errors.Join(vm.RunAll(), graph.Step(solverFunc(G.NewAdamSolver().Step), G.NodesToValueGrads(G.Nodes{w})))
+	})
+	require.NoError(t, err)
+	require.Len(t, report.Doubts, 2)
+	require.Contains(t, report.Doubts[0], "a function of type graph_test.solverFunc")
+	require.Contains(t, report.Doubts[1], "make it graph.Pure")
 }
