@@ -56,5 +56,5 @@ func (none) Collected(int64)                       {}
 func (none) Retired(int64)                         {}
 func (none) CacheLimit() int64                     { return DefaultCacheLimit }
 
-// Doubt, as a scope's result, has it leave its buffers to the collector.
+// Doubt is a result that has a scope leave its buffers to the collector.
 type Doubt struct{ Cause, Remedy string }
