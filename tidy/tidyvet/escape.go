@@ -83,7 +83,7 @@ func (r *run) reportEscape(way escape, home *frame, canReturn bool) {
 	} else if way.by.starts() {
 		category, message = "go", goMessage(way.buffer)
 	}
-	r.report(way.by, home, category, message, excuse{obj: way.buffer.obj}, excuse{way.first.obj, way.first.stored})
+	r.report(way.by, home, category, message, excuse{obj: way.buffer.obj}, excuse{obj: way.first.obj, stored: way.first.stored})
 }
 
 // forget drops what has escaped from all but the scope's own variables, so that no later use is reported as well.

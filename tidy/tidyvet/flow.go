@@ -102,6 +102,11 @@ func (r *run) cross(f *frame, from int, e edge, end *state) *state {
 		st.set(f.cell(phi.Dst), v)
 	}
 	maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return c.obj == f.registers && !to.reads(reg(c.n)) })
+	if len(to.From) > 1 && st.holdsDead() {
+		// Memory that this path has dropped must not merge with what another path still uses.
+		garbage := unreached(f, st.registers(f), st)
+		maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return garbage[c] && c.obj.class == classMemory })
+	}
 	if call := r.sites[siteKey{f, e.Failed}]; call != nil {
 		// A call that failed returned no tensor.
 		st.edit(func(t ref) (ref, bool) {

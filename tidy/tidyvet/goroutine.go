@@ -61,7 +61,7 @@ func (r *run) receive(at *site, channel value, st *state) value {
 	}
 	for _, ch := range channel.direct().where(ref.memory) {
 		for _, item := range st.cells[cellOf(ch)] {
-			r.excused[excuse{item.obj, item.stored}] = item.stored != nil
+			r.excused[excuse{obj: item.obj, stored: item.stored}] = item.stored != nil
 		}
 	}
 	return items
@@ -83,7 +83,7 @@ func (r *run) wait(st *state) {
 		if r.worker != nil && (t.stored == r.worker || !t.stored.under(r.worker)) {
 			return true
 		}
-		r.excused[excuse{t.obj, t.stored}] = true
+		r.excused[excuse{obj: t.obj, stored: t.stored}] = true
 		return false
 	}))
 }

@@ -53,7 +53,11 @@ type siteKey struct {
 type excuse struct {
 	obj    *object
 	stored *site // the go statement or send that let it out; nil for whatever is said of obj
+	ended  *site // what disposed it, before it was overwritten in a list
 }
+
+// replaced is the excuse for reading t from a list that a loop has filled again.
+func replaced(t ref) excuse { return excuse{obj: t.obj, ended: t.ended} }
 
 func newRun(pass *analysis.Pass, lib *library, active map[*function]bool, depth int) *run {
 	r := &run{

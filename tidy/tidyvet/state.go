@@ -58,6 +58,26 @@ func (s *state) edit(change func(ref) (ref, bool)) {
 	}
 }
 
+// holdsDead reports whether any memory that the run saw made holds a ref that is not live.
+func (s *state) holdsDead() bool {
+	for c, v := range s.cells {
+		if c.obj.class == classMemory && v.has(ref.dead) {
+			return true
+		}
+	}
+	return false
+}
+
+// registers returns the refs in all of f's registers.
+func (s *state) registers(f *frame) (all value) {
+	for c, v := range s.cells {
+		if c.obj == f.registers {
+			all = append(all, v...)
+		}
+	}
+	return all
+}
+
 func (s *state) innermost() *object {
 	if len(s.scopes) == 0 {
 		return nil

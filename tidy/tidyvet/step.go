@@ -147,13 +147,18 @@ func collective(path string) bool { return strings.Contains(path, "[") }
 func (r *run) store(at *site, pointer value, path string, v value, clears bool, st *state) {
 	targets := pointer.direct().where(ref.memory)
 	if targets.has(func(p ref) bool { return p.obj.class == classUnknown }) {
-		r.use(at, v.direct().where(func(t ref) bool { return t.fate != live }), st)
+		r.use(at, v.direct().where(ref.dead), st)
 	}
 	for _, p := range targets {
 		c, full := cellOf(p), p.offset+path
 		exact := len(targets) == 1 && p.chosen == nil && p.age < oldest && !collective(full)
 		if clears && !exact {
 			r.excuse(st.reach(st.cells[c].part(full)))
+		}
+		if collective(full) {
+			for _, t := range st.cells[c].part(full).where(ref.dead) {
+				r.excused[replaced(t)] = true
+			}
 		}
 		others := st.cells[c].where(func(t ref) bool {
 			return !strings.HasPrefix(t.at, full) || !exact && !clears && t.fate == live

@@ -5,7 +5,11 @@ func (r *run) use(at *site, refs value, st *state) {
 	r.borrow(refs.where(ref.tensor))
 	r.eachDead(refs, st, func(t ref) {
 		home := commonFrame(at, t.ended)
-		r.report(at, home, "use", useMessage(t, r.lineIn(t.ended, home)), excuse{obj: t.obj})
+		unless := []excuse{{obj: t.obj}}
+		if t.chosen != nil || t.stored != nil {
+			unless = append(unless, replaced(t))
+		}
+		r.report(at, home, "use", useMessage(t, r.lineIn(t.ended, home)), unless...)
 	})
 }
 

@@ -74,6 +74,8 @@ type identity struct {
 
 func (r ref) identity() identity { return identity{r.obj, r.age} }
 
+func (r ref) dead() bool { return r.fate != live }
+
 // tensor reports whether r can be a tensor, or a view or slice of one.
 func (r ref) tensor() bool { return r.obj.class == classBuffer || r.obj.class == classUnknown }
 

@@ -270,3 +270,36 @@ func disposedInTheTurnBefore() {
 		tidy.Dispose(t)
 	}
 }
+
+func listIsEmptied(s *tidy.Scope) {
+	var batch, acts []tensor.Tensor
+	for range 10 {
+		if batch = append(batch, fresh()); len(batch) == 4 {
+			fmt.Println(batch)
+			tidy.Dispose(batch)
+			batch = batch[:0]
+		}
+	}
+	for range 10 {
+		acts = nil
+		for range 3 {
+			acts = append(acts, fresh())
+		}
+		fmt.Println(acts[0])
+		s.Sweep()
+	}
+}
+
+func listIsFilledAgain(s *tidy.Scope, acts []tensor.Tensor) {
+	gates, states := make([]tensor.Tensor, 3), make([]tensor.Tensor, 3)
+	for range 10 {
+		for i := range gates {
+			gates[i], acts[i] = fresh(), fresh()
+		}
+		fmt.Println(gates, acts[0])
+		for i := range states {
+			states[i], _ = tensor.Add(gates[i], states[i]) // want `used after the Sweep`
+		}
+		s.Sweep()
+	}
+}
