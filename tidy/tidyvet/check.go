@@ -9,13 +9,22 @@ func check(pass *analysis.Pass, lib *library, own []*function) (found []finding)
 	active := lib.reaching(model.concernsTensors)
 	entered := map[*function]bool{}
 	start := func(fn *function) {
+		reached := callDepths[0] + 1
 		for _, depth := range callDepths {
-			if r := newRun(pass, lib, active, depth); r.start(fn) {
+			if depth >= reached {
+				continue // it would be the same run
+			}
+			r := newRun(pass, lib, active, depth)
+			if r.start(fn) {
 				found = append(found, r.confirmed()...)
 				for key := range r.frames {
 					entered[key.fn] = true
 				}
 				return
+			}
+			reached = 0
+			for _, f := range r.frames {
+				reached = max(reached, f.depth)
 			}
 		}
 	}

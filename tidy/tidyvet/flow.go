@@ -30,6 +30,7 @@ func (r *run) enter(f *frame, args []value, st *state) []outcome {
 			b++
 			continue
 		}
+		r.spent += len(entries[b]) / 2
 		e, from := entries[b][i], b
 		var ends []*state
 		e.pending = false
@@ -91,7 +92,7 @@ func (r *run) cross(f *frame, from int, e edge, end *state) *state {
 	if len(end.cells[f.cell(e.NilScope)].ofClass(classScope)) > 0 {
 		return nil
 	}
-	r.spent += 1 + len(end.cells)
+	r.spent += 1 + end.weight()
 	st, to := end.clone(), &f.fn.Blocks[e.To]
 	for i := range to.Phis {
 		phi := &to.Phis[i]

@@ -36,6 +36,14 @@ func (s *state) set(c cell, v value) {
 
 func (s *state) add(c cell, v value) { s.set(c, s.cells[c].union(v)) }
 
+// weight is the cost of merging s, which grows with the square of each value's length.
+func (s *state) weight() (w int) {
+	for _, v := range s.cells {
+		w += 1 + len(v)*len(v)/512
+	}
+	return w
+}
+
 func (s *state) mergesWith(other *state) bool {
 	return s.stopped == other.stopped && slices.Equal(s.scopes, other.scopes)
 }

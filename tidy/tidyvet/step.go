@@ -93,6 +93,10 @@ func address(pointer value, path string) value {
 // deepestUnknown ends a loop that follows pointers through unknown memory.
 const deepestUnknown = 6
 
+// widestUnknown is how many unknown objects one load follows, since a loop that
+// walks a tree would otherwise meet every path down to deepestUnknown.
+const widestUnknown = 8
+
 // unknownPart returns what the unknown object of t had at path before the run wrote there.
 func (r *run) unknownPart(t ref, path string) value {
 	if t.obj.depth == deepestUnknown {
@@ -117,13 +121,12 @@ func (r *run) field(v value, path string) value {
 }
 
 func (r *run) load(at *site, pointer value, path string, st *state) (v value) {
-	for _, p := range pointer.direct() {
-		if !p.memory() {
-			continue
-		}
+	unknowns := 0
+	for _, p := range pointer.direct().where(ref.memory) {
 		c, full := cellOf(p), p.offset+path
 		part := r.field(st.cells[c], full)
-		if p.obj.class == classUnknown && len(part.direct()) == 0 {
+		if p.obj.class == classUnknown && len(part.direct()) == 0 && unknowns < widestUnknown {
+			unknowns++
 			initial := r.unknownPart(p, "*"+full)
 			part = part.union(initial)
 			if at.op.Tensor {

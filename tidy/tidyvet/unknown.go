@@ -71,7 +71,7 @@ func (r *run) repeat(st *state, turn func(*state) []outcome) (outcomes []outcome
 			break
 		}
 		entries[i].pending = false
-		r.spent += 1 + len(entries[i].state.cells)
+		r.spent += 1 + entries[i].state.weight()
 		for _, o := range turn(entries[i].state.clone()) {
 			arrive(&entries, false, o.state)
 		}

@@ -166,3 +166,18 @@ done:
 }
 
 func bodiless(*tensor.Dense)
+
+type cube struct {
+	up, down, left, right, front, back *cube
+	value                              tensor.Tensor
+}
+
+func searched(c *cube) {
+	defer tidy.Open().Close()
+	for queue := []*cube{c}; len(queue) > 0; {
+		c, queue = queue[0], queue[1:]
+		queue = append(queue, c.up, c.down, c.left, c.right, c.front, c.back)
+		fmt.Println(c.value)
+	}
+	global = fresh() // want `in the global global`
+}
