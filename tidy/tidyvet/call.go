@@ -1,6 +1,9 @@
 package tidyvet
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // A call is a callee or a function value, with its arguments.
 type call struct {
@@ -90,7 +93,7 @@ func (r *run) dispatch(c call, st *state) []outcome {
 	if c.callee.Name == "" {
 		return r.callValue(c, st)
 	}
-	if c.callee.Model != modelNone {
+	if c.callee.Model != modelNone && !r.overridden(c) {
 		return r.callModel(c, st)
 	}
 	if c.callee.Method != "" {
@@ -100,6 +103,13 @@ func (r *run) dispatch(c call, st *state) []outcome {
 		return r.likely(r.callFunction(c, fn, st))
 	}
 	return r.callUnknown(c, st)
+}
+
+// overridden reports whether c calls a method of one of Gorgonia's interfaces on
+// a type whose code can be followed, such as a struct that embeds a tensor.
+func (r *run) overridden(c call) bool {
+	return c.callee.Method != "" && c.callee.Model != modelBareStep &&
+		c.arg(0).ofClass(classType).has(func(t ref) bool { return r.lib.functions[t.obj.name+"."+c.callee.Method] != nil })
 }
 
 // boundCalls returns c as a call of each function that c.fn is known to be.
@@ -138,9 +148,10 @@ func (r *run) callMethod(c call, st *state) (outcomes []outcome) {
 	known := false
 	for _, t := range c.arg(0).ofClass(classType) {
 		known = true
-		fn := r.lib.functions[t.obj.name+"."+c.callee.Method]
+		name := t.obj.name + "." + c.callee.Method
+		fn := r.lib.functions[name]
 		if fn == nil {
-			outcomes = append(outcomes, r.callUnknown(c, st.clone())...)
+			outcomes = append(outcomes, r.callAs(cmp.Or(models[name], c.callee.Model), c, st.clone())...)
 			continue
 		}
 		receiver := c.arg(0).where(func(t ref) bool { return t.at != "" || t.obj.class != classType })
@@ -151,10 +162,22 @@ func (r *run) callMethod(c call, st *state) (outcomes []outcome) {
 		method.args = slices.Concat([]argument{{receiver, kindOther}}, c.args[1:])
 		outcomes = append(outcomes, r.likely(r.callFunction(method, fn, st.clone()))...)
 	}
-	if !known {
+	switch {
+	case known:
+		return merged(outcomes)
+	case len(c.arg(0).ofClass(classBuffer)) > 0 && len(c.results) > 0:
+		return r.callAs(tensorMethod(c.callee.Method, c.results[0]), c, st)
+	}
+	return r.callUnknown(c, st)
+}
+
+// callAs runs a call of an interface's method by the model of the method that it turned out to be.
+func (r *run) callAs(m model, c call, st *state) []outcome {
+	if m == modelNone {
 		return r.callUnknown(c, st)
 	}
-	return merged(outcomes)
+	c.callee.Model = m
+	return r.callModel(c, st)
 }
 
 // callFunction follows a call into fn, and returns its failures too.

@@ -1,6 +1,7 @@
 package tidyvet
 
 import (
+	"cmp"
 	"fmt"
 	"go/ast"
 	"go/token"
@@ -23,17 +24,13 @@ func lowerPackage(pass *analysis.Pass, lib *library) (own []*function) {
 	pkg := prog.CreatePackage(pass.Pkg, pass.Files, pass.TypesInfo, false)
 	pkg.Build()
 
-	ts := traits{}
+	shared := &unit{lib: lib, traits: traits{}, wrapped: map[string]bool{}}
 	var add func(fn *ssa.Function)
 	add = func(fn *ssa.Function) {
 		if fn == nil || len(fn.Blocks) == 0 {
 			return
 		}
-		l := &lowering{
-			source: fn, lib: lib, traits: ts, failures: failures(fn),
-			regs: map[ssa.Value]reg{}, orders: map[*ssa.Call]int{}, pos: fn.Pos(),
-		}
-		lowered := l.function(pass.Pkg.Path())
+		lowered := shared.lower(fn, pass.Pkg.Path())
 		lib.add(lowered)
 		own = append(own, lowered)
 		for _, literal := range fn.AnonFuncs {
@@ -69,11 +66,48 @@ func functionName(fn *ssa.Function) string {
 // position is the path to a part of a tuple.
 func position(i int) string { return strconv.Itoa(i) + "/" }
 
+// A unit is what the functions of one package share while they are lowered.
+type unit struct {
+	lib     *library
+	traits  traits
+	wrapped map[string]bool // the promoted methods that have been met
+}
+
+func (u *unit) lower(fn *ssa.Function, pkg string) *function {
+	l := &lowering{unit: u, source: fn, failures: failures(fn), regs: map[ssa.Value]reg{}, orders: map[*ssa.Call]int{}, pos: fn.Pos()}
+	return l.function(pkg)
+}
+
+// promote adds the methods of an interface that the boxed type has from its
+// embedded fields. They belong to no package, so nothing is reported in them.
+func (u *unit) promote(box *ssa.MakeInterface) {
+	prog, boxed := box.Parent().Prog, box.X.Type()
+	for method := range box.Type().Underlying().(*types.Interface).Methods() {
+		name := typeName(boxed) + "." + method.Name()
+		if u.lib.functions[name] != nil || u.wrapped[name] {
+			continue
+		}
+		u.wrapped[name] = true
+		selected := prog.MethodSets.MethodSet(boxed).Lookup(method.Pkg(), method.Name())
+		if p, ok := types.Unalias(boxed).(*types.Pointer); ok {
+			// A method with a value receiver serves both.
+			selected = cmp.Or(prog.MethodSets.MethodSet(p.Elem()).Lookup(method.Pkg(), method.Name()), selected)
+		}
+		if selected == nil || len(selected.Index()) == 1 {
+			continue
+		}
+		if wrapper := prog.MethodValue(selected); wrapper != nil && len(wrapper.Blocks) > 0 {
+			fn := u.lower(wrapper, "")
+			fn.Name = name
+			u.lib.add(fn)
+		}
+	}
+}
+
 // lowering turns one SSA function into a function.
 type lowering struct {
+	*unit
 	source   *ssa.Function
-	lib      *library
-	traits   traits
 	failures map[*ssa.BasicBlock]bool
 
 	regs   map[ssa.Value]reg

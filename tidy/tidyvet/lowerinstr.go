@@ -101,6 +101,9 @@ func (l *lowering) box(v *ssa.MakeInterface) {
 		o.Path = byPointer
 	}
 	l.emit(o)
+	if pkg := name[:max(strings.LastIndex(name, "."), 0)]; !modelled(pkg) {
+		l.promote(v)
+	}
 }
 
 func (l *lowering) slice(v *ssa.Slice) {

@@ -2,6 +2,7 @@ package tidyvet
 
 import (
 	"go/types"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -170,6 +171,21 @@ var tensorMembers = map[string]model{
 	"Shape": modelInspect, "Strides": modelInspect, "Dims": modelInspect, "Size": modelInspect, "Dtype": modelInspect,
 	"Info": modelInspect, "Engine": modelInspect, "IsScalar": modelInspect, "IsView": modelInspect, "DataOrder": modelInspect,
 }
+
+// tensorMethod is the model of a tensor's method that is called through an interface of the user's.
+func tensorMethod(name string, result kind) model {
+	switch {
+	case tensorMembers[name] != modelNone:
+		return tensorMembers[name]
+	case result == kindNumbers && dataAccessor.MatchString(name):
+		return modelView
+	case result == kindTensor:
+		return modelOperation
+	}
+	return modelNone
+}
+
+var dataAccessor = regexp.MustCompile(`^(Bool|Int|Uint|Float|Complex)\d*s$`)
 
 func modelOf(fn *types.Func) model {
 	if m, ok := models[nameOf(fn)]; ok {

@@ -2,6 +2,7 @@ package helpers
 
 import (
 	"fmt"
+	"io"
 
 	"gorgonia.org/tensor"
 
@@ -128,4 +129,46 @@ func farBelow() error {
 		deep1(0) // want `since deep1 stores it in the global last`
 		return nil
 	})
+}
+
+type named struct {
+	layers.Caching
+	name string
+}
+
+type stacked struct{ layers.Layer }
+
+type labelled struct{ *tensor.Dense }
+
+func promotedMethods(n *named, out []any) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		var direct, keeping layers.Layer = n, &stacked{&layers.Keeping{}}
+		_, _ = direct.Forward(layers.Fresh()) // want `since Forward stores it in the field input`
+		out[0], _ = keeping.Forward(layers.Fresh())
+		var t tensor.Tensor = labelled{layers.Fresh()}
+		out[1] = t.Data() // want `a view or data slice`
+		out[2] = t.Shape()
+		return nil
+	})
+}
+
+func promotedFromAnInterface(c *layers.Caching) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		_, err := layers.Layer(stacked{c}).Forward(layers.Fresh()) // want `since Forward stores it in the field input`
+		return err
+	})
+}
+
+func floats[T interface{ Float32s() []float32 }](t T) []float32 { return t.Float32s() }
+
+func interfacesOfOurOwn(out []any) {
+	var closer io.Closer = tidy.Open()
+	defer closer.Close()
+	var t interface {
+		Data() any
+		Strides() []int
+	} = layers.Fresh()
+	out[0] = t.Data() // want `a view or data slice`
+	out[1] = t.Strides()
+	out[2] = floats(layers.Fresh()) // want `a view or data slice`
 }
