@@ -5,7 +5,7 @@ func (r *run) callModel(c call, st *state) []outcome {
 	var result value
 	switch m := c.callee.Model; m {
 	case modelExit:
-		r.use(c.at, st.contents(c.from(0)), st)
+		r.useArguments(c, st)
 		return nil
 	case modelPut:
 		r.store(c.at, c.arg(0), elements, c.from(1), len(c.from(1)) == 0 && c.args[len(c.args)-1].kind == kindNone, st)

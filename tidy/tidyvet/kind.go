@@ -15,6 +15,7 @@ const (
 	kindNumbers             // a slice of numbers or a pointer to them, which may be a buffer's
 	kindSealed              // a function or a channel, which a scope's walk cannot enter
 	kindOther
+	kindAny // kindOther as an argument of type any, which its callee may read by reflection
 )
 
 func kindOf(t types.Type) kind {

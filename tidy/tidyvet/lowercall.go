@@ -89,17 +89,20 @@ func (l *lowering) callTrait(call *ssa.Call, m model) trait {
 // kindsOf looks through conversions to an interface.
 func kindsOf(vs []ssa.Value) (kinds []kind) {
 	for _, v := range vs {
+		asAny, _ := v.Type().Underlying().(*types.Interface)
 		switch converted := v.(type) {
 		case *ssa.MakeInterface:
 			v = converted.X
 		case *ssa.ChangeInterface:
 			v = converted.X
 		}
+		k := kindOf(v.Type())
 		if isZero(v) {
-			kinds = append(kinds, kindNone)
-		} else {
-			kinds = append(kinds, kindOf(v.Type()))
+			k = kindNone
+		} else if k == kindOther && asAny != nil && asAny.Empty() {
+			k = kindAny
 		}
+		kinds = append(kinds, k)
 	}
 	return kinds
 }

@@ -1,6 +1,7 @@
 package tidyvet
 
 import (
+	"go/token"
 	"maps"
 	"slices"
 	"strings"
@@ -158,5 +159,17 @@ func (s *state) walk(v value) value {
 func (s *state) contents(v value) value {
 	return s.follow(v, func(r ref) bool {
 		return strings.ReplaceAll(strings.ReplaceAll(r.at, elements, ""), keys, "") == ""
+	})
+}
+
+// exported is reach through elements and exported fields.
+func (s *state) exported(v value) value {
+	return s.follow(v, func(r ref) bool {
+		for step := range strings.SplitSeq(r.at, "/") {
+			if step != "" && !collective(step) && (!token.IsIdentifier(step) || !token.IsExported(step)) {
+				return false
+			}
+		}
+		return true
 	})
 }

@@ -15,6 +15,12 @@ func (r *run) step(at *site, st *state) []*state {
 		st.age(at)
 	}
 	args := read(f, o.Args, st)
+	switch o.Code {
+	case opLoad, opStore:
+		r.useElements(at, args[0], st)
+	case opAppend:
+		r.useElements(at, args[0].union(args[1]), st)
+	}
 	var result value
 	switch o.Code {
 	case opAlloc:

@@ -38,7 +38,7 @@ func (r *run) callTensor(c call, st *state) []outcome {
 	if m == modelInspect {
 		return c.returning(nil, st)
 	}
-	r.use(c.at, st.contents(c.from(0)), st)
+	r.useArguments(c, st)
 	var result value
 	switch m {
 	case modelView:

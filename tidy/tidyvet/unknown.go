@@ -9,7 +9,7 @@ import (
 // a tensor that it returns for a tensor is computed from that.
 func (r *run) callUnknown(c call, st *state) []outcome {
 	all := c.from(0)
-	r.use(c.at, st.contents(all), st)
+	r.useArguments(c, st)
 	reached := st.reach(all)
 	r.handOver(reached)
 	for _, p := range reached.where(ref.memory) {

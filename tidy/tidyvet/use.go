@@ -1,5 +1,7 @@
 package tidyvet
 
+import "slices"
+
 // use notes that the data of the tensors among refs is read or written at a site.
 func (r *run) use(at *site, refs value, st *state) {
 	r.borrow(refs.where(ref.tensor))
@@ -11,6 +13,23 @@ func (r *run) use(at *site, refs value, st *state) {
 		}
 		r.report(at, home, "use", useMessage(t, r.lineIn(t.ended, home)), unless...)
 	})
+}
+
+// useElements notes an access to a []T or a *T, which is a use if T turns out to be a number.
+func (r *run) useElements(at *site, pointer value, st *state) {
+	r.use(at, pointer.direct().where(ref.isView), st)
+}
+
+// useArguments notes what a callee that is not followed reads. In a struct, that is only
+// what an encoder would read in silence: the views and slices in its exported fields.
+func (r *run) useArguments(c call, st *state) {
+	read := st.contents(c.from(0))
+	for _, a := range slices.Concat(c.args, c.rest) {
+		if a.kind == kindAny {
+			read = append(read, st.exported(a.value).where(ref.isView)...)
+		}
+	}
+	r.use(c.at, read, st)
 }
 
 func (r *run) checkStockResult(at *site, inputs value, st *state) {

@@ -76,6 +76,8 @@ func (r ref) identity() identity { return identity{r.obj, r.age} }
 
 func (r ref) dead() bool { return r.fate != live }
 
+func (r ref) isView() bool { return r.view }
+
 // tensor reports whether r can be a tensor, or a view or slice of one.
 func (r ref) tensor() bool { return r.obj.class == classBuffer || r.obj.class == classUnknown }
 

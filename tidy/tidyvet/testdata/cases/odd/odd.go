@@ -181,3 +181,23 @@ func searched(c *cube) {
 	}
 	global = fresh() // want `in the global global`
 }
+
+func last[T any](s []T) T { return s[len(s)-1] }
+
+func clone[T any](s []T) []T { return append([]T(nil), s...) }
+
+func fill[T any](s []T, v T) {
+	for i := range s {
+		s[i] = v
+	}
+}
+
+func genericReads() {
+	s := tidy.Open()
+	a, b, c := fresh().Float32s(), fresh().Float32s(), fresh().Float32s()
+	global = []any{last(a), clone(b)}
+	s.Close()
+	last(a)    // want `used in last after the Close`
+	clone(b)   // want `used in clone after the Close`
+	fill(c, 1) // want `used in fill after the Close`
+}

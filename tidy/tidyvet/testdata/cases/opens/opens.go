@@ -2,6 +2,7 @@ package opens
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -260,4 +261,23 @@ func (m *session) readsUntilAnError(next func() error) {
 	for next() == nil {
 		m.last = fresh() // want `in the field last`
 	}
+}
+
+type response struct {
+	Rows  [][]float32
+	Spent tensor.Tensor
+	debug []float32
+}
+
+func write(w *json.Encoder, v any) { _ = w.Encode(v) }
+
+func encodedAfterClose(w *json.Encoder) {
+	s := tidy.Open()
+	a, b := response{Rows: [][]float32{fresh().Float32s()}}, &response{Rows: [][]float32{fresh().Float32s()}}
+	c := response{Spent: fresh(), debug: fresh().Float32s()}
+	write(w, a)
+	s.Close()
+	fmt.Println(a) // want `a view or data slice is used after the Close`
+	write(w, b)    // want `a view or data slice is used in write after the Close`
+	write(w, c)
 }
