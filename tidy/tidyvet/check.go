@@ -6,7 +6,7 @@ import "golang.org/x/tools/go/analysis"
 // ran as part of another function is not run again with less knowledge.
 func check(pass *analysis.Pass, lib *library, own []*function) (found []finding) {
 	ending := lib.reaching(model.endsLives)
-	active := lib.reaching(model.concernsTensors)
+	active := lib.reaching(func(m model) bool { return m.concernsTensors() || m == modelExit })
 	entered := map[*function]bool{}
 	start := func(fn *function) {
 		reached := callDepths[0] + 1

@@ -138,7 +138,9 @@ func (l *lowering) builtin(instr ssa.CallInstruction, name string, args []ssa.Va
 		}
 		if holdsNothing(result.Type()) {
 			l.use(args...)
-			l.alias(result, args[0])
+			if !clipped(args[0]) {
+				l.alias(result, args[0])
+			}
 			return
 		}
 		l.emit(op{Code: opAppend, Args: l.all(args), Dst: l.define(result), Text: assignedTo(result)})
@@ -163,6 +165,17 @@ func (l *lowering) builtin(instr ssa.CallInstruction, name string, args []ssa.Va
 			l.alias(result, args[0])
 		}
 	}
+}
+
+// clipped reports whether the slice v had its capacity cut, as is done to make append copy it.
+func clipped(v ssa.Value) bool {
+	switch v := v.(type) {
+	case *ssa.Slice:
+		return v.Max != nil
+	case *ssa.Call:
+		return calleeOf(&v.Call).Name == "slices.Clip"
+	}
+	return false
 }
 
 // assignedTo describes the variable that the statement around v assigns it to, if there is one.

@@ -14,7 +14,7 @@ func (l *lowering) instruction(instr ssa.Instruction) {
 	switch v := instr.(type) {
 	case *ssa.Alloc, *ssa.MakeSlice, *ssa.MakeMap:
 		if made := v.(ssa.Value); !holdsNothing(made.Type()) {
-			l.emit(op{Code: opAlloc, Dst: l.define(made)})
+			l.emit(op{Code: opAlloc, Dst: l.define(made), Tensor: emptyDense(made)})
 		}
 	case *ssa.MakeChan:
 		l.emit(op{Code: opAlloc, Dst: l.define(v)})
@@ -80,6 +80,14 @@ func (l *lowering) instruction(instr ssa.Instruction) {
 	case *ssa.Return:
 		l.emit(op{Code: opReturn, Args: l.all(v.Results), Failing: l.failures[v.Block()], Stops: stopsLoop(v)})
 	}
+}
+
+// emptyDense reports whether v is new(tensor.Dense), which a decoder fills with memory of its own.
+func emptyDense(v ssa.Value) bool {
+	return kindOf(v.Type()) == kindTensor && !slices.ContainsFunc(*v.Referrers(), func(user ssa.Instruction) bool {
+		store, ok := user.(*ssa.Store)
+		return ok && store.Addr == v && !isZero(store.Val)
+	})
 }
 
 func stopsLoop(ret *ssa.Return) bool {

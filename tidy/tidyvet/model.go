@@ -52,6 +52,7 @@ const (
 	modelRead        // reads its arguments, and keeps none
 	modelView        // returns a view of its arguments
 	modelData        // as modelView, but gives a number for a scalar
+	modelConvert     // as modelView if it is unsafe, and otherwise copies
 	modelNew         // tidy.New
 	modelPlain       // tensor.New
 	modelAllocate    // returns a new buffer, whatever its operands are
@@ -146,6 +147,7 @@ var models = func() map[string]model {
 	add(modelRead, cudaPath, "Tensor.Data") // a copy on the host
 
 	add(modelPlain, tensorPath, "New NewDense Ones I FromMat64 FromArrowArray FromArrowTensor CS.Dense")
+	add(modelConvert, tensorPath, "ToMat64")
 	add(modelBacking, tensorPath, "WithBacking AsFortran")
 	add(modelReuse, tensorPath, "WithReuse WithIncr")
 	add(modelUnsafe, tensorPath, "UseUnsafe")

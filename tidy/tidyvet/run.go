@@ -17,7 +17,7 @@ var callDepths = []int{24, 6, 3, 1}
 type run struct {
 	pass   *analysis.Pass
 	lib    *library
-	active map[*function]bool // those that can lead to a tensor operation
+	active map[*function]bool // those that can lead to a tensor operation or an exit
 	depth  int
 	spent  int
 

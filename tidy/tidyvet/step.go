@@ -24,7 +24,9 @@ func (r *run) step(at *site, st *state) []*state {
 	var result value
 	switch o.Code {
 	case opAlloc:
-		result = refTo(r.object(object{class: classMemory, site: at}))
+		if result = refTo(r.object(object{class: classMemory, site: at})); o.Tensor {
+			result = r.unowned(at, true)
+		}
 	case opGlobal:
 		result = refTo(r.object(object{class: classUnknown, name: o.Text}))
 	case opFunc:

@@ -45,6 +45,9 @@ func (r *run) callTensor(c call, st *state) []outcome {
 		result = c.from(0).views()
 	case modelData:
 		result = c.arg(0).views().where(func(t ref) bool { return !t.obj.scalar })
+	case modelConvert:
+		shared, _ := r.inPlace(c, st)
+		result = shared.views()
 	case modelNew, modelPlain:
 		result = r.construct(c, st)
 	case modelAllocate:
@@ -86,19 +89,30 @@ func (r *run) construct(c call, st *state) value {
 	return r.buffer(object{site: c.at}, st)
 }
 
+func (c call) firstTensor() value {
+	if i := slices.IndexFunc(c.args, func(a argument) bool { return a.direct().has(ref.tensor) }); i >= 0 {
+		return c.arg(i)
+	}
+	return nil
+}
+
+// inPlace returns the operand that an operation's options make its result.
+func (r *run) inPlace(c call, st *state) (result value, ok bool) {
+	if result, ok = r.option(c, reuseOption, st); ok {
+		return result, true
+	}
+	if _, unsafe := r.option(c, unsafeOption, st); unsafe {
+		return c.firstTensor(), true
+	}
+	return nil, false
+}
+
 // operate returns all the results of an operation.
 func (r *run) operate(c call, st *state) value {
-	var first value
-	if i := slices.IndexFunc(c.args, func(a argument) bool { return a.direct().has(ref.tensor) }); i >= 0 {
-		first = c.arg(i)
-	}
-	result, inPlace := r.option(c, reuseOption, st)
-	if _, unsafe := r.option(c, unsafeOption, st); unsafe && !inPlace {
-		result, inPlace = first, true
-	}
+	result, inPlace := r.inPlace(c, st)
 	if !inPlace {
 		st.age(c.at)
-		if result = r.unowned(c.at, true); tracked(first) {
+		if result = r.unowned(c.at, true); tracked(c.firstTensor()) {
 			scalar := c.callee.Model == modelReduce && c.args[len(c.args)-1].kind == kindNone
 			result = r.buffer(object{site: c.at, scalar: scalar}, st)
 		}

@@ -112,7 +112,7 @@ func (ts traits) ofOperation(name string, args []ssa.Value) trait {
 	return traitComputed
 }
 
-// readAsNumber reports whether all that is done with a node's value is to take one number from it.
+// readAsNumber reports whether all that is done with a node's value is to take one number or its shape from it.
 func readAsNumber(v ssa.Value) bool {
 	for _, user := range *v.Referrers() {
 		switch user := user.(type) {
@@ -121,7 +121,7 @@ func readAsNumber(v ssa.Value) bool {
 				return false
 			}
 		case *ssa.Call:
-			if !user.Call.IsInvoke() || user.Call.Method.Name() != "Data" || !readAsNumber(user) {
+			if m := calleeOf(&user.Call).Model; m != modelInspect && (m != modelData || !readAsNumber(user)) {
 				return false
 			}
 		default:

@@ -23,6 +23,11 @@ func (r *run) callUnknown(c call, st *state) []outcome {
 			return r.iterate(c, body, st)
 		}
 	}
+	if len(c.results) > 0 && c.results[0] == kindTensor {
+		if result, ok := r.inPlace(c, st); ok {
+			return c.returning(result, st)
+		}
+	}
 	computed := slices.ContainsFunc(slices.Concat(c.args, c.rest), func(a argument) bool { return a.kind == kindTensor && tracked(a.value) })
 	return []outcome{{state: st, result: r.unknownResults(c, computed, st)}}
 }

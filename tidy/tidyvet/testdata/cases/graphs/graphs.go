@@ -71,6 +71,7 @@ func stockResult(x, y *G.Node, g *G.ExprGraph) {
 		fmt.Println(y.Value())
 		return err
 	})
+	fmt.Println(y.Value().Shape())
 	fmt.Println(y.Value()) // want `^a stock machine's result is read after its input was disposed on line \d+, .*: copy its numbers`
 }
 

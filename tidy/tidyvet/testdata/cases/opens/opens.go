@@ -281,3 +281,14 @@ func encodedAfterClose(w *json.Encoder) {
 	write(w, b)    // want `a view or data slice is used in write after the Close`
 	write(w, c)
 }
+
+func die(err error) { log.Fatal(err) }
+
+func closedUnlessAHelperExits(step func() error) {
+	s := tidy.Open()
+	if err := step(); err != nil {
+		die(err)
+		return
+	}
+	s.Close()
+}

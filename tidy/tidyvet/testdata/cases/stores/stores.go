@@ -364,3 +364,23 @@ func mapIsCopied(to map[string]tensor.Tensor) error {
 		return nil
 	})
 }
+
+func notShared(m *model, out []any, activate func(tensor.Tensor, ...tensor.FuncOpt) (tensor.Tensor, error)) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		t := fresh()
+		data := t.Float32s()
+		out[0] = append(data[:2:2], 1)
+		out[1] = append(slices.Clip(data), 1)
+		out[2] = append(data[:2], 1) // want `a view or data slice`
+		out[3], _ = activate(m.w, tensor.UseUnsafe())
+		out[4], _ = activate(t, tensor.WithReuse(m.w))
+		out[5], _ = activate(t, tensor.UseUnsafe()) // want `a tensor`
+		out[6], _ = tensor.ToMat64(t)
+		out[7], _ = tensor.ToMat64(t, tensor.UseUnsafe()) // want `a view or data slice`
+		decoded := new(tensor.Dense)
+		err := decoded.GobDecode(nil)
+		out[8], _ = tensor.Neg(decoded)
+		out[9], _ = tensor.Neg(tidy.Track(decoded)) // want `a tensor`
+		return err
+	})
+}
