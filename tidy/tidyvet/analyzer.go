@@ -9,8 +9,8 @@ import (
 
 // Analyzer reports tensors, views and data slices that outlive their scope or are
 // used once disposed, scopes that are never closed, and calls that are unsafe in
-// a scope. The comment "//tidyvet:ignore reason" waives its line, or the next if
-// it stands alone.
+// a scope. The comment "//tidyvet:ignore reason" waives the statement on its line,
+// or on the next if it stands alone.
 var Analyzer = &analysis.Analyzer{
 	Name: "tidyvet",
 	Doc: `report tensors that outlive their scope
@@ -33,10 +33,11 @@ func analyse(pass *analysis.Pass) (any, error) {
 	if !lib.tensors && !inWorkspace(pass.Module) {
 		return nil, nil
 	}
-	own := lowerPackage(pass, lib)
+	waived := readWaivers(pass)
+	own := lowerPackage(pass, lib, waived)
 	pass.ExportPackageFact(lib.export(pass.Pkg, own))
 	if lib.tensors {
-		report(pass, append(usesOfPool(pass), check(pass, lib, own)...))
+		report(pass, waived, append(usesOfPool(pass), check(pass, lib, own)...))
 	}
 	return nil, nil
 }

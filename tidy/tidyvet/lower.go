@@ -16,7 +16,7 @@ import (
 
 // lowerPackage adds the package's functions to lib, and returns them with each
 // literal after the function that it is written in.
-func lowerPackage(pass *analysis.Pass, lib *library) (own []*function) {
+func lowerPackage(pass *analysis.Pass, lib *library, waived *waivers) (own []*function) {
 	prog := ssa.NewProgram(pass.Fset, 0)
 	for _, imported := range pass.Pkg.Imports() {
 		prog.CreatePackage(imported, nil, nil, true)
@@ -24,7 +24,7 @@ func lowerPackage(pass *analysis.Pass, lib *library) (own []*function) {
 	pkg := prog.CreatePackage(pass.Pkg, pass.Files, pass.TypesInfo, false)
 	pkg.Build()
 
-	shared := &unit{lib: lib, traits: traits{}, wrapped: map[string]bool{}}
+	shared := &unit{lib: lib, waived: waived, traits: traits{}, wrapped: map[string]bool{}}
 	var add func(fn *ssa.Function)
 	add = func(fn *ssa.Function) {
 		if fn == nil || len(fn.Blocks) == 0 {
@@ -69,6 +69,7 @@ func position(i int) string { return strconv.Itoa(i) + "/" }
 // A unit is what the functions of one package share while they are lowered.
 type unit struct {
 	lib     *library
+	waived  *waivers
 	traits  traits
 	wrapped map[string]bool // the promoted methods that have been met
 }
@@ -303,7 +304,7 @@ func (l *lowering) all(vs []ssa.Value) (regs []reg) {
 
 func (l *lowering) emit(o op) {
 	l.order++
-	o.Order, o.pos = l.order, l.pos
+	o.Order, o.pos, o.Waived = l.order, l.pos, l.waived.cover(l.pos)
 	if o.Code != opReturn && o.Code != opDeferred {
 		o.Failing = l.failing
 	}

@@ -102,6 +102,7 @@ type op struct {
 	Tensor  bool // Dst is a tensor
 	Clears  bool // a store of nil, a delete or a clear
 	Failing bool // on a path that handles an error
+	Waived  bool // a comment waives its line
 	Stops   bool // a return that ends a range over a function
 
 	Last   []reg // those that nothing reads after this

@@ -20,7 +20,7 @@ type wording func(helper string) string
 
 func (r *run) report(at *site, home *frame, category string, message wording, unless ...excuse) {
 	place, helper := r.place(at, home)
-	if place != nil {
+	if place != nil && !at.waived(place.frame) {
 		r.found = append(r.found, finding{place.op.pos, category, message(helper), unless})
 	}
 }
@@ -77,10 +77,9 @@ func (r *run) lineIn(at *site, home *frame) int {
 }
 
 // report passes on one finding of each category for a line, unless the line is waived.
-func report(pass *analysis.Pass, found []finding) {
-	waived, bare := waivers(pass)
-	found = slices.DeleteFunc(found, func(f finding) bool { return waived[lineOf(pass.Fset, f.pos)] })
-	found = append(found, bare...)
+func report(pass *analysis.Pass, waived *waivers, found []finding) {
+	found = slices.DeleteFunc(found, func(f finding) bool { return waived.cover(f.pos) })
+	found = append(found, waived.bare...)
 	slices.SortFunc(found, func(a, b finding) int { return cmp.Or(cmp.Compare(a.pos, b.pos), cmp.Compare(a.message, b.message)) })
 	type key struct {
 		line     line

@@ -42,6 +42,16 @@ func (s *site) failing(f *frame) bool {
 	return false
 }
 
+// waived reports whether a comment waives s, or a call that leads to it from f.
+func (s *site) waived(f *frame) bool {
+	for ; s != nil && s.frame.depth >= f.depth; s = s.frame.call {
+		if s.op.Waived {
+			return true
+		}
+	}
+	return false
+}
+
 // commonFrame returns the deepest frame that leads to both sites.
 func commonFrame(a, b *site) *frame {
 	for b.in(a.frame) == nil {

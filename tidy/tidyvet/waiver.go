@@ -3,12 +3,16 @@ package tidyvet
 import (
 	"go/ast"
 	"go/token"
+	"regexp"
 	"strings"
 
 	"golang.org/x/tools/go/analysis"
 )
 
 const waiverPrefix = "//tidyvet:ignore"
+
+// waiverPattern captures the reason. A line has one comment, so a waiver may follow another tool's directive.
+var waiverPattern = regexp.MustCompile(`^(?://\w+:.*\s)??// ?tidyvet:ignore(\s.*)?$`)
 
 type line struct {
 	file   string
@@ -20,18 +24,26 @@ func lineOf(fset *token.FileSet, pos token.Pos) line {
 	return line{p.Filename, p.Line}
 }
 
-// waivers returns the lines that comments waive, and a finding for each such comment that gives no reason.
-func waivers(pass *analysis.Pass) (waived map[line]bool, bare []finding) {
-	waived = map[line]bool{}
+// waivers are the lines of a package that comments waive.
+type waivers struct {
+	fset  *token.FileSet
+	lines map[line]bool
+	bare  []finding // the comments that give no reason
+}
+
+func (w *waivers) cover(pos token.Pos) bool { return len(w.lines) > 0 && w.lines[lineOf(w.fset, pos)] }
+
+func readWaivers(pass *analysis.Pass) *waivers {
+	w := &waivers{fset: pass.Fset, lines: map[line]bool{}}
 	for _, file := range pass.Files {
 		for _, group := range file.Comments {
 			for _, comment := range group.List {
-				words := strings.Fields(comment.Text)
-				if words[0] != waiverPrefix {
+				match := waiverPattern.FindStringSubmatch(comment.Text)
+				if match == nil {
 					continue
 				}
-				if len(words) == 1 || words[1] == "//" {
-					bare = append(bare, finding{pos: comment.Pos(), category: "waiver", message: waiverMessage})
+				if reason := strings.Fields(match[1]); len(reason) == 0 || reason[0] == "//" {
+					w.bare = append(w.bare, finding{pos: comment.Pos(), category: "waiver", message: waiverMessage})
 					continue
 				}
 				at := lineOf(pass.Fset, comment.Pos())
@@ -39,11 +51,37 @@ func waivers(pass *analysis.Pass) (waived map[line]bool, bare []finding) {
 					at = lineOf(pass.Fset, group.End())
 					at.number++
 				}
-				waived[at] = true
+				w.add(file, at)
 			}
 		}
 	}
-	return waived, bare
+	return w
+}
+
+// add waives a line, and the other lines of a statement that goes on over it and has no block inside.
+func (w *waivers) add(file *ast.File, at line) {
+	w.lines[at] = true
+	for node := range ast.Preorder(file) {
+		if _, ok := node.(ast.Stmt); !ok {
+			continue
+		}
+		first, last := lineOf(w.fset, node.Pos()), lineOf(w.fset, node.End())
+		if first.file == at.file && first.number <= at.number && at.number <= last.number && !hasBlock(node) {
+			for n := first.number; n <= last.number; n++ {
+				w.lines[line{at.file, n}] = true
+			}
+		}
+	}
+}
+
+func hasBlock(statement ast.Node) bool {
+	for node := range ast.Preorder(statement) {
+		switch node.(type) {
+		case *ast.BlockStmt, *ast.CaseClause, *ast.CommClause:
+			return true
+		}
+	}
+	return false
 }
 
 func hasCode(fset *token.FileSet, file *ast.File, at line) bool {

@@ -62,3 +62,8 @@ func Faulty() error {
 		return nil
 	})
 }
+
+// Remember is waived for all its callers.
+func Remember(t tensor.Tensor) {
+	last = t //tidyvet:ignore only the same scope reads it
+}
