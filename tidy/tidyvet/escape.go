@@ -71,6 +71,16 @@ func (r *run) checkShared(sweep *site, st *state) {
 	forget(shared, st)
 }
 
+// checkLent reports what a Dispose takes from a goroutine that has not been waited for.
+func (r *run) checkLent(dispose *site, st *state) {
+	for _, t := range st.cells[r.lent()] {
+		if t.ended == dispose && !dispose.under(t.stored) {
+			home := commonFrame(t.stored, dispose)
+			r.report(t.stored, home, "go", lentMessage(t, r.lineIn(dispose, home)), excuse{obj: t.obj}, excuse{obj: t.obj, stored: t.stored})
+		}
+	}
+}
+
 // starts reports whether s starts a goroutine.
 func (s *site) starts() bool {
 	return s.op.Code == opGo || s.op.Call != nil && s.op.Call.Callee.Model == modelSpawn

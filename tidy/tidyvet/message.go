@@ -59,6 +59,13 @@ func goMessage(t ref) wording {
 	}
 }
 
+func lentMessage(t ref, line int) wording {
+	return func(helper string) string {
+		return fmt.Sprintf("%s is used by a goroutine that starts%s, and the Dispose%s may free it first: wait for the goroutine, or dispose it there",
+			subject(t), cmp.Or(inside(helper), " here"), onLine(line))
+	}
+}
+
 // cause says what ended t's life, and how to prevent that.
 func cause(t ref, line int) (what, remedy string) {
 	switch {

@@ -186,6 +186,7 @@ func (r *run) dispose(at *site, args []argument, st *state) {
 		}
 		return t, true
 	})
+	r.checkLent(at, st)
 }
 
 func (r *run) freeVars(c call, st *state) {

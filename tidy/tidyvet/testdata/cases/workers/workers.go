@@ -174,3 +174,28 @@ func scopeOnAWorker(out chan tensor.Tensor) {
 		})
 	}()
 }
+
+func disposedUnderAGoroutine(n int) {
+	var wg sync.WaitGroup
+	a, b, c := fresh(), fresh(), fresh()
+	for range n {
+		wg.Go(func() { show(a) })
+	}
+	wg.Wait()
+	go show(b) // want `used by a goroutine that starts here, and the Dispose on line \d+ may free it first: wait`
+	go func() {
+		defer tidy.Dispose(c)
+		show(c)
+	}()
+	tidy.Dispose(a, b)
+}
+
+func eachDisposesItsOwn(n int) {
+	for range n {
+		t := fresh()
+		go func() {
+			show(t)
+			tidy.Dispose(t)
+		}()
+	}
+}
