@@ -4,6 +4,7 @@ import "slices"
 
 // An escape is a way from memory that outlives a scope to one of its buffers.
 type escape struct {
+	from   cell
 	first  ref   // in that memory
 	buffer ref   // at the end of the way
 	by     *site // the store that completed the way
@@ -28,7 +29,7 @@ func (r *run) escapes(home *frame, lost func(ref) bool, st *state) (all []escape
 					by = later(by, t.stored)
 				}
 				if lost(t) && by != nil {
-					all = append(all, escape{first, t, by})
+					all = append(all, escape{c, first, t, by})
 				}
 				if next := cellOf(t); t.memory() && local(t.obj, home) && !seen[next] {
 					seen[next] = true
@@ -44,7 +45,10 @@ func (r *run) escapes(home *frame, lost func(ref) bool, st *state) (all []escape
 }
 
 func (r *run) checkEscapes(e ending, lost func(ref) bool, st *state) {
-	all := r.escapes(e.home, lost, st)
+	// What holds the scope itself knows when its tensors end, so only a later use of them is a fault.
+	all := slices.DeleteFunc(r.escapes(e.home, lost, st), func(way escape) bool {
+		return way.from != r.lent() && st.cells[way.from].has(func(t ref) bool { return t.obj == e.scope })
+	})
 	for _, way := range all {
 		if !e.failing || way.by.failing(e.home) {
 			r.reportEscape(way, e.home, e.home.call == e.scope.site)

@@ -103,9 +103,12 @@ func (r *run) cross(f *frame, from int, e edge, end *state) *state {
 		st.set(f.cell(phi.Dst), v)
 	}
 	maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return c.obj == f.registers && !to.reads(reg(c.n)) })
+	if e.To <= from {
+		r.checkClosed(f, to.After, st.held(f), st)
+	}
 	if len(to.From) > 1 && st.holdsDead() {
 		// Memory that this path has dropped must not merge with what another path still uses.
-		garbage := unreached(f, st.registers(f), st)
+		garbage := unreached(f, st.held(f), st)
 		maps.DeleteFunc(st.cells, func(c cell, _ value) bool { return garbage[c] && c.obj.class == classMemory })
 	}
 	if call := r.sites[siteKey{f, e.Failed}]; call != nil {
@@ -125,7 +128,7 @@ func (r *run) exit(at *site, failing bool, st *state) outcome {
 	if !failing {
 		r.checkReturn(at, result, st)
 	}
-	r.checkClosed(at.frame, result, st)
+	r.checkClosed(at.frame, 0, result, st)
 	return outcome{st, results(at, st), failing}
 }
 

@@ -157,6 +157,7 @@ func (l *lowering) function(pkg string) *function {
 	l.shared = maps.Clone(l.regs)
 	for i, b := range blocks {
 		l.block, l.failing = &fn.Blocks[i], handlesError(b)
+		l.block.After = l.order
 		l.body(b)
 		l.edges(b, index)
 	}

@@ -51,6 +51,7 @@ type reg int32
 
 // A block is a basic block. They are in reverse postorder.
 type block struct {
+	After int   // the Order of the last operation before it
 	Phis  []op  // with an argument for each of From
 	From  []int // predecessors
 	Live  []reg // sorted: those that are read after the phis

@@ -153,10 +153,11 @@ func (r *run) handOver(refs value) {
 	}
 }
 
-// checkClosed reports each scope that f opened, and that nothing can close once f has returned result.
-func (r *run) checkClosed(f *frame, result value, st *state) {
+// checkClosed reports each scope that f opened after the operation with some Order, and
+// that nothing can close when held is all that f has: its result, or its registers as a loop turns.
+func (r *run) checkClosed(f *frame, after int, held value, st *state) {
 	for _, s := range st.scopes {
-		if s.site.in(f) == nil || r.handed[s] || outlives(s, f, result, st) {
+		if opened := s.site.in(f); opened == nil || opened.op.Order <= after || r.handed[s] || outlives(s, f, held, st) {
 			continue
 		}
 		r.report(s.site, f, "open", func(string) string { return openMessage }, excuse{obj: s})

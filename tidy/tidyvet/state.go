@@ -77,10 +77,10 @@ func (s *state) holdsDead() bool {
 	return false
 }
 
-// registers returns the refs in all of f's registers.
-func (s *state) registers(f *frame) (all value) {
+// held returns the refs in f's registers, and in the operands of its defer statements.
+func (s *state) held(f *frame) (all value) {
 	for c, v := range s.cells {
-		if c.obj == f.registers {
+		if c.obj == f.registers || c.obj.class == classNotes && local(c.obj, f) {
 			all = append(all, v...)
 		}
 	}

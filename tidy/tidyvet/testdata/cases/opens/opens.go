@@ -292,3 +292,51 @@ func closedUnlessAHelperExits(step func() error) {
 	}
 	s.Close()
 }
+
+func servesForever(requests chan int) {
+	for {
+		<-requests
+		s := tidy.Open() // want `not closed`
+		fmt.Println(fresh())
+		s.Sweep()
+	}
+}
+
+func sweepsForever() {
+	s := tidy.Open()
+	for {
+		fmt.Println(fresh())
+		s.Sweep()
+	}
+}
+
+func opensTheNextAsItCloses(more func() bool) {
+	s := tidy.Open()
+	for more() {
+		fmt.Println(fresh())
+		s.Close()
+		s = tidy.Open()
+	}
+	s.Close()
+}
+
+func (m *session) next() bool {
+	m.close()
+	m.scope = tidy.Open()
+	m.last = fresh()
+	return m.last.Size() > 0
+}
+
+func (m *session) close() {
+	if m.scope != nil {
+		m.scope.Close()
+	}
+}
+
+func cursor(m *session) {
+	for m.next() {
+		fmt.Println(m.last)
+	}
+	m.close()
+	fmt.Println(m.last) // want `used after the Close`
+}

@@ -303,3 +303,10 @@ func listIsFilledAgain(s *tidy.Scope, acts []tensor.Tensor) {
 		s.Sweep()
 	}
 }
+
+func deferredUseOfAList(s *tidy.Scope, sweep bool) {
+	defer fmt.Println([]tensor.Tensor{fresh()}) // want `used after the Sweep`
+	if sweep {
+		s.Sweep()
+	}
+}
