@@ -3,6 +3,7 @@ package tidyvet
 import (
 	"go/token"
 	"go/types"
+	"slices"
 
 	"golang.org/x/tools/go/ssa"
 )
@@ -79,7 +80,7 @@ func failures(fn *ssa.Function) map[*ssa.BasicBlock]bool {
 // fails reports whether ret gives up. A return from within a range over a function
 // counts, since the loop's state reaches the function's other returns as well.
 func fails(ret *ssa.Return) bool {
-	if ret.Block().Comment == "rangefunc.resume.match" {
+	if resumes(ret) {
 		return true
 	}
 	if n := len(ret.Results); n > 0 && isError(ret.Results[n-1].Type()) {
@@ -99,6 +100,39 @@ func fails(ret *ssa.Return) bool {
 		}
 	}
 	return handlesError(ret.Block())
+}
+
+func resumes(ret *ssa.Return) bool { return ret.Block().Comment == "rangefunc.resume.match" }
+
+// returnsFromLoop reports whether ret is the only return from a range over a function
+// that gives a reference. If the results have no names, they then hold just what it gave.
+func returnsFromLoop(ret *ssa.Return) bool {
+	fn := ret.Parent()
+	if results := fn.Signature.Results(); !resumes(ret) || isLoopBody(fn) || results.Len() == 0 || results.At(0).Name() != "" {
+		return false
+	}
+	giving := map[token.Pos]bool{}
+	var visit func(outer *ssa.Function)
+	visit = func(outer *ssa.Function) {
+		for _, body := range slices.DeleteFunc(slices.Clone(outer.AnonFuncs), func(f *ssa.Function) bool { return !isLoopBody(f) }) {
+			visit(body)
+			for _, b := range body.Blocks {
+				for _, instr := range b.Instrs {
+					if store, ok := instr.(*ssa.Store); ok && givesResult(store) {
+						giving[store.Pos()] = true
+					}
+				}
+			}
+		}
+	}
+	visit(fn)
+	return len(giving) == 1 && giving[ret.Pos()]
+}
+
+// givesResult reports whether a loop's body stores a reference in a result of the function around it that has no name.
+func givesResult(store *ssa.Store) bool {
+	result, ok := store.Addr.(*ssa.FreeVar)
+	return ok && result.Name() == "" && !isZero(store.Val) && kindOf(store.Val.Type()) != kindNone
 }
 
 // unspilled returns what was stored earlier in the block in the variable that v

@@ -19,8 +19,12 @@ func (r *run) enter(f *frame, args []value, st *state) []outcome {
 	for i, arg := range args[:min(len(args), fn.Inputs)] {
 		st.set(f.cell(reg(i+1)), arg)
 	}
-	if fn.Yield != 0 {
-		st.add(f.cell(fn.Yield), refTo(r.object(object{class: classYield, frame: f})))
+	yield := fn.Yield
+	if yield == 0 && len(args) == fn.Inputs && len(args) > 0 && r.loopBody(args[len(args)-1]) != nil {
+		yield = reg(fn.Inputs)
+	}
+	if yield != 0 {
+		st.add(f.cell(yield), refTo(r.object(object{class: classYield, frame: f})))
 	}
 	entries := make([][]*entry, len(fn.Blocks))
 	entries[0] = []*entry{{state: st, pending: true}}
@@ -125,7 +129,7 @@ func (r *run) exit(at *site, failing bool, st *state) outcome {
 	if at.op.Stops {
 		st.stopped = at.frame.fn
 	}
-	if !failing {
+	if !failing || at.op.Checked {
 		r.checkReturn(at, result, st)
 	}
 	r.checkClosed(at.frame, 0, result, st)

@@ -196,10 +196,9 @@ func isYield(p *ssa.Parameter) bool {
 	if p.Name() == "yield" {
 		return true
 	}
-	// By another name, it takes a literal or a method of an iterator's type to tell it from a predicate.
+	// By another name, it takes a literal of an iterator's type, or a loop that ranges over it, to tell it from a predicate.
 	fn := p.Parent()
-	iterator := sig.Params().Len() > 0 && fn.Signature.Params().Len() == 1 && fn.Signature.Results().Len() == 0
-	return iterator && (fn.Parent() != nil || fn.Signature.Recv() != nil)
+	return fn.Parent() != nil && sig.Params().Len() > 0 && fn.Signature.Params().Len() == 1 && fn.Signature.Results().Len() == 0
 }
 
 // reversePostorder puts the body of a loop before what follows the loop.
@@ -256,6 +255,8 @@ func (l *lowering) body(b *ssa.BasicBlock) {
 	for _, instr := range b.Instrs {
 		if instr.Pos().IsValid() {
 			l.pos = instr.Pos()
+		} else if closure, ok := instr.(*ssa.MakeClosure); ok && isLoopBody(closure.Fn.(*ssa.Function)) {
+			l.pos = closure.Fn.Pos() // the call of the iterator has no position either
 		}
 		l.constants(instr)
 		l.instruction(instr)

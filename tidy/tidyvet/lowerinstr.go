@@ -78,7 +78,7 @@ func (l *lowering) instruction(instr ssa.Instruction) {
 	case *ssa.RunDefers:
 		l.emit(op{Code: opDeferred, Failing: l.failures[v.Block()]})
 	case *ssa.Return:
-		l.emit(op{Code: opReturn, Args: l.all(v.Results), Failing: l.failures[v.Block()], Stops: stopsLoop(v)})
+		l.emit(op{Code: opReturn, Args: l.all(v.Results), Failing: l.failures[v.Block()], Stops: stopsLoop(v), Checked: returnsFromLoop(v)})
 	}
 }
 

@@ -104,6 +104,7 @@ type op struct {
 	Clears  bool // a store of nil, a delete or a clear
 	Failing bool // on a path that handles an error
 	Waived  bool // a comment waives its line
+	Checked bool // a return that counts as failing, but whose results are meant to be used
 	Stops   bool // a return that ends a range over a function
 
 	Last   []reg // those that nothing reads after this

@@ -192,9 +192,17 @@ func (r *run) checkStep(at *site, st *state) {
 // checkYield reports whether c calls an iterator's yield in a scope that the iterator opened.
 func (r *run) checkYield(c call, st *state) bool {
 	s := r.openedHere(st)
-	if s == nil || !c.fn.ofClass(classYield).has(func(y ref) bool { return s.site.in(y.obj.frame) != nil }) {
+	if s == nil {
 		return false
 	}
-	r.report(c.at, homeOf(s, c.at), "yield", yieldMessage)
+	marks := c.fn.ofClass(classYield).where(func(y ref) bool { return s.site.in(y.obj.frame) != nil })
+	if len(marks) == 0 {
+		return false
+	}
+	home := homeOf(s, c.at)
+	if !r.here(s.site) && !marks.has(func(y ref) bool { return y.obj.frame.fn.Yield != 0 }) {
+		home = marks[0].obj.frame.call.frame // its own package could not tell that it is an iterator
+	}
+	r.report(c.at, home, "yield", yieldMessage)
 	return true
 }

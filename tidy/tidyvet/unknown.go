@@ -18,10 +18,8 @@ func (r *run) callUnknown(c call, st *state) []outcome {
 	if strings.HasSuffix(c.callee.Name, ".Wait") {
 		r.wait(st)
 	}
-	for _, f := range all.ofClass(classFunc) {
-		if body := r.lib.functions[f.obj.callee.Name]; body != nil && body.LoopBody {
-			return r.iterate(c, body, st)
-		}
+	if body := r.loopBody(all); body != nil {
+		return r.iterate(c, body, st)
 	}
 	if len(c.results) > 0 && c.results[0] == kindTensor {
 		if result, ok := r.inPlace(c, st); ok {
@@ -49,6 +47,16 @@ func (r *run) unknownResults(c call, computed bool, st *state) value {
 		return parts[0]
 	}
 	return tupleOf(parts...)
+}
+
+// loopBody returns the body of a range over a function, if v is one.
+func (r *run) loopBody(v value) *function {
+	for _, f := range v.ofClass(classFunc) {
+		if body := r.lib.functions[f.obj.callee.Name]; body != nil && body.LoopBody {
+			return body
+		}
+	}
+	return nil
 }
 
 // iterate runs the body of a range over an iterator that cannot be followed. One

@@ -8,6 +8,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/testdata/cases/layers"
 )
 
 func fresh() *tensor.Dense { return tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(4)) }
@@ -109,4 +110,52 @@ func predicate(keep func(int) bool) (n int, err error) {
 		}
 		return 0, nil
 	})
+}
+
+type samples struct{ matches int }
+
+func (l *samples) count(match func(*tensor.Dense) bool) {
+	defer tidy.Open().Close()
+	if match(fresh()) {
+		l.matches++
+	}
+}
+
+func (*samples) all(each func(*tensor.Dense) bool) {
+	defer tidy.Open().Close()
+	each(fresh()) // want `yield is called inside a scope`
+}
+
+func rangesOverOtherNames(l *samples) {
+	l.count(func(*tensor.Dense) bool { return true })
+	for t := range l.all {
+		fmt.Println(t)
+	}
+	for t := range layers.Batches { // want `yield is called in Batches inside a scope`
+		fmt.Println(t)
+	}
+}
+
+func returnsFromTheLoop(batches iter.Seq[tensor.Tensor]) (tensor.Tensor, error) {
+	defer tidy.Open().Close()
+	for x := range batches {
+		y, err := tensor.Neg(x)
+		if err != nil {
+			return nil, err
+		}
+		if y.Size() > 0 {
+			return y, nil // want `returned after the Close`
+		}
+	}
+	return nil, nil
+}
+
+func keepsWhatItReturns(batches iter.Seq[tensor.Tensor]) tensor.Tensor {
+	defer tidy.Open().Close()
+	for x := range batches {
+		if y, _ := tensor.Neg(x); y.Size() > 0 {
+			return tidy.Keep(y)
+		}
+	}
+	return nil
 }

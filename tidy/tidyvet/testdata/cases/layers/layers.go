@@ -67,3 +67,9 @@ func Faulty() error {
 func Remember(t tensor.Tensor) {
 	last = t //tidyvet:ignore only the same scope reads it
 }
+
+// Batches is an iterator that does not look like one.
+func Batches(each func(*tensor.Dense) bool) {
+	defer tidy.Open().Close()
+	each(Fresh())
+}
