@@ -76,9 +76,10 @@ func (r *run) checkShared(sweep *site, st *state) {
 }
 
 // checkLent reports what a Dispose takes from a goroutine that has not been waited for.
+// It leaves out those that the disposing goroutine did not start, whose waits it cannot follow.
 func (r *run) checkLent(dispose *site, st *state) {
 	for _, t := range st.cells[r.lent()] {
-		if t.ended == dispose && !dispose.under(t.stored) {
+		if t.ended == dispose && (r.worker == nil || t.stored != r.worker && t.stored.under(r.worker)) {
 			home := commonFrame(t.stored, dispose)
 			r.report(t.stored, home, "go", lentMessage(t, r.lineIn(dispose, home)), excuse{obj: t.obj}, excuse{obj: t.obj, stored: t.stored})
 		}

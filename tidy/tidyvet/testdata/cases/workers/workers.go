@@ -199,3 +199,13 @@ func eachDisposesItsOwn(n int) {
 		}()
 	}
 }
+
+func disposedByASibling() {
+	var wg sync.WaitGroup
+	t := fresh()
+	wg.Go(func() { show(t) })
+	go func() {
+		wg.Wait()
+		tidy.Dispose(t)
+	}()
+}
