@@ -24,7 +24,7 @@ func lowerPackage(pass *analysis.Pass, lib *library, waived *waivers) (own []*fu
 	pkg := prog.CreatePackage(pass.Pkg, pass.Files, pass.TypesInfo, false)
 	pkg.Build()
 
-	shared := &unit{lib: lib, waived: waived, traits: traits{}, wrapped: map[string]bool{}}
+	shared := &unit{lib: lib, waived: waived, traits: traits{}}
 	var add func(fn *ssa.Function)
 	add = func(fn *ssa.Function) {
 		if fn == nil || len(fn.Blocks) == 0 {
@@ -68,10 +68,9 @@ func position(i int) string { return strconv.Itoa(i) + "/" }
 
 // A unit is what the functions of one package share while they are lowered.
 type unit struct {
-	lib     *library
-	waived  *waivers
-	traits  traits
-	wrapped map[string]bool // the promoted methods that have been met
+	lib    *library
+	waived *waivers
+	traits traits
 }
 
 func (u *unit) lower(fn *ssa.Function, pkg string) *function {
@@ -85,10 +84,9 @@ func (u *unit) promote(box *ssa.MakeInterface) {
 	prog, boxed := box.Parent().Prog, box.X.Type()
 	for method := range box.Type().Underlying().(*types.Interface).Methods() {
 		name := typeName(boxed) + "." + method.Name()
-		if u.lib.functions[name] != nil || u.wrapped[name] {
+		if u.lib.functions[name] != nil {
 			continue
 		}
-		u.wrapped[name] = true
 		selected := prog.MethodSets.MethodSet(boxed).Lookup(method.Pkg(), method.Name())
 		if p, ok := types.Unalias(boxed).(*types.Pointer); ok {
 			// A method with a value receiver serves both.

@@ -172,3 +172,13 @@ func interfacesOfOurOwn(out []any) {
 	out[1] = t.Strides()
 	out[2] = floats(layers.Fresh()) // want `a view or data slice`
 }
+
+type typed[T any] struct{ layers.Caching }
+
+func promotedInAnInstance[T any](open *typed[T], known *typed[int]) error {
+	return tidy.Do(func(*tidy.Scope) error {
+		fmt.Println([]layers.Layer{open})
+		_, err := layers.Layer(known).Forward(layers.Fresh()) // want `since Forward stores it`
+		return err
+	})
+}
