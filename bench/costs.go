@@ -177,9 +177,16 @@ func manyNodes(n int) func() error {
 	g := G.NewGraph()
 	x := G.NewVector(g, G.Float32, G.WithShape(16), G.WithInit(G.Ones()))
 	for range n {
-		x = G.Must(G.Tanh(x))
+		next := G.Must(G.Tanh(x))
+		if next.ID() <= x.ID() { // its 32-bit hash collided, and Gorgonia gave back an earlier node
+			next = G.Must(G.Neg(x))
+		}
+		x = next
 	}
 	return func() error {
+		if made := len(g.AllNodes()) - 1; made != n {
+			return fmt.Errorf("the chain has %d nodes instead of %d", made, n)
+		}
 		m, err := graph.NewMachine(g)
 		if err != nil {
 			return err
@@ -208,7 +215,7 @@ func machines(name string, tidied bool) harness.Variant {
 }
 
 // deepChain is the time for 100,000 nodes over that for 10,000. It stays in one
-// process, since Gorgonia takes a minute to build the larger graph.
+// process, since Gorgonia's time to build a graph is quadratic.
 func deepChain() figure {
 	return figure{Name: "time for 100,000 nodes over that for 10,000", AtMost: 12.5, measure: func() (float64, error) {
 		var small [10]func() error
