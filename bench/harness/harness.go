@@ -15,11 +15,12 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 
 	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/self"
 )
 
 // Workload is one job and the variants that do it. The first is the baseline.
@@ -216,7 +217,7 @@ func spawn(w Workload, v Variant) (r report, err error) {
 		sample, results, err := v.Peer()
 		return report{Sample: sample, Results: bitsOf(results)}, err
 	}
-	self, err := os.Executable()
+	cmd, err := self.Command(os.Args[1:]...)
 	if err != nil {
 		return r, err
 	}
@@ -229,7 +230,6 @@ func spawn(w Workload, v Variant) (r report, err error) {
 	if err != nil {
 		return r, err
 	}
-	cmd := exec.Command(self, os.Args[1:]...)
 	cmd.Env = slices.Concat(os.Environ(), v.Env, []string{jobVariable + "=" + string(j)})
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return r, fmt.Errorf("%w: %s", err, strings.TrimSpace(string(out)))

@@ -19,9 +19,9 @@ import (
 	"log"
 	"math"
 	"os"
-	"os/exec"
 
 	"github.com/tensortidy/tensortidy/gc"
+	"github.com/tensortidy/tensortidy/internal/self"
 )
 
 // sample/README.md credits the data.
@@ -151,12 +151,11 @@ func compare(s settings) error {
 }
 
 func spawn(side string) (o outcome, err error) {
-	self, err := os.Executable()
+	cmd, err := self.Command(os.Args[1:]...)
 	if err != nil {
 		return o, err
 	}
 	fmt.Println(side)
-	cmd := exec.Command(self, os.Args[1:]...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), sideVariable+"="+side), os.Stderr
 	out, err := cmd.Output()
 	if err != nil {

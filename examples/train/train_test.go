@@ -31,20 +31,22 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func prepared(args ...string) *exec.Cmd {
-	cmd := exec.Command(os.Args[0], args...)
+func prepared(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := testkit.Command(t, args...)
 	cmd.Env = append(os.Environ(), "TIDY_TRAIN_AS_COMMAND=1")
 	return cmd
 }
 
-func command(args ...string) (string, error) {
-	out, err := prepared(args...).CombinedOutput()
+func command(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	out, err := prepared(t, args...).CombinedOutput()
 	return string(out), err
 }
 
 func TestTheModelLearns(t *testing.T) {
-	if testkit.Race {
-		t.Skip("it takes minutes under the race detector")
+	if testkit.Slow {
+		t.Skip("it takes minutes under the race detector or an emulator")
 	}
 	o, err := trainTidied(settings{steps: 80, seed: 1})
 	require.NoError(t, err)
@@ -53,7 +55,7 @@ func TestTheModelLearns(t *testing.T) {
 
 func TestTheCommandComparesBothRunsAndWritesAReport(t *testing.T) {
 	report := filepath.Join(t.TempDir(), "report.html")
-	out, err := command("-steps", "2", "-data", "sample", "-report", report)
+	out, err := command(t, "-steps", "2", "-data", "sample", "-report", report)
 	require.NoError(t, err, out)
 	require.Regexp(t, `(?s)final loss.*held-out accuracy.*time per step.*heap bytes per step.*GC cycles.*last bit at all 2 steps`, out)
 	page, err := os.ReadFile(report)
@@ -67,13 +69,13 @@ func TestARunThatWasStoppedGoesOnToTheSameWeights(t *testing.T) {
 		t.Skip("it is slow under the race detector, and needs a signal")
 	}
 	whole, parts := filepath.Join(t.TempDir(), "run"), filepath.Join(t.TempDir(), "run")
-	out, err := command("-checkpoint", parts, "-capacity", "1")
+	out, err := command(t, "-checkpoint", parts, "-capacity", "1")
 	require.Error(t, err)
 	require.Regexp(t, `(?s)Saved .* after step 0.*above the stop fraction`, out)
-	out, err = command("-checkpoint", parts, "-steps", "3")
+	out, err = command(t, "-checkpoint", parts, "-steps", "3")
 	require.NoError(t, err, out)
 
-	cmd := prepared("-checkpoint", parts, "-steps", "1000000")
+	cmd := prepared(t, "-checkpoint", parts, "-steps", "1000000")
 	output, err := cmd.StdoutPipe()
 	require.NoError(t, errors.Join(err, cmd.Start()))
 	lines := bufio.NewScanner(output)
@@ -88,7 +90,7 @@ func TestARunThatWasStoppedGoesOnToTheSameWeights(t *testing.T) {
 
 	var data [2][]byte
 	for i, file := range []string{whole, parts} {
-		out, err = command("-checkpoint", file, "-steps", fmt.Sprint(done+2))
+		out, err = command(t, "-checkpoint", file, "-steps", fmt.Sprint(done+2))
 		require.NoError(t, err, out)
 		data[i], err = os.ReadFile(file)
 		require.NoError(t, err)
@@ -99,7 +101,7 @@ func TestARunThatWasStoppedGoesOnToTheSameWeights(t *testing.T) {
 
 func TestTheCommandComparesAGPUWithStock(t *testing.T) {
 	gputest.NeedControl(t)
-	out, err := command("-gpu", "-steps", "3")
+	out, err := command(t, "-gpu", "-steps", "3")
 	require.NoError(t, err, out)
 	require.Regexp(t, `(?s)peak on the GPU +- +\d.*The first 3 losses were within`, out)
 }
@@ -124,7 +126,7 @@ func TestTheCommandFailsWithTheCause(t *testing.T) {
 		"it is no safetensors file":          {"-checkpoint", "main.go"},
 		"-report: ":                          {"-report", "no/such/folder.html"},
 	} {
-		out, err := command(args...)
+		out, err := command(t, args...)
 		require.Error(t, err)
 		require.Contains(t, out, want)
 	}

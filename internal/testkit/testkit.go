@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"reflect"
 	"testing"
 	"unsafe"
@@ -19,9 +18,14 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// Main runs a package's tests with a fixed seed for rapid, unless the command line gives one.
+// Main runs a package's tests with a fixed seed for rapid, and with fewer of its cases
+// under an emulator. The command line can set either.
 func Main(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+	defaults := map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"}
+	if Emulated {
+		defaults["rapid.checks"] = "20"
+	}
+	for name, value := range defaults {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -112,7 +116,7 @@ func InChild(t *testing.T, body func(), env ...string) (string, error) {
 		body()
 		t.SkipNow()
 	}
-	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd := Command(t, "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(append(os.Environ(), childVariable+"="+t.Name()), env...)
 	out, err := cmd.CombinedOutput()
 	return string(out), err

@@ -23,11 +23,3 @@ func WithThreads(t *testing.T, test func(*testing.T)) {
 
 // Seed returns a number that depends on the test's name alone.
 func Seed(t *testing.T) uint64 { return uint64(crc32.ChecksumIEEE([]byte(t.Name()))) }
-
-// Trials returns n, or a fifth of it under the race detector, which is some ten times slower.
-func Trials(n int) int {
-	if Race {
-		return n / 5
-	}
-	return n
-}
