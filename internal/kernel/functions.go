@@ -49,8 +49,19 @@ const (
 	lift          = 54 // doublings that make any subnormal float64 normal
 )
 
-// exp32 mends an overflow that comes early, and then wraps round to zero.
+// exp32 mends the ends of the range. On amd64, math32's Exp overflows early and then wraps
+// round to zero. On arm64 it checks float64's range, so past float32's its exponent wraps round.
 func exp32(x float32) float32 {
+	const (
+		underflow = -103      // below it the result is at most the least subnormal number
+		overflow  = 88.722832 // the greatest float32 whose result is finite
+	)
+	switch {
+	case x < underflow:
+		return 0
+	case x > overflow:
+		return float32(math.Inf(1))
+	}
 	y := math32.Exp(x)
 	if x > 88 && (y == 0 || y > math.MaxFloat32) {
 		return float32(math.Exp(float64(x)))

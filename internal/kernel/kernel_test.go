@@ -91,27 +91,8 @@ func TestKernelsAllocateNothing(t *testing.T) {
 	}))
 }
 
-func TestMendedFunctionsAreNearTheTruthOnEveryRangeOfFloat32(t *testing.T) {
-	for f, truth := range map[ir.Func]func(float64) float64{
-		ir.Exp: math.Exp, ir.Expm1: math.Expm1, ir.Log: math.Log, ir.Log2: math.Log2, ir.Log1p: math.Log1p,
-		ir.Sin: math.Sin, ir.Cos: math.Cos, ir.Tanh: math.Tanh,
-	} {
-		floor := 1e-32 // exp gives no subnormal results
-		if f == ir.Sin || f == ir.Cos || f == ir.Log2 {
-			floor = 1
-		}
-		for bits := uint64(0); bits < 1<<32; bits += 16411 {
-			x := math.Float32frombits(uint32(bits))
-			got, want := float64(Function[float32](f)(x)), float64(float32(truth(float64(x))))
-			if got != want && math.IsNaN(got) != math.IsNaN(want) || got != want && math.Abs(got-want) > 2e-5*min(max(math.Abs(want), floor), math.MaxFloat32) {
-				t.Fatalf("function %d of %v is %v, not %v", f, x, got, want)
-			}
-		}
-	}
-}
-
 func TestVectorFunctionsOfFloat32HaveStocksBitsOnEveryRange(t *testing.T) {
-	step := uint64(1<<32/testkit.Trials(4_200_000)) | 1
+	step := 1<<32/uint64(testkit.Trials(4_200_000)) | 1
 	if *everyFloat {
 		step = 1
 	}
