@@ -76,7 +76,7 @@ const gpuWarmup, gpuSteps = 5, 100
 
 func (c gpuCase) measure() (s gpuSample, err error) {
 	if testdriver.Loaded() {
-		defer testdriver.SetCapacity(4 << 30)()
+		defer testdriver.SetCapacity(min(4<<30, math.MaxInt))()
 	}
 	dev, err := cuda.Open(cuda.RequireGPU())
 	if err != nil {

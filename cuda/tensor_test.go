@@ -170,7 +170,7 @@ func TestEveryCallWorksOrNamesItsCause(t *testing.T) {
 			{tensor.Copy(host, x), "cuda.Tensor"},
 			{errorOf(d.New(tensor.String, 2)), "not string"},
 			{errorOf(d.New(tensor.Float32, -1)), "negative"},
-			{errorOf(d.New(tensor.Float32, 1<<40, 1<<40)), "overflows"},
+			{errorOf(d.New(tensor.Float32, 1<<30, 1<<30, 1<<30)), "overflows"},
 			{errorOf(d.New(tensor.Float32, 0)), "cannot be empty"},
 			{errorOf(d.Upload(nil)), "want a host tensor"},
 			{errorOf(d.Upload(x)), "want a host tensor"},

@@ -2,7 +2,9 @@ package tidy_test
 
 import (
 	"errors"
+	"math"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -226,14 +228,16 @@ func TestMisuseNamesItsCause(t *testing.T) {
 		"did not come from Open":                 func() { new(tidy.Scope).Sweep() },
 		"Limit of -1 bytes is negative":          func() { tidy.Open(tidy.Limit(-1)) },
 		"[2 -3] has a negative dimension":        func() { tidy.New(f32, tensor.WithShape(2, -3)) },
-		"overflows":                              func() { tidy.New(f32, tensor.WithShape(1<<31, 1<<31, 4)) },
+		"overflows":                              func() { tidy.New(f32, tensor.WithShape(1<<30, 1<<30, 16)) },
 		"needs a dtype":                          func() { tidy.New(tensor.WithShape(2)) },
 		"nil option":                             func() { tidy.New(nil) },
 		"Shape mismatch":                         func() { tidy.New(tensor.WithShape(2), tensor.WithBacking([]int{1, 2, 3})) },
-		"out of memory: asked for 64 TiB":        func() { tidy.New(f32, tensor.WithShape(1<<44)) },
-		"no address space":                       func() { tidy.New(f32, tensor.WithShape(1<<60)) },
+		"no address space":                       func() { tidy.New(f32, tensor.WithShape(math.MaxInt/4)) },
 	} {
 		require.Contains(t, panicOf(misuse), want)
+	}
+	if strconv.IntSize == 64 {
+		require.Contains(t, panicOf(func() { tidy.New(f32, tensor.WithShape(1<<22, 1<<22)) }), "out of memory: asked for 64 TiB")
 	}
 }
 
@@ -274,7 +278,7 @@ func TestAMillionScopesLeaveNothingBehind(t *testing.T) {
 		return int64(m.HeapAlloc)
 	}
 	few, many := heapAfter(10_000), 1_000_000
-	if testkit.Race {
+	if testkit.Slow {
 		many /= 10
 	}
 	require.Less(t, heapAfter(many)-few, int64(64<<10))

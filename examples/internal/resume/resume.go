@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log"
+	"math"
 	"os"
 	"os/signal"
 	"syscall"
@@ -76,7 +77,7 @@ func (t *Training) load() error {
 		return t.Machine.Save(t.File, t.Solver, t.Weights)
 	case err != nil:
 		return err
-	case !(count >= 0 && count <= 1<<53):
+	case !(count >= 0 && count <= min(1<<53, math.MaxInt)):
 		return fmt.Errorf("%q is damaged: it counts %v steps", t.File, count)
 	}
 	if t.Loaded != nil {
