@@ -50,12 +50,24 @@ func (f Folds) Along(axis, axes int) Fold {
 	return f.Middle
 }
 
+// Promise says how near a float32 sum comes to the truth, which matters once it has thousands of terms.
+// A GPU adds in a tree, which is accurate whatever the promise.
+type Promise uint8
+
+// The promises.
+const (
+	Checked  Promise = iota // as InOrder while that is within 1e-4 of the sum of the terms' sizes, and otherwise accurate
+	InOrder                 // it adds one term after another, as stock does, however far that drifts
+	Accurate                // it need not have stock's bits
+)
+
 // Reduce folds the result of its expression along the axes on which Out[0] has
 // length 1, taking the elements in row-major order. Out[0] is dense, and has as
 // many axes as the inputs.
 type Reduce struct {
 	Expr
-	Fold Fold
+	Fold    Fold
+	Promise Promise // of a sum
 }
 
 // Copy copies each In[i] to Out[i]. They have one type, which may be any but Boxed.

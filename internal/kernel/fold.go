@@ -10,7 +10,7 @@ import (
 // Fold joins a block of a reduction's input, which begins at a position, into
 // dst. p visits the element of dst that each element of the input belongs to, with
 // a stride of 0 or 1. The blocks that join into one element must come in order.
-// If fast, a long run within a block is added in another order.
+// If fast, a long run within a block is added in another order. A sum that [IsLong] needs [LongSums].
 func Fold[T Float](f ir.Fold, fast bool, dst []T, p *Path, position int, block []T) {
 	for len(block) > 0 {
 		r := p.Runs(position, len(block))
@@ -45,6 +45,11 @@ func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
 	case stride == 0 && f <= ir.SumFromZero:
 		addRows(fast, acc, x)
 	case stride == 0:
+		if f == ir.MaxFirst && len(x) > 2*lanes {
+			if top := greatestOf(x); top != 0 { // which of two zeros wins depends on their order
+				x = []T{top}
+			}
+		}
 		for _, v := range x {
 			acc[0] = extreme(f, acc[0], v)
 		}

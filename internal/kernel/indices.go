@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
 )
@@ -29,14 +30,63 @@ func Gather[I Index](dst, src []byte, indices []I, length, width int) {
 	}
 }
 
-// Scatter is the gradient of Gather, with width in elements.
-func Scatter[T Float, I Index](dst, src []T, indices []I, length, width int) {
+// Scatter is the gradient of Gather, with width in elements. scratch has ScatterBytes.
+func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, width int, scratch []byte) {
+	promise := PromiseOf(fast)
 	clear(dst)
+	var frequent []I   // the indices whose sums are long, in order
+	var wide []wideSum // for each of those, a row
+	if most := mostFrequent[T](promise, len(indices), length); most > 0 {
+		wide = Elements[wideSum](scratch)[:most*width]
+		room := Elements[I](scratch[most*width*LongSumBytes:])[:0:most]
+		frequent = frequentIndices(promise, room, indices, Elements[int32](Bytes(dst)))
+	}
 	for ; len(src) > 0; dst = dst[length*width:] {
+		clear(wide[:len(frequent)*width])
 		for _, index := range indices {
 			row := dst[int(index)*width:][:width]
 			Binary(ir.Add, row, row, src[:width])
+			if slot, isFrequent := slices.BinarySearch(frequent, index); isFrequent {
+				for i, term := range src[:width] {
+					wide[slot*width+i].add(float64(term))
+				}
+			}
 			src = src[width:]
 		}
+		for slot, index := range frequent {
+			row := dst[int(index)*width:][:width]
+			for i, sum := range row {
+				row[i] = settle(sum, wide[slot*width+i], promise)
+			}
+		}
 	}
+}
+
+// ScatterBytes returns the scratch that Scatter needs.
+func ScatterBytes[T Float](fast bool, indices, length, width int) int {
+	return mostFrequent[T](PromiseOf(fast), indices, length) * (width*LongSumBytes + 8)
+}
+
+// mostFrequent returns how many of the positions on an axis can each occur so often among some indices that its sum is long.
+func mostFrequent[T Float](promise ir.Promise, indices, length int) int {
+	if !IsLong[T](indices, promise) {
+		return 0
+	}
+	return min(indices/leastLong(promise), length)
+}
+
+// frequentIndices appends those positions in order. It counts in counts, which holds zeros before and after.
+func frequentIndices[I Index](promise ir.Promise, frequent []I, indices []I, counts []int32) []I {
+	least := int32(leastLong(promise))
+	for _, index := range indices {
+		if counts[index] == least-1 {
+			frequent = append(frequent, index)
+		}
+		counts[index] = min(counts[index]+1, least)
+	}
+	for _, index := range indices {
+		counts[index] = 0
+	}
+	slices.Sort(frequent)
+	return frequent
 }

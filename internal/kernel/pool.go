@@ -80,17 +80,19 @@ func Unpool[T Float](plane, grad []T, winners []int32) {
 }
 
 // MeanPool carries out ir.MeanPool for one plane.
-func MeanPool[T Float](dst, plane []T, w *ir.Window, in Plane) {
+func MeanPool[T Float](fast bool, dst, plane []T, w *ir.Window, in Plane) {
 	for down := range w.Places[0] {
 		for across := range w.Places[1] {
 			a := areaAt(w, in, down, across)
 			var sum T
+			long := newLineSum[T](fast, a.size())
 			for r := a.top; r < a.bottom; r++ {
 				for c := a.left; c < a.right; c++ {
 					sum += plane[r*in[1]+c]
+					long.add(plane[r*in[1]+c])
 				}
 			}
-			dst[down*w.Places[1]+across] = sum / T(w.Size[0]*w.Size[1])
+			dst[down*w.Places[1]+across] = long.finish(sum) / T(w.Size[0]*w.Size[1])
 		}
 	}
 }

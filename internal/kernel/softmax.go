@@ -24,17 +24,17 @@ func SoftMax[T Float](op ir.SoftMax, fast bool, dst, x, grad []T, size, inner in
 		}
 		return
 	}
-	span := (size-1)*inner + 1
+	span, long := (size-1)*inner+1, newLineSum[T](fast, size)
 	for group := 0; group < len(dst); group += size * inner {
 		for at := group; at < group+inner; at++ {
 			to, from := dst[at:at+span], x[at:at+span]
 			switch {
 			case op.Gradient && op.Log:
-				logSoftMaxGradient(to, from, grad[at:at+span], inner, op.Rows)
+				logSoftMaxGradient(to, from, grad[at:at+span], inner, op.Rows, long)
 			case op.Gradient:
-				softMaxGradient(to, from, grad[at:at+span], inner)
+				softMaxGradient(to, from, grad[at:at+span], inner, long)
 			default:
-				softMax(to, from, inner, shift(from, inner, choose(op.Rows, first, from[0])), op.Log)
+				softMax(to, from, inner, shift(from, inner, choose(op.Rows, first, from[0])), op.Log, long)
 			}
 		}
 	}
@@ -79,9 +79,39 @@ func greatestOf[T Float](x []T) T {
 // Rows are taken about so many elements at a time, and at most so many rows.
 const softMaxBlock, softMaxRows = 1024, 64
 
+// rowSums are the sums of a batch of rows, which arrive in pieces.
+type rowSums[T Float] struct {
+	sums         [softMaxRows]T
+	wide         [4]wideSum // long rows come four at a time
+	size         int        // of a row
+	fast, isLong bool
+}
+
+func newRowSums[T Float](fast bool, size int) rowSums[T] {
+	return rowSums[T]{size: size, fast: fast, isLong: IsLong[T](size, PromiseOf(fast))}
+}
+
+// add takes whole rows or a part of one, which begin at a position in the batch.
+func (s *rowSums[T]) add(at int, piece []T) {
+	first, end := at/s.size, (at+len(piece)-1)/s.size+1
+	if !s.isLong || !s.fast {
+		addRows(s.fast, s.sums[first:end], piece)
+	}
+	for row, width := first, len(piece)/(end-first); s.isLong && row < end; row++ {
+		s.wide[row].addAll(Elements[float32](Bytes(piece[(row-first)*width:][:width])))
+	}
+}
+
+// finish returns the sums of so many rows.
+func (s *rowSums[T]) finish(rows int) []T {
+	for row := 0; s.isLong && row < rows; row++ {
+		s.sums[row] = settle(s.sums[row], s.wide[row], PromiseOf(s.fast))
+	}
+	return s.sums[:rows]
+}
+
 func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, first T) {
-	var room [softMaxRows]T
-	sums := room[:len(x)/size]
+	totals := newRowSums[T](fast, size)
 	for at := 0; at < len(x); at += size {
 		row := x[at : at+size]
 		Binary(ir.Sub, dst[at:at+size], row, []T{shift(row, 1, choose(op.Rows, first, row[0]))})
@@ -91,12 +121,16 @@ func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, firs
 		for at := 0; at < len(dst); at += pieceAt(at, size, len(dst)) {
 			piece := block[:pieceAt(at, size, len(dst))]
 			EitherUnary(fast, ir.Exp, piece, dst[at:][:len(piece)])
-			addRows(fast, sums[at/size:(at+len(piece)-1)/size+1], piece)
+			totals.add(at, piece)
 		}
-		EitherUnary(fast, ir.Log, sums, sums)
 	} else {
 		EitherUnary(fast, ir.Exp, dst, dst)
-		addRows(fast, sums, dst)
+		totals.add(0, dst)
+	}
+	sums := totals.finish(len(x) / size)
+	if op.Log {
+		EitherUnary(fast, ir.Log, sums, sums)
+	} else {
 		Binary(ir.Div, sums, []T{1}, sums)
 	}
 	for i := range sums {
@@ -115,19 +149,19 @@ func pieceAt(at, size, length int) int {
 }
 
 func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int) {
-	var room [softMaxRows]T
 	var block [softMaxBlock]T
-	sums := room[:len(y)/size]
+	totals := newRowSums[T](fast, size)
 	if op.Log {
-		Fill(sums, choose(op.Rows, T(math.Copysign(0, -1)), 0))
-		addRows(fast, sums, grad)
+		Fill(totals.sums[:len(y)/size], choose(op.Rows, T(math.Copysign(0, -1)), 0))
+		totals.add(0, grad)
 	} else {
 		for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
 			piece := block[:pieceAt(at, size, len(y))]
 			Binary(ir.Mul, piece, y[at:], grad[at:])
-			addRows(fast, sums[at/size:(at+len(piece)-1)/size+1], piece)
+			totals.add(at, piece)
 		}
 	}
+	sums := totals.finish(len(y) / size)
 	for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
 		piece := block[:pieceAt(at, size, len(y))]
 		if op.Log {
@@ -149,7 +183,7 @@ func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int)
 	}
 }
 
-func softMax[T Float](dst, x []T, step int, shift T, log bool) {
+func softMax[T Float](dst, x []T, step int, shift T, log bool, long lineSum[T]) {
 	exp := Function[T](ir.Exp)
 	var sum T
 	for i := 0; i < len(x); i += step {
@@ -157,7 +191,9 @@ func softMax[T Float](dst, x []T, step int, shift T, log bool) {
 		e := exp(z)
 		dst[i] = choose(log, z, e)
 		sum += e
+		long.add(e)
 	}
+	sum = long.finish(sum)
 	if log {
 		sum = Function[T](ir.Log)(sum)
 		for i := 0; i < len(x); i += step {
@@ -171,22 +207,28 @@ func softMax[T Float](dst, x []T, step int, shift T, log bool) {
 	}
 }
 
-func softMaxGradient[T Float](dst, y, grad []T, step int) {
+func softMaxGradient[T Float](dst, y, grad []T, step int, long lineSum[T]) {
 	var sum T
 	for i := 0; i < len(y); i += step {
 		sum += y[i] * grad[i]
 	}
+	for i := 0; long.isLong && i < len(y); i += step { // apart, so that the compiler fuses the loop above as it does stock's
+		long.add(y[i] * grad[i])
+	}
+	sum = long.finish(sum)
 	for i := 0; i < len(y); i += step {
 		dst[i] = (grad[i] - sum) * y[i]
 	}
 }
 
-func logSoftMaxGradient[T Float](dst, y, grad []T, step int, rows bool) {
+func logSoftMaxGradient[T Float](dst, y, grad []T, step int, rows bool, long lineSum[T]) {
 	exp := Function[T](ir.Exp)
-	sum := choose(rows, grad[0], 0+grad[0])
-	for i := step; i < len(y); i += step {
+	sum := choose(rows, T(math.Copysign(0, -1)), 0)
+	for i := 0; i < len(y); i += step {
 		sum += grad[i]
+		long.add(grad[i])
 	}
+	sum = long.finish(sum)
 	for i := 0; i < len(y); i += step {
 		dst[i] = grad[i] - exp(y[i])*sum
 	}

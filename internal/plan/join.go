@@ -99,7 +99,8 @@ func join(p *ir.Program, members, readers []int32) ir.Instr {
 	}
 	joined.Op = ir.Map{Expr: e}
 	if reduce, ok := last.Op.(ir.Reduce); ok {
-		joined.Op = ir.Reduce{Expr: e, Fold: reduce.Fold}
+		reduce.Expr = e
+		joined.Op = reduce
 	}
 	return joined
 }

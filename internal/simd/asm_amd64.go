@@ -30,4 +30,7 @@ func transpose32(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
 func transpose64(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
 
 //go:noescape
+func addColumns(sums *float32, wide, sizes *float64, x *float32, rowBytes uintptr, rows, strips int)
+
+//go:noescape
 func tiles(entry uintptr, t *Tile, count int)

@@ -5880,6 +5880,52 @@ loop:
 	VZEROUPPER
 	RET
 
+// func addColumns(sums *float32, wide, sizes *float64, x *float32, rowBytes uintptr, rows, strips int)
+TEXT ·addColumns(SB), NOSPLIT, $0-56
+	MOVQ sums+0(FP), DI
+	MOVQ wide+8(FP), R8
+	MOVQ sizes+16(FP), R9
+	MOVQ x+24(FP), SI
+	MOVQ rowBytes+32(FP), R10
+	MOVQ rows+40(FP), R11
+	MOVQ strips+48(FP), CX
+	VPCMPEQD Y7, Y7, Y7
+	VPSRLQ $1, Y7, Y7
+strip:
+	VMOVUPS (DI), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS 32(R8), Y2
+	VMOVUPS (R9), Y3
+	VMOVUPS 32(R9), Y4
+	MOVQ SI, DX
+	MOVQ R11, BX
+row:
+	VADDPS (DX), Y0, Y0
+	VCVTPS2PD 0(DX), Y5
+	VADDPD Y5, Y1, Y1
+	VANDPD Y7, Y5, Y5
+	VADDPD Y5, Y3, Y3
+	VCVTPS2PD 16(DX), Y5
+	VADDPD Y5, Y2, Y2
+	VANDPD Y7, Y5, Y5
+	VADDPD Y5, Y4, Y4
+	ADDQ R10, DX
+	DECQ BX
+	JNZ row
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, (R8)
+	VMOVUPS Y2, 32(R8)
+	VMOVUPS Y3, (R9)
+	VMOVUPS Y4, 32(R9)
+	ADDQ $32, SI
+	ADDQ $32, DI
+	ADDQ $64, R8
+	ADDQ $64, R9
+	DECQ CX
+	JNZ strip
+	VZEROUPPER
+	RET
+
 DATA x0<>(SB)/8, $0x0
 GLOBL x0<>(SB), RODATA|NOPTR, $8
 DATA x10000000000000<>(SB)/8, $0x10000000000000

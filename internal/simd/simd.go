@@ -89,6 +89,28 @@ func Fold[T Float](op Op, vector, x []T) int {
 	return run[T](op, 0, vector[:VectorBytes/sizeOf[T]()], x, x[:0], min(len(x), burst))
 }
 
+// AddColumns adds so many rows of the matrix x to sums, one after another. It adds them to wide too,
+// and their sizes to sizes. It does as many whole vectors of columns as it can, and returns how many columns that was.
+func AddColumns(sums []float32, wide, sizes []float64, x []float32, rows int) int {
+	const lanes = VectorBytes / 4
+	cols := len(sums)
+	done := cols / lanes * lanes
+	if Best == None || done == 0 {
+		return 0
+	}
+	Reads(x[:rows*cols])
+	Writes(sums)
+	Writes(wide[:cols])
+	Writes(sizes[:cols])
+	for col := 0; col < done; col += burst {
+		width := min(done-col, burst)
+		for row := 0; row < rows; row += burst / width {
+			addColumns(&sums[col], &wide[col], &sizes[col], &x[row*cols+col], uintptr(4*cols), min(rows-row, burst/width), width/lanes)
+		}
+	}
+	return done
+}
+
 func run[T Float, D, S any](op Op, form uintptr, dst []D, a, b []S, n int) int {
 	if Best == None {
 		return 0

@@ -2,7 +2,6 @@ package host
 
 import (
 	"math"
-	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
@@ -51,46 +50,6 @@ func prepareMap[T kernel.Float](b Backend, values []ir.Value, op ir.Map, in *ir.
 		}
 	}
 	return &shared{units: (size + block - 1) / block, cycles: size * v.cycles / 16, scratch: v.scratchBytes(), do: do}
-}
-
-// prepareReduce gives each thread a range of the first axis that is kept.
-func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, in *ir.Instr) backend.Kernel {
-	shape := in.In[0].Shape
-	size, path := ir.Size(shape), kernel.PathOf(in.Out[0].Broadcast(shape))
-	// A block is whole rows, and four if it can be, or else a part of one. So it is cut the same for any threads.
-	width := path.Width()
-	length := min(max(blockOf[T]()/width, 4)*width, 2*blockOf[T](), size)
-	if width < length {
-		length -= length % width
-	}
-	v := newEvaluator[T](b, values, op.Expr, in.In, nil, length)
-
-	outer, kept := 1, 1
-	if axis := slices.IndexFunc(in.Out[0].Shape, func(n int) bool { return n > 1 }); axis >= 0 {
-		outer, kept = ir.Size(shape[:axis]), shape[axis]
-	}
-	inner, units := size/outer/kept, kept
-	if outer > 1 { // a short range of each row would take a call for little
-		units = min(max(kept*inner/1024, 1), kept)
-	}
-	do := func(memory []backend.Memory, from, to int, scratch []byte) {
-		f, dst := v.begin(memory, scratch), elements[T](memory, &in.Out[0])
-		first, end, rounds := from*kept/units*inner, to*kept/units*inner, outer
-		if end-first == kept*inner {
-			end, rounds = size, 1
-		}
-		for round := range rounds {
-			for position, end := round*kept*inner+first, round*kept*inner+end; position < end; position += f.n {
-				n := min(length, end-position)
-				if width > length {
-					n = min(n, width-position%width)
-				}
-				f.evaluate(position, n)
-				kernel.Fold(op.Fold, b.Fast, dst, &path, position, f.result(0))
-			}
-		}
-	}
-	return &shared{units: units, cycles: size * (v.cycles + 12) / 16, scratch: v.scratchBytes(), do: do}
 }
 
 func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {

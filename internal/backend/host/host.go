@@ -65,7 +65,7 @@ func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) b
 	case ir.Convolve:
 		return prepareConvolve[T](b, op, in)
 	case ir.Scatter:
-		return prepareScatter[T](values, in)
+		return prepareScatter[T](b, values, in)
 	case ir.SoftMax:
 		return prepareSoftMax[T](b, op, in)
 	case ir.Moments:
@@ -73,7 +73,7 @@ func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) b
 	case ir.Random:
 		return prepareRandom[T](op, in)
 	}
-	return prepareWindows[T](in)
+	return prepareWindows[T](b, in)
 }
 
 // run is a kernel that is one function.

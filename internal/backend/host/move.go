@@ -110,24 +110,27 @@ func gatherBy[I kernel.Index](size int, in *ir.Instr) backend.Kernel {
 	})
 }
 
-func prepareScatter[T kernel.Float](values []ir.Value, in *ir.Instr) backend.Kernel {
+func prepareScatter[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	switch values[in.In[1].Value].Type {
 	case ir.Int32:
-		return scatterBy[T, int32](in)
+		return scatterBy[T, int32](b, in)
 	case ir.Int64:
-		return scatterBy[T, int64](in)
+		return scatterBy[T, int64](b, in)
 	}
 	return nil
 }
 
-func scatterBy[T kernel.Float, I kernel.Index](in *ir.Instr) backend.Kernel {
-	to := &in.Out[0]
+func scatterBy[T kernel.Float, I kernel.Index](b Backend, in *ir.Instr) backend.Kernel {
+	to, positions := &in.Out[0], &in.In[1]
+	length, width := to.Shape[1], to.Shape[2]
+	k := &shared{units: 1, scratch: kernel.ScatterBytes[T](b.Fast, positions.Size(), length, width)}
+	k.do = func(memory []backend.Memory, _, _ int, scratch []byte) {
+		kernel.Scatter(b.Fast, dense[T](memory, to), dense[T](memory, &in.In[0]), dense[I](memory, positions), length, width, scratch)
+	}
 	return run(func(memory []backend.Memory) error {
-		indices := dense[I](memory, &in.In[1])
-		if err := kernel.CheckIndices(indices, to.Shape[1]); err != nil {
+		if err := kernel.CheckIndices(dense[I](memory, positions), length); err != nil {
 			return err
 		}
-		kernel.Scatter(dense[T](memory, to), dense[T](memory, &in.In[0]), indices, to.Shape[1], to.Shape[2])
-		return nil
+		return k.Run(memory)
 	})
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // prepareWindows returns nil for an instruction that slides no window.
-func prepareWindows[T kernel.Float](in *ir.Instr) backend.Kernel {
+func prepareWindows[T kernel.Float](b Backend, in *ir.Instr) backend.Kernel {
 	from, to := &in.In[0], &in.Out[0]
 	// each cuts the input and the output into their images or their planes.
 	each := func(axes int, do func(memory []backend.Memory, i int, dst, src []T)) backend.Kernel {
@@ -26,7 +26,9 @@ func prepareWindows[T kernel.Float](in *ir.Instr) backend.Kernel {
 	case ir.Refold:
 		return each(images, func(_ []backend.Memory, _ int, dst, src []T) { kernel.Refold(dst, src, &op.Window, planeOf(to)) })
 	case ir.MeanPool:
-		return each(planes, func(_ []backend.Memory, _ int, dst, src []T) { kernel.MeanPool(dst, src, &op.Window, planeOf(from)) })
+		return each(planes, func(_ []backend.Memory, _ int, dst, src []T) {
+			kernel.MeanPool(b.Fast, dst, src, &op.Window, planeOf(from))
+		})
 	case ir.MeanUnpool:
 		return each(planes, func(_ []backend.Memory, _ int, dst, src []T) { kernel.MeanUnpool(dst, src, &op.Window, planeOf(to)) })
 	case ir.MaxPool:

@@ -86,9 +86,10 @@ func (*Engine) SelectByIndicesB(input, grad, indices tensor.Tensor, axis int, op
 func (s selection) scatter(r, grad *tensor.Dense) error {
 	switch r.Dtype() {
 	case tensor.Float32:
-		kernel.Scatter(kernel.Elements[float32](r.Raw), kernel.Elements[float32](grad.Raw), s.indices, s.length, s.inner)
+		scratch := make([]byte, kernel.ScatterBytes[float32](false, len(s.indices), s.length, s.inner))
+		kernel.Scatter(false, kernel.Elements[float32](r.Raw), kernel.Elements[float32](grad.Raw), s.indices, s.length, s.inner, scratch)
 	case tensor.Float64:
-		kernel.Scatter(kernel.Elements[float64](r.Raw), kernel.Elements[float64](grad.Raw), s.indices, s.length, s.inner)
+		kernel.Scatter(false, kernel.Elements[float64](r.Raw), kernel.Elements[float64](grad.Raw), s.indices, s.length, s.inner, nil)
 	default:
 		width := s.inner * int(r.Dtype().Size())
 		row := func(d *tensor.Dense, i int) *tensor.Dense {

@@ -11,7 +11,7 @@ import (
 
 type reduceFunc = func(tensor.Tensor, ...int) (tensor.Tensor, error)
 
-// Sum is StdEng's, on any axis.
+// Sum is StdEng's, on any axis and of any length.
 func (*Engine) Sum(a tensor.Tensor, along ...int) (tensor.Tensor, error) {
 	return reduce(ir.Sums, std.Sum, a, along)
 }
@@ -33,6 +33,9 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 	needsCopy := func(d *tensor.Dense) bool { return isScattered(d) && (!isWhole || d.IsMaterializable() || hasGaps(d)) }
 	return onCopies(needsCopy, nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		d := plain(ts[0])
+		if d != nil && isWhole && isLongSum(folds, d, d.Size()) && (len(along) == 0 || slices.Equal(along, ir.Axes(d.Dims()))) {
+			return reduceAxis(ir.Folds{First: folds.Last}, run, Over(d.Dtype(), []int{d.Size()}, d.Raw, Stock), 0)
+		}
 		if d == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
 			return stock(o, func() (tensor.Tensor, error) { return run(ts[0], along...) }, ts[0])
 		}
@@ -62,12 +65,24 @@ func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tens
 	if err != nil {
 		return nil, err
 	}
-	if fold := folds.Along(axis, d.Dims()); d.Dtype() == tensor.Float32 {
+	fold := folds.Along(axis, d.Dims())
+	switch {
+	case isLongSum(folds, d, d.Shape()[axis]):
+		dst := kernel.Elements[float32](r.Raw)
+		sums := kernel.StartLongSums(fold, ir.Checked, dst, 0, len(dst), make([]byte, len(dst)*kernel.LongSumBytes))
+		sums.Add(&path, 0, kernel.Elements[float32](d.Raw))
+		sums.Finish()
+	case d.Dtype() == tensor.Float32:
 		kernel.Fold(fold, false, kernel.Elements[float32](r.Raw), &path, 0, kernel.Elements[float32](d.Raw))
-	} else {
+	default:
 		kernel.Fold(fold, false, kernel.Elements[float64](r.Raw), &path, 0, kernel.Elements[float64](d.Raw))
 	}
 	return r, nil
+}
+
+// isLongSum reports whether stock's sum of so many of d's elements can drift too far.
+func isLongSum(folds ir.Folds, d *tensor.Dense, terms int) bool {
+	return folds.First <= ir.SumFromZero && d.Dtype() == tensor.Float32 && kernel.IsLong[float32](terms, ir.Checked)
 }
 
 // alongAnyAxis runs one of stock's reductions. That steps wrongly along an axis
