@@ -8,6 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 )
@@ -31,6 +32,20 @@ var dtypeNames = map[tensor.Dtype]string{
 	tensor.Uint8: "U8", tensor.Uint16: "U16", tensor.Uint32: "U32", tensor.Uint64: "U64",
 }
 
+// storedWidth returns the bytes of an element in a file. An int has 8 on every machine, so that any can read it.
+func storedWidth(dt tensor.Dtype) int {
+	if dt == tensor.Int {
+		return 8
+	}
+	return int(dt.Size())
+}
+
+func storedBytes(dt tensor.Dtype, shape []int) int64 {
+	return int64(ir.Size(shape)) * int64(storedWidth(dt))
+}
+
+func isEmptyShape(shape []int) bool { return slices.Contains(shape, 0) }
+
 // item is one tensor of a checkpoint.
 type item struct {
 	name string
@@ -52,6 +67,7 @@ const (
 
 // checkpoint is the state of a training run, as it is now.
 type checkpoint struct {
+	graph  *lower.Graph
 	items  []item
 	solver *lower.Solver    // nil for the weights and statistics alone
 	adds   map[*G.Node]bool // the nodes whose gradients the machine adds up
@@ -66,8 +82,8 @@ func (m *Machine) withCheckpoint(verb, path string, s G.Solver, model G.Nodes, u
 		err = errors.New("the machine is running: cancel its Run, and wait for that")
 	default:
 		defer m.running.Store(false)
-		c := new(checkpoint)
-		if err = c.list(m.run.graph, s, model); err == nil {
+		c := &checkpoint{graph: m.run.graph}
+		if err = c.list(s, model); err == nil {
 			err = use(c)
 		}
 	}
@@ -77,7 +93,7 @@ func (m *Machine) withCheckpoint(verb, path string, s G.Solver, model G.Nodes, u
 	return nil
 }
 
-func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
+func (c *checkpoint) list(s G.Solver, model G.Nodes) error {
 	variables := slices.Clone(model)
 	if s != nil {
 		solver, ok := lower.SolverOf(s)
@@ -87,8 +103,8 @@ func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
 		if stepped := solver.Stepped(); stepped > len(model) {
 			return fmt.Errorf("the solver has been stepping a model of %d weights, and this one has %d: list them all, as for graph.Step", stepped, len(model))
 		}
-		c.solver, c.adds = &solver, g.Accumulated()
-		for _, n := range g.Targets() {
+		c.solver, c.adds = &solver, c.graph.Accumulated()
+		for _, n := range c.graph.Targets() {
 			if !slices.Contains(variables, n) {
 				variables = append(variables, n)
 			}
@@ -103,7 +119,7 @@ func (c *checkpoint) list(g *lower.Graph, s G.Solver, model G.Nodes) error {
 		}
 		c.items = append(c.items, item{name: lower.NameOf(n), node: n, now: n.Value(), isTarget: i >= len(model)})
 	}
-	for _, n := range g.Norms() {
+	for _, n := range c.graph.Norms() {
 		c.items = append(c.items, item{name: n.Name + ".running_mean", now: n.Mean}, item{name: n.Name + ".running_var", now: n.Variance})
 	}
 	for i := 0; c.solver != nil && i < len(model); i++ {
@@ -145,7 +161,9 @@ func isStorable(v G.Value) error {
 	if err := isCurrent(v); err != nil {
 		return err
 	}
-	if dtypeNames[v.Dtype()] == "" || lower.IsBoxed(v) && offload.Where(v) == nil {
+	_, isDense := v.(*tensor.Dense)
+	isEmpty := isDense && isEmptyShape(v.Shape())
+	if dtypeNames[v.Dtype()] == "" || lower.IsBoxed(v) && offload.Where(v) == nil && !isEmpty {
 		return fmt.Errorf("a file holds only dense tensors of real numbers or bools, with no mask, and this is a %T of %v", v, v.Dtype())
 	}
 	return nil

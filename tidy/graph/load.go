@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -9,14 +11,17 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/safetensors"
+	"github.com/tensortidy/tensortidy/internal/shapes"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 )
 
@@ -25,6 +30,7 @@ import (
 //
 // With a nil solver it loads the weights and statistics alone, and passes over the rest of the file. That
 // also reads one that another tool wrote. If there is no file, the error wraps fs.ErrNotExist.
+// Nodes that share memory, as tied weights do, must have the same numbers in the file.
 //
 // After an error nothing has changed, so for a moment it holds a second copy of what it loads. Only a
 // fault of a GPU can come too late for that, and then the values on it fail wherever they are used.
@@ -53,7 +59,7 @@ func (m *Machine) Load(path string, s G.Solver, model G.Nodes) error {
 				discard(v)
 			}
 		}()
-		for _, stage := range []func() error{l.readMetadata, l.match, l.read, l.write} {
+		for _, stage := range []func() error{l.readMetadata, l.match, l.read, l.checkSharedGradients, l.checkSharedMemory, l.place, l.write} {
 			if err := stage(); err != nil {
 				return err
 			}
@@ -97,7 +103,7 @@ func (l *loader) readMetadata() error {
 	l.progress, errs[0] = strconv.ParseFloat(l.Metadata[progressKey], 64)
 	l.stream.seed, errs[1] = strconv.ParseUint(l.Metadata[seedKey], 10, 64)
 	l.stream.runs, errs[2] = strconv.ParseUint(l.Metadata[runsKey], 10, 64)
-	if p := l.progress; l.solver.CountsSteps() && (p < 0 || p > 1<<53 || p != math.Trunc(p)) {
+	if p := l.progress; l.solver.CountsSteps() && (p < 0 || p > min(1<<53, math.MaxInt) || p != math.Trunc(p)) {
 		errs[3] = fmt.Errorf("%v is no count of steps", p)
 	}
 	if err := errors.Join(errs[:]...); err != nil {
@@ -107,19 +113,24 @@ func (l *loader) readMetadata() error {
 }
 
 // formOf is what the file's tensor for an item must be like.
-func formOf(it item) lower.Form {
-	if it.node == nil {
-		return lower.LayoutOf(it.now).Form
+func formOf(it item) (f lower.Form) {
+	switch {
+	case it.node == nil:
+		f = lower.LayoutOf(it.now).Form
+	case it.node.Value() != nil:
+		f = lower.LayoutOf(it.node.Value()).Form
+	default:
+		f = lower.DeclaredForm(it.node)
 	}
-	if v := it.node.Value(); v != nil {
-		return lower.LayoutOf(v).Form
+	if isEmptyShape(f.Shape) { // no program can use it, but a file can hold it
+		f.Kind = lower.Dense
 	}
-	return lower.DeclaredForm(it.node)
+	return f
 }
 
 // match checks the header against the items, before any data is read.
 func (l *loader) match() error {
-	unused := maps.Clone(l.Tensors)
+	wanted := make(map[string]bool, len(l.items))
 	for i, it := range l.items {
 		if it.now != nil && it.role != asState {
 			if err := isStorable(it.now); err != nil {
@@ -127,60 +138,139 @@ func (l *loader) match() error {
 			}
 		}
 		t, ok := l.Tensors[it.name]
-		delete(unused, it.name)
+		wanted[it.name] = true
 		if it.slot > 0 {
 			if _, hasFirst := l.Tensors[l.items[i-1].name]; hasFirst != ok {
 				return fmt.Errorf("it has only one of %q and %q", l.items[i-1].name, it.name)
 			}
 		}
-		switch f := formOf(it); {
-		case !ok && it.role == asValue && (!it.isTarget || it.now != nil):
+		if ok {
+			if err := l.matchTensor(it.name, t, formOf(it)); err != nil {
+				return err
+			}
+		} else if it.role == asValue && (!it.isTarget || it.now != nil) {
 			return fmt.Errorf("it has no tensor named %q", it.name)
-		case !ok:
-		case f.Kind == lower.Boxed || t.Dtype != dtypeNames[f.Dtype] || !lower.Congruent(t.Shape, f.Shape):
-			return fmt.Errorf("%q is a %.20q of shape %v in the file, and a %v of shape %v here", it.name, t.Dtype, tensor.Shape(t.Shape[:min(len(t.Shape), 16)]), f.Dtype, tensor.Shape(f.Shape))
-		case t.Bytes() != bytesIn(f.Dtype, f.Shape):
-			return fmt.Errorf("its header is damaged: %q has %d bytes, and its shape needs %d", it.name, t.Bytes(), bytesIn(f.Dtype, f.Shape))
 		}
 	}
-	if len(unused) > 0 && l.solver != nil {
-		return fmt.Errorf("it has %.100q, which this model lacks: give Load the model that was saved", slices.Min(slices.Collect(maps.Keys(unused))))
+	if l.solver == nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Tensors)) {
+		if !wanted[name] {
+			return fmt.Errorf("it has %.100q, which this model lacks: give Load the model that was saved", name)
+		}
 	}
 	return nil
 }
 
-// read takes the data into memory, and makes every tensor that is to be new.
+// matchTensor checks the type, shape and size of one of the file's tensors.
+func (l *loader) matchTensor(name string, t safetensors.Tensor, f lower.Form) error {
+	shape, fits := t.IntShape()
+	if f.Kind == lower.Boxed || t.Dtype != dtypeNames[f.Dtype] || !fits || !lower.Congruent(shape, f.Shape) {
+		lengths := strings.Trim(fmt.Sprint(t.Shape[:min(len(t.Shape), 16)]), "[]")
+		return fmt.Errorf("%q is a %.20q of shape (%s) in the file, and a %v of shape %v here",
+			name, t.Dtype, strings.ReplaceAll(lengths, " ", ", "), f.Dtype, tensor.Shape(f.Shape))
+	}
+	if _, err := shapes.Bytes(f.Dtype.Size(), f.Shape); err != nil {
+		return fmt.Errorf("%q: %w", name, err)
+	}
+	want := storedBytes(f.Dtype, f.Shape)
+	// On a 32-bit machine, an earlier release wrote ints of 4 bytes as "I64".
+	hasNarrowInts := f.Dtype == tensor.Int && l.Metadata[formatKey] != "" && t.Bytes() == want/2
+	if t.Bytes() != want && !hasNarrowInts {
+		return fmt.Errorf("its header is damaged: %q has %d bytes, and its shape needs %d", name, t.Bytes(), want)
+	}
+	return nil
+}
+
+// read takes the data into memory.
 func (l *loader) read() (err error) {
-	l.staged, l.into = make([]G.Value, len(l.items)), make([]G.Value, len(l.items))
+	l.staged = make([]G.Value, len(l.items))
 	for i, it := range l.items {
 		t, ok := l.Tensors[it.name]
-		if !ok {
+		if !ok && !l.needsZeros(it) {
 			continue
 		}
-		form := formOf(it)
-		if it.role == asValue {
+		if form := formOf(it); it.role == asValue || isEmptyShape(form.Shape) {
 			l.staged[i] = untracked(form)
 		} else if l.staged[i], err = lasting(purposes[it.role], form); err != nil {
 			return err
 		}
-		raw := lower.Bytes(l.staged[i])
-		if _, err := l.file.ReadAt(raw, l.Start+t.Offsets[0]); err != nil {
+		if t.Bytes() == 0 {
+			continue
+		}
+		if err := readElements(io.NewSectionReader(l.file, l.Start+t.Offsets[0], t.Bytes()), l.staged[i]); err != nil {
 			return fmt.Errorf("reading %q: %w", it.name, err)
 		}
-		if form.Dtype == tensor.Bool && slices.Max(raw) > 1 {
-			return fmt.Errorf("%q holds a bool that is neither 0 nor 1", it.name)
+	}
+	return nil
+}
+
+// needsZeros reports whether an item that the file lacks is a gradient that the saved runs had made, and this
+// machine has not. Save leaves out one of zeros, and yet Step needs it. A weight that this machine does not
+// differentiate gets none, since no run would replace it.
+func (l *loader) needsZeros(it item) bool {
+	if it.role != asGradient || it.now != nil || l.stream.runs == 0 {
+		return false
+	}
+	return (l.adds[it.node] || l.graph.Computes(l.gradientNode(it.node))) && formOf(it).Kind != lower.Boxed
+}
+
+// readElements fills a plain value on the host from its part of a file.
+func readElements(part *io.SectionReader, into G.Value) error {
+	raw := lower.Bytes(into)
+	if into.Dtype() == tensor.Int {
+		return readInts(part, kernel.Elements[int](raw))
+	}
+	if _, err := io.ReadFull(part, raw); err != nil {
+		return err
+	}
+	if into.Dtype() == tensor.Bool && slices.Max(raw) > 1 {
+		return errors.New("it holds a bool that is neither 0 nor 1")
+	}
+	return nil
+}
+
+// readInts reads elements of 8 or 4 bytes, whichever fill the part.
+func readInts(part *io.SectionReader, into []int) error {
+	r, element := bufio.NewReader(part), make([]byte, part.Size()/int64(len(into)))
+	for i := range into {
+		if _, err := io.ReadFull(r, element); err != nil {
+			return err
 		}
-		switch {
-		case it.role == asValue && it.now != nil, it.role == asGradient && it.now != nil && it.now.Dtype() == form.Dtype && lower.Congruent(it.now.Shape(), form.Shape):
+		n := int64(int32(binary.LittleEndian.Uint32(element)))
+		if len(element) == 8 {
+			n = int64(binary.LittleEndian.Uint64(element))
+		}
+		if n < math.MinInt || n > math.MaxInt {
+			return fmt.Errorf("%d does not fit an int on this machine: make the node a tensor.Int64", n)
+		}
+		into[i] = int(n)
+	}
+	return nil
+}
+
+// place chooses where each staged value goes: into the tensor that is there, or into a new one on its weight's side.
+func (l *loader) place() (err error) {
+	l.into = make([]G.Value, len(l.items))
+	for i, it := range l.items {
+		switch from := l.staged[i]; {
+		case from == nil:
+		case it.takes(from):
 			l.into[i] = it.now
 		default:
-			if l.into[i], err = follow(purposes[it.role], l.staged[i], offload.Where(it.node.Value())); err != nil {
+			if l.into[i], err = follow(purposes[it.role], from, offload.Where(it.node.Value())); err != nil {
 				return err
 			}
 			l.made, l.staged[i] = append(l.made, l.into[i]), nil
 		}
 	}
 	return nil
+}
+
+// takes reports whether Load writes a staged value over the item's present one, and so does not replace that.
+func (it item) takes(staged G.Value) bool {
+	return it.role != asState && it.now != nil && it.now.Dtype() == staged.Dtype() && lower.Congruent(it.now.Shape(), staged.Shape())
 }
 
 var purposes = [...]string{asValue: "weights", asGradient: "gradients", asState: "solver state"}
@@ -192,7 +282,7 @@ func (l *loader) write() error {
 		for i, it := range l.items {
 			var err error
 			switch from := l.staged[i]; {
-			case it.now == nil || (offload.Where(it.now) != nil) != onGPU:
+			case it.now == nil || isEmptyShape(it.now.Shape()) || (offload.Where(it.now) != nil) != onGPU:
 				continue
 			case from != nil && onGPU:
 				err = carry(it.now, from)

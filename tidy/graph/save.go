@@ -1,13 +1,10 @@
 package graph
 
 import (
-	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -27,8 +24,8 @@ import (
 // and the position of the random stream. With a nil solver it writes the weights and statistics alone.
 //
 // The file is safetensors, with each weight under its node's name. model must be in the order in
-// which [Step] is given it. A failure or a crash leaves an older file at path whole. Tensors are streamed,
-// from a GPU too, so it needs little memory.
+// which [Step] is given it. A failure or a crash leaves an older file at path whole, and a read-only
+// one is refused. Tensors are streamed, from a GPU too, so it needs little memory.
 func (m *Machine) Save(path string, s G.Solver, model G.Nodes) error {
 	return m.withCheckpoint("Save", path, s, model, func(c *checkpoint) error {
 		h := safetensors.Header{Metadata: map[string]string{formatKey: strconv.Itoa(formatVersion)}}
@@ -46,7 +43,7 @@ func (m *Machine) Save(path string, s G.Solver, model G.Nodes) error {
 				return err
 			}
 			for _, it := range items {
-				if err := e.each(it.now, func(part []byte) error { _, err := w.Write(part); return err }); err != nil {
+				if err := e.each(it.now, func(part []byte) error { return writeElements(w, it.now.Dtype(), part) }); err != nil {
 					return err
 				}
 			}
@@ -55,8 +52,27 @@ func (m *Machine) Save(path string, s G.Solver, model G.Nodes) error {
 	})
 }
 
+// writeElements writes elements of the type dt, from memory, as a file has them.
+func writeElements(w io.Writer, dt tensor.Dtype, raw []byte) error {
+	if dt != tensor.Int {
+		_, err := w.Write(raw)
+		return err
+	}
+	var wide [8]byte
+	for _, n := range kernel.Elements[int](raw) {
+		binary.LittleEndian.PutUint64(wide[:], uint64(n))
+		if _, err := w.Write(wide[:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // exporter goes through the bytes of values.
 type exporter struct{ buffer []byte }
+
+// partBytes is the most that an exporter copies at a time.
+const partBytes = 1 << 20
 
 var errNotZero = errors.New("not zero")
 
@@ -81,9 +97,9 @@ func (e *exporter) choose(all []item, h *safetensors.Header) (items []item, err 
 		}
 		items = append(items, it)
 	}
-	slices.SortStableFunc(items, func(a, b item) int { return int(b.now.Dtype().Size()) - int(a.now.Dtype().Size()) })
+	slices.SortStableFunc(items, func(a, b item) int { return storedWidth(b.now.Dtype()) - storedWidth(a.now.Dtype()) })
 	for _, it := range items {
-		if err := h.Add(it.name, dtypeNames[it.now.Dtype()], it.now.Shape(), bytesIn(it.now.Dtype(), it.now.Shape())); err != nil {
+		if err := h.Add(it.name, dtypeNames[it.now.Dtype()], it.now.Shape(), storedBytes(it.now.Dtype(), it.now.Shape())); err != nil {
 			return nil, err
 		}
 	}
@@ -97,12 +113,12 @@ func areZeros(part []byte) error {
 	return nil
 }
 
-func bytesIn(dt tensor.Dtype, shape []int) int64 { return int64(ir.Size(shape)) * int64(dt.Size()) }
-
 // each gives visit v's elements in row-major order, a part at a time.
 func (e *exporter) each(v G.Value, visit func(part []byte) error) error {
-	const partBytes = 1 << 20
-	a, size := offload.ArrayOf(v), int(bytesIn(v.Dtype(), v.Shape()))
+	a, size := offload.ArrayOf(v), ir.Size(v.Shape())*int(v.Dtype().Size())
+	if size == 0 {
+		return nil
+	}
 	if d, isDense := v.(*tensor.Dense); a == nil && (!isDense || engine.Plain(d)) {
 		return visit(lower.Bytes(v)[:size])
 	}
@@ -136,41 +152,4 @@ func (e *exporter) eachStrided(data []byte, v ir.View, width int, visit func([]b
 		return err
 	}
 	return e.eachStrided(data, v.Slice(axis, half, v.Shape[axis]-half, 1), width, visit)
-}
-
-// replaceFile writes a new file beside the old, and renames it once it is on the disk.
-func replaceFile(path string, write func(io.Writer) error) (err error) {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	old, statErr := os.Stat(path)
-	if statErr == nil && !old.Mode().IsRegular() {
-		return errors.New("it is not a plain file")
-	}
-	f, err := os.OpenFile(fmt.Sprintf("%s.%08x.partial", path, rand.Uint32()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil {
-			_ = os.Remove(f.Name())
-		}
-	}()
-	if statErr == nil {
-		_ = f.Chmod(old.Mode().Perm()) // not every file system has modes
-	}
-	w := bufio.NewWriter(f)
-	if err = write(w); err == nil {
-		err = errors.Join(w.Flush(), f.Sync())
-	}
-	if err = errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if err = os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	if folder, err := os.Open(filepath.Dir(path)); err == nil { // so that the new name outlasts a loss of power, where the system can
-		_, _ = folder.Sync(), folder.Close()
-	}
-	return nil
 }

@@ -86,5 +86,11 @@ func (c *Graph) Accumulated() map[*G.Node]bool {
 	return adds
 }
 
+// Computes reports whether a run computes n, which may be nil.
+func (c *Graph) Computes(n *G.Node) bool {
+	v := c.byNode[n]
+	return v != nil && v.needed
+}
+
 // NameOf returns the name that n's author gave it, if any.
 func NameOf(n *G.Node) string { return *nameOf(n) }
