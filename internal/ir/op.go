@@ -4,7 +4,7 @@ import "slices"
 
 // Op says what an instruction does. It is one of this file's types.
 //
-// The views of Map, Reduce, Copy and Check may have any strides. The others take
+// The views of Map, Reduce, Copy, AddParts and Check may have any strides. The others take
 // dense views, unless they say otherwise. Floats in one instruction have one type.
 type Op interface{ isOp() }
 
@@ -72,6 +72,9 @@ type Reduce struct {
 
 // Copy copies each In[i] to Out[i]. They have one type, which may be any but Boxed.
 type Copy struct{}
+
+// AddParts adds each In[i] to Out[i], in order. Those are parts of one Zeroed value of floats, and may overlap one another.
+type AddParts struct{}
 
 // Convert copies In[0] to Out[0] as Go converts numbers. The first is a float or
 // an integer. The second is either, or a Bool that says whether the number is not zero.
@@ -203,6 +206,7 @@ type Call struct {
 func (Map) isOp()        {}
 func (Reduce) isOp()     {}
 func (Copy) isOp()       {}
+func (AddParts) isOp()   {}
 func (Convert) isOp()    {}
 func (Product) isOp()    {}
 func (Unfold) isOp()     {}

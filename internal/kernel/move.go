@@ -64,6 +64,27 @@ func CopyPart(size int, dst []byte, to ir.View, src []byte, from ir.View, part, 
 	}
 }
 
+// AddTo adds the view from of src to the view to of dst. The views have one shape, and do not overlap.
+func AddTo[T Float](dst []T, to ir.View, src []T, from ir.View) {
+	var room [8]dim
+	addAlong(dst[to.Offset:], src[from.Offset:], merged(room[:0], to, from))
+}
+
+func addAlong[T Float](dst, src []T, dims []dim) {
+	switch last := dims[len(dims)-1]; {
+	case len(dims) > 1:
+		for i := range last.size {
+			addAlong(dst[i*last.to:], src[i*last.from:], dims[:len(dims)-1])
+		}
+	case last.to == 1 && last.from == 1:
+		Binary(ir.Add, dst[:last.size], dst[:last.size], src[:last.size])
+	default:
+		for i := range last.size {
+			dst[i*last.to] += src[i*last.from]
+		}
+	}
+}
+
 // Movable reports whether Copy takes elements of a size.
 func Movable(size uintptr) bool { return size > 0 && size <= 16 && size&(size-1) == 0 }
 

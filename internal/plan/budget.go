@@ -110,21 +110,23 @@ func (p *Plan) Busiest() (step int) {
 	return step
 }
 
-// Held is a value that is live, and the source of the step that wrote it.
+// Held is a value that is live, and the step that wrote it.
 type Held struct {
-	Source int32
-	Bytes  int64
+	Step  *Step
+	Value ir.ID
+	Bytes int64
 }
 
 // HeldAt returns the values that are live during a step, largest first.
 func (p *Plan) HeldAt(step int) (held []Held) {
 	live := make([]Held, len(p.Values))
-	for i, s := range p.Steps[:min(step+1, len(p.Steps))] {
+	for i := range min(step+1, len(p.Steps)) {
+		s := &p.Steps[i]
 		for _, id := range s.Alloc {
-			live[id] = Held{s.Source, p.Values[id].Bytes()}
+			live[id] = Held{s, id, p.Values[id].Bytes()}
 		}
 		for _, l := range s.Inherit {
-			live[l.From], live[l.To] = Held{}, Held{s.Source, p.Values[l.To].Bytes()}
+			live[l.From], live[l.To] = Held{}, Held{s, l.To, p.Values[l.To].Bytes()}
 		}
 		for _, id := range s.Free {
 			if i < step {

@@ -85,11 +85,12 @@ func (f *fuser) visit(i int32) {
 	sources := room[:0]
 	eachTemp(f.Program, in.In, func(id ir.ID) {
 		f.unread[id]--
-		if g := f.writer[id]; g >= 0 && !slices.Contains(sources, g) {
+		if g := f.writer[id]; g >= 0 {
 			sources = append(sources, g)
 		}
 	})
 	slices.Sort(sources)
+	sources = slices.Compact(sources)
 	maps := isPlainMap(f.Program, in)
 	for _, g := range slices.Backward(sources) {
 		if !maps && !isReduce(in) || !f.mayMove(g, i) || !f.align(g, i) {

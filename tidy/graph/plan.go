@@ -37,6 +37,7 @@ type Plan struct {
 	plainBytes int64
 	onHost     []int
 	steps      []plan.Step  `tidy:"-"`
+	values     []ir.Value   `tidy:"-"`
 	graph      *lower.Graph `tidy:"-"`
 	err        error
 }
@@ -54,7 +55,7 @@ func (m *Machine) Plan() Plan {
 			return Plan{err: err}
 		}
 	}
-	p := Plan{PeakBytes: r.Plan.PeakBytes, plainBytes: r.Plan.PlainBytes, steps: r.Plan.Steps, graph: r.graph, err: r.Err}
+	p := Plan{PeakBytes: r.Plan.PeakBytes, plainBytes: r.Plan.PlainBytes, steps: r.Plan.Steps, values: r.Plan.Values, graph: r.graph, err: r.Err}
 	for _, s := range p.steps {
 		if s.Again {
 			for _, out := range s.Out {
@@ -92,7 +93,7 @@ func (p Plan) String() string {
 		if len(s.Out) > 0 {
 			writes = fmt.Sprintf("%v", tensor.Shape(s.Out[0].Shape))
 		}
-		label := labelOf(p.graph, &s)
+		label := labelOf(p.graph, p.values, &s)
 		if _, ok := slices.BinarySearch(p.onHost, i); ok {
 			label += ", on the host"
 		}
@@ -104,11 +105,17 @@ func (p Plan) String() string {
 	return b.String()
 }
 
-func labelOf(g *lower.Graph, s *plan.Step) string {
-	if s.Again {
-		return "again: " + g.Label(s.Source)
+func labelOf(g *lower.Graph, values []ir.Value, s *plan.Step) string {
+	var label string
+	if len(s.Out) > 0 {
+		label = g.BufferLabel(s.Source, s.Out[0], values[s.Out[0].Value].Len)
+	} else {
+		label = g.Label(s.Source)
 	}
-	return g.Label(s.Source)
+	if s.Again {
+		return "again: " + label
+	}
+	return label
 }
 
 // checkBudget refuses a plan that is over it, which is then the lowest that there is.
@@ -121,7 +128,8 @@ func (r *run) checkBudget() error {
 	var largest []string
 	for i, h := range p.HeldAt(p.Busiest()) {
 		if i < mostNamed {
-			largest = append(largest, fmt.Sprintf("%s for %s", units.Bytes(h.Bytes), r.graph.Label(h.Source)))
+			written := h.Step.Out[slices.IndexFunc(h.Step.Out, func(v ir.View) bool { return v.Value == h.Value })]
+			largest = append(largest, fmt.Sprintf("%s for %s", units.Bytes(h.Bytes), r.graph.BufferLabel(h.Step.Source, written, p.Values[h.Value].Len)))
 		}
 	}
 	return fmt.Errorf("%w: a Budget of %s cannot be met: the least that works is %d bytes (%s), and the largest values at that peak are %s",

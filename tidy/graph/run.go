@@ -186,7 +186,7 @@ func (r *run) steps(s *tracker.Scope) error {
 	isWatched := s.Watched()
 	if isWatched && r.labels == nil {
 		for _, step := range r.Plan.Steps {
-			r.labels = append(r.labels, labelOf(r.graph, &step))
+			r.labels = append(r.labels, labelOf(r.graph, r.Plan.Values, &step))
 		}
 	}
 	for i := range r.Plan.Steps {

@@ -84,6 +84,8 @@ func (e *emitter) instr(in *ir.Instr) error {
 		return unsupported("it is a call")
 	case ir.Copy:
 		return e.copy(in)
+	case ir.AddParts:
+		return e.addParts(in)
 	case ir.Convert:
 		return e.convert(in.Out[0], in.In[0])
 	case ir.Map:

@@ -138,7 +138,13 @@ func (g *generator) instruction(shape []int) {
 		from := g.strided(shape)
 		to := g.temp(g.float, append([]int{2}, shape...)...)
 		g.Values[to.Value].Zeroed = true
-		g.emit(ir.Copy{}, []ir.View{{Value: to.Value, Offset: to.Strides[0], Shape: shape, Strides: to.Strides[1:]}}, from)
+		part := ir.View{Value: to.Value, Offset: to.Strides[0], Shape: shape, Strides: to.Strides[1:]}
+		if overlapping := part; from.Size()%2 == 0 {
+			overlapping.Offset /= 2
+			g.emit(ir.AddParts{}, []ir.View{part, overlapping}, from, from)
+		} else {
+			g.emit(ir.Copy{}, []ir.View{part}, from)
+		}
 	case 3:
 		from := g.dense(shape...)
 		g.emit(ir.Convert{}, []ir.View{g.temp([]ir.Type{ir.Float32, ir.Float64, ir.Int32, ir.Int64, ir.Bool}[g.IntN(5)], shape...)}, from)

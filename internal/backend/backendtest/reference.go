@@ -103,6 +103,10 @@ func (r reference) run(in *ir.Instr) {
 		for j, to := range in.Out {
 			each(to.Shape, func(i []int) { *r.at(to, i...) = round(r.TypeOf(to), *r.at(in.In[j], i...)) })
 		}
+	case ir.AddParts:
+		for j, to := range in.Out {
+			each(to.Shape, func(i []int) { *r.at(to, i...) += *r.at(in.In[j], i...) })
+		}
 	case ir.Product:
 		each(append(slices.Clone(out.Shape), in.In[0].Shape[2]), func(i []int) {
 			*r.at(out, i[:3]...) += *r.at(in.In[0], i[0], i[1], i[3]) * *r.at(in.In[1], i[0], i[3], i[2])

@@ -58,6 +58,8 @@ func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) b
 		return prepareMap[T](b, values, op, in)
 	case ir.Reduce:
 		return prepareReduce[T](b, values, op, in)
+	case ir.AddParts:
+		return prepareAddParts[T](in)
 	case ir.Check:
 		return prepareCheck[T](op, in)
 	case ir.Product:

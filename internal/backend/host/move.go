@@ -22,6 +22,15 @@ func prepareCopy(values []ir.Value, in *ir.Instr) backend.Kernel {
 	})
 }
 
+func prepareAddParts[T kernel.Float](in *ir.Instr) backend.Kernel {
+	return run(func(memory []backend.Memory) error {
+		for i := range in.Out {
+			kernel.AddTo(elements[T](memory, &in.Out[i]), in.Out[i], elements[T](memory, &in.In[i]), in.In[i])
+		}
+		return nil
+	})
+}
+
 // Copy is kernel.Copy, on several threads if that is quicker.
 func Copy(size int, dst []byte, to ir.View, src []byte, from ir.View) {
 	parts := team.Parts(to.Size(), to.Size()*size/8)

@@ -21,7 +21,7 @@ func (d *backward) differentiate(in *ir.Instr) error {
 			return s.view(d.gradientAt(in.Out[result]).View), true
 		})
 		return nil
-	case ir.Copy:
+	case ir.Copy, ir.AddParts:
 		for i, to := range in.Out {
 			if d.TypeOf(to).Class == ir.Float && d.isReached(to) {
 				d.addValue(in.In[i], d.gradientAt(to))
@@ -60,7 +60,7 @@ func (d *backward) differentiate(in *ir.Instr) error {
 	case ir.MeanUnpool:
 		through(ir.MeanPool(op), g.View)
 	case ir.Gather:
-		through(ir.Scatter{}, g.View, in.In[1])
+		d.addPick(x, g.View, in.In[1])
 	case ir.Scatter:
 		through(ir.Gather{}, g.View, in.In[1])
 	case ir.SoftMax:

@@ -12,7 +12,7 @@ import (
 )
 
 // This file differentiates the program itself, from its last instruction to its first. The gradient of
-// a value is a temporary of the same length, so any view of the one is a view of the other.
+// a value is a temporary of the same length, so any view of the one is a view of the other. Only that of an input with gaps is shorter.
 
 // chooseBackprop marks the nodes that Backprop was given.
 func (c *Graph) chooseBackprop(whole *G.ExprGraph) error {
@@ -69,10 +69,55 @@ type backward struct {
 
 // gradient is what has been found of a value's so far.
 type gradient struct {
-	sum      ir.ID
-	hasSum   bool
-	from, to []ir.View // parts that are still to be added, whose places do not overlap
-	outers   *outers
+	sum    ir.ID
+	hasSum bool
+	packed *ir.View // if it leaves out an input's gaps: that input, with its axes in storage order
+
+	// These are still to be added.
+	parts  *parts
+	picks  *picks
+	outers *outers
+}
+
+// differentiateWith has a differentiation call adjoint, in place of the rule for the instruction that writes a value.
+func (b *builder) differentiateWith(id ir.ID, adjoint func(*backward)) {
+	if b.adjoints == nil {
+		b.adjoints = map[ir.ID]func(*backward){}
+	}
+	b.adjoints[id] = adjoint
+}
+
+// differentiated takes the gradient of a cost back through the instructions so far, as far as they depend on the
+// sources. seed is the gradient of the cost itself. The builder stays backward, for the caller to end.
+func (b *builder) differentiated(cost, seed value, sources []value) (*backward, error) {
+	d := &backward{builder: b, active: make([]bool, len(b.Values)), sums: make([]gradient, len(b.Values))}
+	for _, x := range sources {
+		if x.lowered {
+			d.active[x.Value] = true
+			d.pack(x.View)
+		}
+	}
+	forward := b.Instrs[:len(b.Instrs):len(b.Instrs)]
+	for i := range forward {
+		d.spread(&forward[i])
+	}
+	b.isBackward = true
+	if !cost.fixed {
+		d.addValue(cost.View, seed)
+	}
+	for i := len(forward) - 1; i >= 0; i-- {
+		in := &forward[i]
+		b.formulasUsed, b.at = 0, b.graph.vertexOf(in.Source)
+		if !slices.ContainsFunc(in.Out, d.isReached) {
+			continue
+		}
+		if adjoint := b.adjoints[in.Out[0].Value]; adjoint != nil {
+			adjoint(d)
+		} else if err := d.differentiate(in); err != nil {
+			return nil, err
+		}
+	}
+	return d, nil
 }
 
 // backprop adds the instructions for the gradients, and their deliveries.
@@ -85,7 +130,6 @@ func (b *builder) backprop() error {
 	if b.at = c.byNode[c.Cost]; cost.kind == Boxed || cost.Size() != 1 {
 		return errors.New("as Backprop's cost, it must be one float")
 	}
-	d := &backward{builder: b, active: make([]bool, len(b.Values)), sums: make([]gradient, len(b.Values))}
 	learned := make([]value, len(c.learned)) // as they are now, since a later use may replace one with its copy
 	for i, n := range c.learned {
 		if v := c.byNode[n]; v != nil && b.values[v.index].lowered {
@@ -93,25 +137,12 @@ func (b *builder) backprop() error {
 				b.at = v
 				return errors.New("it has no gradient, since it is no dense tensor")
 			}
-			d.active[learned[i].Value] = true
 		}
 	}
-	forward := b.Instrs[:len(b.Instrs):len(b.Instrs)]
-	for i := range forward {
-		d.spread(&forward[i])
-	}
-	if !cost.fixed {
-		f := d.over(cost.View)
-		d.add(cost.View, f, f.Constant(1))
-	}
-	for i := len(forward) - 1; i >= 0; i-- {
-		in := &forward[i]
-		b.formulasUsed = 0
-		if b.at = c.all[in.Source]; slices.ContainsFunc(in.Out, d.isReached) {
-			if err := d.differentiate(in); err != nil {
-				return fmt.Errorf("Backprop cannot differentiate it: %w", err) //nolint:staticcheck // it is a name
-			}
-		}
+	defer func() { b.isBackward = false }()
+	d, err := b.differentiated(*cost, number(1, cost.dtype), learned)
+	if err != nil {
+		return fmt.Errorf("Backprop cannot differentiate it: %w", err) //nolint:staticcheck // it is a name
 	}
 	for i, n := range c.learned {
 		d.deliver(n, learned[i])
@@ -161,7 +192,7 @@ func (d *backward) isActive(v ir.View) bool { return int(v.Value) < len(d.active
 // isReached reports whether the cost depends on v's value.
 func (d *backward) isReached(v ir.View) bool {
 	g := &d.sums[v.Value]
-	return g.hasSum || g.to != nil || g.outers != nil
+	return g.hasSum || g.parts != nil || g.picks != nil || g.outers != nil
 }
 
 func (d *backward) dtypeOf(v ir.View) tensor.Dtype {
@@ -182,9 +213,11 @@ func (d *backward) over(v ir.View) *formula { return d.formula(d.dtypeOf(v), v.S
 // gradientAt returns the same view of the gradient of v's value, which must be reached.
 func (d *backward) gradientAt(v ir.View) value {
 	d.gatherOuters(&d.sums[v.Value])
-	d.gather(v.Value)
-	v.Value = d.sums[v.Value].sum
-	return d.floats(v)
+	d.gatherPicks(&d.sums[v.Value])
+	d.gatherParts(v.Value)
+	place := d.placeOf(v)
+	place.Value = d.sums[v.Value].sum
+	return d.floats(place)
 }
 
 // addValue adds x, which has as many elements in the same order, to the gradient at v.
@@ -212,11 +245,16 @@ func (d *backward) add(v ir.View, f *formula, term ir.Ref) {
 		d.addValue(v, sums)
 		return
 	}
-	g, length := &d.sums[v.Value], d.Values[v.Value].Len
-	if v.Size() < length {
-		d.addPart(v, f, term)
-		return
+	if v.Size() < d.lengthOf(v.Value) {
+		d.addPart(d.placeOf(v), f, term)
+	} else {
+		d.addWhole(d.placeOf(v), f, term)
 	}
+}
+
+// addWhole is add, for a view of all of the gradient in its own layout.
+func (d *backward) addWhole(v ir.View, f *formula, term ir.Ref) {
+	g, length := &d.sums[v.Value], v.Size()
 	if x, ok := f.bare(term); ok && !g.hasSum && d.Values[x.Value].Len == length {
 		if from := x.Value; x.Equal(ir.View{Value: from, Shape: v.Shape, Strides: v.Strides}) {
 			g.sum, g.hasSum = from, true
@@ -244,47 +282,4 @@ func (f *formula) bare(term ir.Ref) (ir.View, bool) {
 		return f.inputs[t.Args[0]], true
 	}
 	return ir.View{}, false
-}
-
-// addPart sets a slice's gradient aside, so that those of a value's other slices go into the same zeros.
-func (d *backward) addPart(v ir.View, f *formula, term ir.Ref) {
-	const mostParts = 64
-	g := &d.sums[v.Value]
-	if len(g.to) == mostParts || slices.ContainsFunc(g.to, func(o ir.View) bool { return mayOverlap(o, v) }) {
-		d.gather(v.Value)
-	}
-	from, ok := f.bare(term)
-	if !ok {
-		from = f.value(term).View
-	}
-	g.from, g.to = append(g.from, from), append(g.to, v)
-}
-
-// gather adds the parts that were set aside.
-func (d *backward) gather(id ir.ID) {
-	g := &d.sums[id]
-	if g.to == nil {
-		return
-	}
-	whole := ir.Whole(id, []int{d.Values[id].Len})
-	parts := d.zeros(d.dtypeOf(whole), whole.Shape)
-	for i := range g.to {
-		g.to[i].Value = parts.Value
-	}
-	d.emit(ir.Copy{}, g.to, g.from...)
-	g.from, g.to = nil, nil
-	d.addValue(whole, parts)
-}
-
-// mayOverlap is false for views that lie apart, or are other columns of the same rows.
-func mayOverlap(a, b ir.View) bool {
-	if a.Span() <= b.Offset || b.Span() <= a.Offset {
-		return false
-	}
-	if len(a.Shape) == 0 || len(b.Shape) == 0 || a.Strides[0] != b.Strides[0] || a.Strides[0] == 0 {
-		return true
-	}
-	row := a.Strides[0]
-	a, b = ir.View{Offset: a.Offset % row, Shape: a.Shape[1:], Strides: a.Strides[1:]}, ir.View{Offset: b.Offset % row, Shape: b.Shape[1:], Strides: b.Strides[1:]}
-	return a.Span() > row || b.Span() > row || mayOverlap(a, b)
 }

@@ -17,15 +17,6 @@ type batchNorm struct {
 	mode              *mode
 }
 
-// normKey identifies one use of a norm, for its gradient to find.
-type normKey struct {
-	state *tensor.Dense
-	input *vertex
-}
-
-// statistics are what a norm subtracts, and then multiplies by.
-type statistics struct{ mean, scale value }
-
 // runningStatistics are those of one batch norm, after the uses that are lowered so far.
 type runningStatistics struct {
 	batchNorm
@@ -70,26 +61,11 @@ func (n batchNorm) lower(b *builder, args []*value) (value, error) {
 	}
 	var y value
 	if len(args) == 1 {
-		y = b.normalised(x, s)
+		y = b.normalised(x, s, func(b *builder, grad value) value { return b.batchNormGradient(x, grad, s, training) })
 	} else {
 		y = b.batchNormGradient(x, b.reshaped(args[1], x.Shape), s, training)
 	}
 	return b.reshaped(&y, shape), nil
-}
-
-func (b *builder) remember(key normKey, s statistics) {
-	if b.norms == nil {
-		b.norms = map[normKey]statistics{}
-	}
-	b.norms[key] = s
-}
-
-// normalised applies statistics as stock does, with one product and one sum.
-func (b *builder) normalised(x value, s statistics) value {
-	f := b.like(s.mean)
-	shift := f.value(f.Apply(ir.Neg, f.mul(f.of(s.mean), f.of(s.scale))))
-	f = b.like(x)
-	return f.value(f.add(f.mul(f.of(x), f.of(s.scale)), f.of(shift)))
 }
 
 func (n batchNorm) running(b *builder) *runningStatistics {
@@ -108,25 +84,46 @@ func (n batchNorm) running(b *builder) *runningStatistics {
 // statistics takes x as (batch, channels, the rest). With moves, a batch also moves the running ones.
 func (n batchNorm) statistics(b *builder, x value, training, moves bool) statistics {
 	r := n.running(b)
-	scale := func(variance value) value {
-		f := b.like(variance)
-		return f.value(f.inverseSqrt(f.add(f.of(variance), f.Constant(n.epsilon))))
-	}
 	if !training {
-		return statistics{r.nextMean, scale(r.nextVariance)}
+		s := statistics{mean: r.nextMean, scale: b.scaleFor(r.nextVariance, n.epsilon)}
+		if x.dtype == tensor.Float32 {
+			s = b.recentred(s)
+		}
+		return s
 	}
-	count := x.Shape[0] * x.Shape[2]
-	mean := b.over(b.fold(ir.SumFromZero, x, 0, 2), count)
-	f := b.like(x)
-	distance := f.sub(f.of(x), f.of(mean))
-	squares := f.fold(ir.SumFromZero, f.mul(distance, distance), 0, 2)
+	s, squares := n.measure(b, x)
 	if moves {
+		f := b.like(s.mean)
+		mean := s.mean
+		if s.centre != nil {
+			mean = f.value(f.add(f.of(*s.centre), f.of(mean)))
+		}
 		r.movedBy, r.nextMean = b.at, n.moved(b, r.nextMean, mean)
-		if count > 1 { // one value says nothing of the variance
+		if count := x.Shape[0] * x.Shape[2]; count > 1 { // one value says nothing of the variance
 			r.nextVariance = n.moved(b, r.nextVariance, b.over(squares, count-1))
 		}
 	}
-	return statistics{mean, scale(b.over(squares, count))}
+	return s
+}
+
+// measure returns a batch's statistics, and the sum of its squared distances from the mean.
+func (n batchNorm) measure(b *builder, x value) (s statistics, squares value) {
+	count, axes := x.Shape[0]*x.Shape[2], []int{0, 2}
+	f := b.like(x)
+	mean := b.over(f.sum(ir.InOrder, f.of(x), axes...), count)
+	if x.dtype == tensor.Float32 && !b.keepsStocksBits() {
+		return b.remeasure(x, mean, n.epsilon, axes...)
+	}
+	f = b.like(x)
+	distance := f.sub(f.of(x), f.of(mean))
+	squares = f.sum(ir.InOrder, f.mul(distance, distance), axes...)
+	s = statistics{mean: mean, scale: b.scaleFor(b.over(squares, count), n.epsilon)}
+	if x.dtype != tensor.Float32 {
+		return s, squares
+	}
+	accurate, accurateSquares := b.remeasure(x, mean, n.epsilon, axes...)
+	s, isOff := b.mended(x, s, accurate, axes...)
+	return s, b.either(isOff, accurateSquares, squares)
 }
 
 func (n batchNorm) moved(b *builder, running, batch value) value {
@@ -157,7 +154,7 @@ func (b *builder) batchNormGradient(x, grad value, s statistics, training bool) 
 	}
 	count, isMatrix, axes := x.Shape[0]*x.Shape[2], x.Shape[2] == 1, []int{0, 2}
 	var dot value
-	if in, dy, mean := f.of(x), f.of(grad), f.of(s.mean); isMatrix {
+	if in, dy, mean := s.centred(f, x), f.of(grad), f.of(s.mean); isMatrix {
 		dot = f.fold(ir.SumFromZero, f.mul(f.sub(in, mean), dy), axes...)
 	} else {
 		dot = f.fold(ir.SumFromZero, f.sub(f.mul(in, dy), f.mul(mean, dy)), axes...)
@@ -168,7 +165,7 @@ func (b *builder) batchNormGradient(x, grad value, s statistics, training bool) 
 	slope := f.value(f.div(f.mul(f.of(dot), scale, scale), f.count(count)))
 
 	f = b.like(x)
-	along := f.mul(f.sub(f.of(x), f.of(s.mean)), f.of(slope))
+	along := f.mul(f.sub(s.centred(f, x), f.of(s.mean)), f.of(slope))
 	if isMatrix {
 		return f.value(f.mul(f.sub(f.sub(f.of(grad), along), f.of(meanGrad)), f.of(s.scale)))
 	}

@@ -31,6 +31,9 @@ type builder struct {
 	byChannel    map[windowed]bool    // how the images are stored, and so their gradient
 	multiplied   map[ir.ID][2]ir.View // the factors of a product that adds in the order of k
 
+	adjoints   map[ir.ID]func(*backward) // by the value whose instruction each differentiates
+	isBackward bool                      // the instructions at hand are of a differentiation
+
 	learned    map[*vertex]value
 	given      map[ir.ID]bool // the buffers that a node will be given
 	winners    map[*vertex]pooled
@@ -83,7 +86,9 @@ func (b *builder) emit(op ir.Op, out []ir.View, in ...ir.View) {
 }
 
 // source is the node that the instructions at hand are for.
-func (b *builder) source() int32 { return cmp.Or(b.owner, b.at).index }
+func (b *builder) source() int32 {
+	return b.Program.graph.sourceOf(cmp.Or(b.owner, b.at), b.isBackward)
+}
 
 func (b *builder) temp(dt tensor.Dtype, shape []int) value {
 	return value{View: b.Temp(TypeOf(dt), shape), dtype: dt, shown: shape}
@@ -144,6 +149,9 @@ func (b *builder) lower(v *vertex) (err error) {
 		}
 		b.learned[v] = x
 	}
+	if b.isSliver(&x) && b.isDelivered(v) {
+		x = b.copied(x) // now, so that the rest of its buffer need not wait for the end of the run
+	}
 	b.values[v.index] = x
 	if c := b.graph; (c.WatchNaN || c.WatchInf) && !v.isGiven() && x.isFloat() {
 		if x.kind == Boxed {
@@ -152,6 +160,11 @@ func (b *builder) lower(v *vertex) (err error) {
 		b.emit(ir.Check{NaN: c.WatchNaN, Inf: c.WatchInf}, nil, b.stored(&x).View)
 	}
 	return nil
+}
+
+// isSliver reports whether x is a small part of a temporary.
+func (b *builder) isSliver(x *value) bool {
+	return !x.fixed && x.kind != Boxed && !b.Values[x.Value].External && x.Size() <= b.Values[x.Value].Len/4
 }
 
 func (b *builder) operate(v *vertex, args []*value) (value, error) {

@@ -60,6 +60,11 @@ func (b *builder) deliver(v *vertex) error {
 	return nil
 }
 
+// isDelivered reports whether a successful run does anything with v's value.
+func (b *builder) isDelivered(v *vertex) bool {
+	return b.owner == nil && (v.fate != dropped || v.node.IsScalar() || v.hasStatement || b.graph.isWatched(v))
+}
+
 // moved returns the layout of a variable's value if that is on a GPU, and has the program assume so much.
 func (b *builder) moved(n *G.Node) (l Layout) {
 	if !n.IsVar() {

@@ -2,43 +2,91 @@ package lower
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/ir"
 )
+
+// sourceOf returns the source of the instructions for v, or of those that take a gradient back through it.
+func (c *Graph) sourceOf(v *vertex, isBackward bool) int32 {
+	if isBackward {
+		return v.index + int32(len(c.all))
+	}
+	return v.index
+}
+
+func (c *Graph) vertexOf(source int32) *vertex { return c.all[int(source)%len(c.all)] }
 
 // Failure wraps err with what the source of an instruction is, and where in the model.
 func (c *Graph) Failure(source int32, err error) error {
-	v := c.all[source]
-	about := c.whereabouts(v)
+	v := c.vertexOf(source)
+	about := c.whereabouts(v, v.shape())
 	if isNamed(v.node) && !v.isGiven() {
-		about = append([]string{operationName(v.node)}, about...)
+		about = operationName(v.node) + ", " + about
 	}
-	return fmt.Errorf("graph: node %q: %w (%s)", title(v.node), err, strings.Join(about, ", "))
+	return fmt.Errorf("graph: node %q: %w (%s)", title(v.node), err, about)
 }
 
-// Label names the source of an instruction, so that no other has the same label.
+// Label names the source of an instruction, so that no other node has the same label.
 func (c *Graph) Label(source int32) string {
-	v := c.all[source]
+	v := c.vertexOf(source)
+	return c.label(source, v.shape())
+}
+
+// BufferLabel is Label for a buffer of so many elements that an instruction writes through a view.
+// A gradient that Backprop makes is no node's value, so it is given its own shape.
+func (c *Graph) BufferLabel(source int32, written ir.View, length int) string {
+	v := c.vertexOf(source)
+	if source == v.index {
+		return c.Label(source)
+	}
+	own := written.Shape
+	if written.Size() != length {
+		own = []int{length}
+	}
+	// An instruction may see it with other axes than the node that it is the gradient of.
+	nodes := append(slices.Clone(v.operands), v)
+	i := slices.IndexFunc(nodes, func(o *vertex) bool { return Congruent(o.shape(), own) })
+	if i < 0 {
+		i = slices.IndexFunc(nodes, func(o *vertex) bool { return ir.Size(o.shape()) == length })
+	}
+	if i >= 0 {
+		own = nodes[i].shape()
+	}
+	return c.label(source, own)
+}
+
+func (c *Graph) label(source int32, shape tensor.Shape) string {
+	v := c.vertexOf(source)
 	name := operationName(v.node)
 	if isNamed(v.node) {
 		name = strconv.Quote(title(v.node))
 	}
-	return fmt.Sprintf("%s #%d, %s", name, v.node.ID(), strings.Join(c.whereabouts(v), ", "))
+	if source != v.index {
+		name = "backward " + name
+	}
+	return fmt.Sprintf("%s #%d, %s", name, v.node.ID(), c.whereabouts(v, shape))
 }
 
-func (c *Graph) whereabouts(v *vertex) []string {
-	n := v.node
+// shape is that of v's node, or of what a statement reads or sets.
+func (v *vertex) shape() tensor.Shape {
 	if v.isStatement() {
-		n = (*childrenOf(n))[0]
+		return (*childrenOf(v.node))[0].Shape()
 	}
-	about := []string{fmt.Sprintf("shape %v", n.Shape())}
+	return v.node.Shape()
+}
+
+func (c *Graph) whereabouts(v *vertex, shape tensor.Shape) string {
 	c.findNearest()
-	if v.near != nil && v.near != v {
-		about = append(about, fmt.Sprintf("near %q", *nameOf(v.near.node)))
+	if v.near == nil || v.near == v {
+		return fmt.Sprintf("shape %v", shape)
 	}
-	return about
+	return fmt.Sprintf("shape %v, near %q", shape, *nameOf(v.near.node))
 }
 
 // findNearest gives each vertex the named variable that it is the fewest steps

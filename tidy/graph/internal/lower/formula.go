@@ -106,6 +106,15 @@ func (f *formula) value(result ir.Ref) value {
 
 // fold reduces result along the given axes, which stay with a length of 1.
 func (f *formula) fold(fold ir.Fold, result ir.Ref, axes ...int) value {
+	return f.reduce(ir.Reduce{Fold: fold}, result, axes)
+}
+
+// sum is fold, for a sum from zero with another promise than the usual.
+func (f *formula) sum(promise ir.Promise, result ir.Ref, axes ...int) value {
+	return f.reduce(ir.Reduce{Fold: ir.SumFromZero, Promise: promise}, result, axes)
+}
+
+func (f *formula) reduce(op ir.Reduce, result ir.Ref, axes []int) value {
 	if len(f.inputs) == 0 { // an input gives the instruction its shape
 		zero := number(0, f.dtype)
 		f.of(f.b.stored(&zero))
@@ -114,8 +123,9 @@ func (f *formula) fold(fold ir.Fold, result ir.Ref, axes ...int) value {
 	for _, axis := range axes {
 		shape[axis] = 1
 	}
-	e, inputs := f.giving(result)
-	return f.b.compute(ir.Reduce{Expr: e, Fold: fold}, f.dtype, shape, inputs...)
+	var inputs []ir.View
+	op.Expr, inputs = f.giving(result)
+	return f.b.compute(op, f.dtype, shape, inputs...)
 }
 
 // fold is formula.fold of x itself.

@@ -28,7 +28,7 @@ func decodeGroupNorm(d decoder) rule {
 		}
 		var y value
 		if len(args) == 1 {
-			y = b.normalised(x, s)
+			y = b.normalised(x, s, func(b *builder, grad value) value { return b.groupNormGradient(x, grad, s) })
 		} else {
 			y = b.groupNormGradient(x, b.reshaped(args[1], x.Shape), s)
 		}
@@ -39,15 +39,24 @@ func decodeGroupNorm(d decoder) rule {
 // groupStatistics takes x as (groups, channels in each, the rest).
 func (b *builder) groupStatistics(x value, epsilon float64) statistics {
 	groups := x.Shape[0]
+	if x.dtype == tensor.Float32 && !b.keepsStocksBits() {
+		s, _ := b.remeasure(x, b.over(b.fold(ir.SumFromZero, x, 1, 2), x.Size()/groups), epsilon, 1, 2)
+		return s
+	}
 	mean, variance := b.temp(x.dtype, []int{groups, 1, 1}), b.temp(x.dtype, []int{groups, 1, 1})
 	b.emit(ir.Moments{}, []ir.View{mean.View, variance.View}, b.packed(&x, groups, x.Size()/groups).View)
 	f := b.like(variance)
-	return statistics{mean, f.value(f.inverseSqrt(f.add(f.Apply(ir.Max, f.of(variance), f.Constant(0)), f.Constant(epsilon))))}
+	s := statistics{mean: mean, scale: b.scaleFor(f.value(f.Apply(ir.Max, f.of(variance), f.Constant(0))), epsilon)}
+	if x.dtype == tensor.Float32 {
+		accurate, _ := b.remeasure(x, mean, epsilon, 1, 2)
+		s, _ = b.mended(x, s, accurate, 1, 2)
+	}
+	return s
 }
 
 func (b *builder) groupNormGradient(x, grad value, s statistics) value {
 	f := b.like(x)
-	dot := b.fold(ir.SumFromZero, f.fold(ir.SumFromZero, f.mul(f.of(grad), f.of(x)), 2), 1)
+	dot := b.fold(ir.SumFromZero, f.fold(ir.SumFromZero, f.mul(f.of(grad), s.centred(f, x)), 2), 1)
 	sum := b.fold(ir.SumFromZero, b.fold(ir.SumFromZero, grad, 2), 1)
 	share := func(f *formula) ir.Ref { return f.div(f.Constant(1), f.count(x.Shape[1]*x.Shape[2])) }
 
@@ -58,5 +67,5 @@ func (b *builder) groupNormGradient(x, grad value, s statistics) value {
 	offset := f.value(f.sub(f.mul(f.Apply(ir.Neg, f.of(slope)), f.of(s.mean)), f.mul(f.of(sum), f.of(s.scale), share(f))))
 
 	f = b.like(x)
-	return f.value(f.add(f.add(f.mul(f.of(s.scale), f.of(grad)), f.mul(f.of(slope), f.of(x))), f.of(offset)))
+	return f.value(f.add(f.add(f.mul(f.of(s.scale), f.of(grad)), f.mul(f.of(slope), s.centred(f, x))), f.of(offset)))
 }

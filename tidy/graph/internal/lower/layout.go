@@ -104,7 +104,7 @@ func decodeTranspose(d decoder) rule {
 func decodeConcat(d decoder) rule {
 	axis := max(d.int("axis"), 0)
 	return func(b *builder, args []*value) (value, error) {
-		first, length := args[0], 0
+		first := args[0]
 		for _, x := range args {
 			if err := hasAxis(x, axis); err != nil {
 				return value{}, err
@@ -112,21 +112,36 @@ func decodeConcat(d decoder) rule {
 			if x.dtype != first.dtype || !slices.Equal(without(x.Shape, axis), without(first.Shape, axis)) {
 				return value{}, mismatch(first, x)
 			}
-			length += x.Shape[axis]
 		}
 		if len(args) == 1 {
 			return *first, nil
 		}
-		whole := b.temp(first.dtype, with(first.Shape, axis, length))
-		var from, to []ir.View
-		start := 0
-		for _, x := range args {
-			from, to = append(from, b.stored(x).View), append(to, whole.Slice(axis, start, x.Shape[axis], 1))
-			start += x.Shape[axis]
+		parts := make([]ir.View, len(args))
+		for i, x := range args {
+			parts[i] = b.stored(x).View
 		}
-		b.emit(ir.Copy{}, to, from...)
-		return whole, nil
+		whole := b.joined(parts, axis)
+		return value{View: whole, dtype: first.dtype, shown: whole.Shape}, nil
 	}
+}
+
+// joined returns views of one type side by side along an axis, in a copy unless there is just one.
+func (b *builder) joined(views []ir.View, axis int) ir.View {
+	if len(views) == 1 {
+		return views[0]
+	}
+	length := 0
+	for _, v := range views {
+		length += v.Shape[axis]
+	}
+	whole := b.Temp(b.TypeOf(views[0]), with(views[0].Shape, axis, length))
+	to, start := make([]ir.View, len(views)), 0
+	for i, v := range views {
+		to[i] = whole.Slice(axis, start, v.Shape[axis], 1)
+		start += v.Shape[axis]
+	}
+	b.emit(ir.Copy{}, to, views...)
+	return whole
 }
 
 func diagFlat(b *builder, args []*value) (value, error) {

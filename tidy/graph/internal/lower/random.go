@@ -58,7 +58,11 @@ func decodeDropout(d decoder) rule {
 		f := b.like(*x)
 		keep := f.Constant(1 - rate)
 		kept := f.Apply(ir.Lt, f.of(b.draw(ir.Random{B: 1}, forward, x.dtype, x.Shape)), keep)
-		y := f.value(f.Apply(ir.Where, kept, f.div(f.of(*x), keep)))
+		scaled := f.of(*x)
+		if rate < 1 { // or else the slope of what is dropped would be 0 over 0
+			scaled = f.div(scaled, keep)
+		}
+		y := f.value(f.Apply(ir.Where, kept, scaled))
 		y.kind, y.shown = x.kind, x.shown
 		return y, nil
 	}

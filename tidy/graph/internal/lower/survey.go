@@ -66,10 +66,11 @@ type vertex struct {
 	foreign  bool      // its operation is not known to keep and overwrite nothing
 	operands []*vertex // of its rule
 
-	users    int
-	onlyUser *vertex
-	feedsOn  bool      // a user of it was differentiated
-	writers  []*vertex // of a G.Iop among the gradients: the operations that may fill it in
+	users        int
+	onlyUser     *vertex
+	hasStatement bool      // a G.Read or a G.Set uses it
+	feedsOn      bool      // a user of it was differentiated
+	writers      []*vertex // of a G.Iop among the gradients: the operations that may fill it in
 
 	needed bool
 	fate   fate
@@ -164,6 +165,7 @@ func (c *Graph) collect(nodes G.Nodes) {
 			operand := add(child)
 			v.operands[j] = operand
 			operand.users, operand.onlyUser = operand.users+1, v
+			operand.hasStatement = operand.hasStatement || v.isStatement()
 			operand.feedsOn = operand.feedsOn || v.node.Deriv() != nil
 			if v.foreign && child.Op() == (G.Iop{}) && isGradient(child) {
 				operand.writers = append(operand.writers, v)
