@@ -19,6 +19,24 @@ type options struct {
 // fresh reports whether the call makes a new tensor for its result.
 func (o options) fresh() bool { return o.reuse == nil && o.incr == nil && !o.unsafe }
 
+// target returns the tensor that the call writes to, or nil if it is fresh.
+func (o options) target(first tensor.Tensor) tensor.Tensor {
+	switch {
+	case o.incr != nil:
+		return o.incr
+	case o.reuse != nil:
+		return o.reuse
+	case o.unsafe:
+		return first
+	}
+	return nil
+}
+
+var (
+	inPlace  = []tensor.FuncOpt{tensor.UseUnsafe()}
+	sameType = []tensor.FuncOpt{tensor.AsSameType()}
+)
+
 var optionScratch = sync.Pool{New: func() any { return new(tensor.OpOpt) }}
 
 // begin reads the options and refuses a call that involves a disposed tensor.
@@ -83,28 +101,6 @@ func stock(o options, run func() (tensor.Tensor, error), operands ...tensor.Tens
 	return checked(t, settle(t, operands...))
 }
 
-// delegate is begin and stock, for an operation with no route of its own.
-func delegate(opts []tensor.FuncOpt, run func() (tensor.Tensor, error), operands ...tensor.Tensor) (tensor.Tensor, error) {
-	o, err := begin(opts, operands...)
-	if err != nil {
-		return nil, err
-	}
-	return stock(o, run, operands...)
-}
-
-// into runs a stock operation that accepts WithReuse, with a new buffer as its target.
-func into(dt tensor.Dtype, shape tensor.Shape, dirty bool, run func(target tensor.FuncOpt) (tensor.Tensor, error)) (tensor.Tensor, error) {
-	r, err := Result(dt, shape, dirty)
-	if err != nil {
-		return nil, err
-	}
-	t, err := run(tensor.WithReuse(r))
-	if err != nil {
-		Owned(r).Dispose()
-	}
-	return t, err
-}
-
 func with(opts []tensor.FuncOpt, one tensor.FuncOpt) []tensor.FuncOpt {
 	return append(opts[:len(opts):len(opts)], one)
 }
@@ -116,11 +112,29 @@ func checked[T tensor.Tensor](t T, err error) (tensor.Tensor, error) {
 	return t, nil
 }
 
-// plain returns t if the direct routes can take it, and otherwise nil. Stock has
-// special cases for a single element, which are left to it.
-func plain(t tensor.Tensor) *tensor.Dense {
-	if d, ok := t.(*tensor.Dense); ok && d != nil && d.IsNativelyAccessible() && poolable(d.Dtype()) && Plain(d) && len(d.Raw) > int(d.Dtype().Size()) {
+// contiguous returns t if its data is exactly its elements, in row-major order, and otherwise nil.
+func contiguous(t tensor.Tensor) *tensor.Dense {
+	if d, ok := t.(*tensor.Dense); ok && d != nil && d.IsNativelyAccessible() && poolable(d.Dtype()) && Plain(d) {
 		return d
 	}
 	return nil
+}
+
+// plain is contiguous for a tensor of several elements. Stock has special cases for a single one.
+func plain(t tensor.Tensor) *tensor.Dense {
+	if d := contiguous(t); d != nil && !single(d) {
+		return d
+	}
+	return nil
+}
+
+// single reports whether d's data is one element.
+func single(d *tensor.Dense) bool { return len(d.Raw) == int(d.Dtype().Size()) }
+
+func isFloat(d *tensor.Dense) bool {
+	return d != nil && (d.Dtype() == tensor.Float32 || d.Dtype() == tensor.Float64)
+}
+
+func alike(a, b *tensor.Dense) bool {
+	return a != nil && b != nil && a.Dtype() == b.Dtype() && slices.Equal(a.Shape(), b.Shape())
 }

@@ -1,9 +1,7 @@
 package engine
 
 import (
-	"runtime"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"gorgonia.org/tensor"
@@ -19,20 +17,12 @@ import (
 var (
 	decoded     weakmap.Map[byte, atomic.Pointer[tracker.Buffer]] // by its memory
 	everDecoded atomic.Bool
-	decoders    sync.Map // whether a program counter lies in one
 )
 
 // isDecoding reports whether one of the three called the Alloc that calls it.
 func isDecoding() bool {
-	var pc [1]uintptr
-	runtime.Callers(4, pc[:]) // past itself, this, Alloc and makeArray
-	is, known := decoders.Load(pc[0])
-	if !known {
-		frame, _ := runtime.CallersFrames([]uintptr{pc[0]}).Next()
-		is = strings.HasSuffix(frame.Function, ".ReadNpy") || strings.HasSuffix(frame.Function, "Decode")
-		decoders.Store(pc[0], is)
-	}
-	return is.(bool)
+	name := callerName(3) // past this, Alloc and makeArray
+	return strings.HasSuffix(name, ".ReadNpy") || strings.HasSuffix(name, "Decode")
 }
 
 func noteDecoded(b tracker.Buffer, mem []byte) {

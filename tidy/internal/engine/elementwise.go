@@ -1,12 +1,11 @@
 package engine
 
 import (
-	"slices"
+	"reflect"
 
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 type (
@@ -20,187 +19,219 @@ type family uint8
 
 const (
 	arithmetic family = iota // it clones the first operand
+	applied                  // it materializes the operand if it can, and otherwise clones it
 	comparison               // it allocates bools, or with AsSameType numbers
 	extremum                 // it allocates
 )
 
-func isFloat(d *tensor.Dense) bool {
-	return d != nil && (d.Dtype() == tensor.Float32 || d.Dtype() == tensor.Float64)
-}
-
-func alike(a, b *tensor.Dense) bool {
-	return a != nil && b != nil && a.Dtype() == b.Dtype() && slices.Equal(a.Shape(), b.Shape())
-}
-
 // none stands for an operation that has no kernel.
 const none = ir.Input
 
-// clash reports whether writing to dst could change an element of src that is still to be read.
-func clash(dst, src *tensor.Dense) bool { return Data(dst) != Data(src) && overlap(dst, src) }
-
-func overlap(a, b *tensor.Dense) bool {
-	x, y := uintptr(Data(a)), uintptr(Data(b))
-	return x < y+uintptr(len(b.Raw)) && y < x+uintptr(len(a.Raw))
+// operation describes an elementwise operation.
+type operation struct {
+	family     family
+	kernel     ir.Func // computes it on floats; with one operand, a kernel of two takes that twice
+	reciprocal bool    // the result is one over the kernel's
+	divides    bool    // its last operand is a divisor
 }
 
-// direct reports whether a kernel can serve a call on the plain floats a and b.
-func direct(f family, op ir.Func, o options, a, b *tensor.Dense) bool {
-	switch {
-	case op == none || !isFloat(a) || !alike(a, b) || o.reuse != nil:
-		return false
-	case o.incr != nil:
-		to := plain(o.incr)
-		return op == ir.Mul && !kernel.MayFuse && alike(a, to) && !clash(to, a) && !clash(to, b)
-	case o.unsafe:
-		return f == arithmetic && !clash(a, b)
-	}
-	return f == arithmetic || o.same
+// form says what the operands of an elementwise call are.
+type form uint8
+
+const (
+	oneTensor form = iota
+	twoTensors
+	numberSecond
+	numberFirst
+)
+
+// elementwise is one call of an elementwise operation. It takes the first route that fits:
+//
+//   - onSlices, if it has a kernel and all its tensors are plain and do not clash.
+//   - onPlain, which is stock's loop, on the same terms and with options that stock gets right.
+//   - asStock, if a tensor is masked, sparse or empty, or the operands do not match.
+//   - mapStrided, if it has a kernel.
+//   - staged, which is onPlain on copies, and then deliver.
+type elementwise struct {
+	operation
+	options
+	form   form
+	a, b   tensor.Tensor // b is nil unless there are two tensors
+	number any           // a Go value, or a tensor of one element
 }
 
-// compute serves a call that is direct, with a and b as slices: those of x and y, or one scalar.
-func compute[T kernel.Float](op ir.Func, o options, x *tensor.Dense, a, b []T) (r *tensor.Dense, err error) {
-	switch {
-	case o.incr != nil:
-		r = o.incr.(*tensor.Dense)
-		sum := kernel.Elements[T](r.Raw)
-		kernel.MulAdd(sum, a, b, sum)
-		return r, nil
-	case o.unsafe:
-		r = x
-	default:
-		if r, err = like(x); err != nil {
-			return nil, err
-		}
-	}
-	if op.Arity() == 1 {
-		kernel.Unary(op, kernel.Elements[T](r.Raw), a)
-	} else {
-		kernel.Binary(op, kernel.Elements[T](r.Raw), a, b)
-	}
-	return r, nil
-}
+// stockFunc is stock's method for an elementwise call. It ignores the operands that the form lacks.
+type stockFunc func(a, b tensor.Tensor, number any, opts []tensor.FuncOpt) (tensor.Tensor, error)
 
-func computeTensors(op ir.Func, o options, x, y *tensor.Dense) (tensor.Tensor, error) {
-	if x.Dtype() == tensor.Float32 {
-		return checked(compute(op, o, x, kernel.Elements[float32](x.Raw), kernel.Elements[float32](y.Raw)))
-	}
-	return checked(compute(op, o, x, kernel.Elements[float64](x.Raw), kernel.Elements[float64](y.Raw)))
-}
-
-func computeScalar[T kernel.Float](op ir.Func, o options, x *tensor.Dense, s T, left bool) (tensor.Tensor, error) {
-	a, b := kernel.Elements[T](x.Raw), []T{s}
-	if !left {
-		a, b = b, a
-	}
-	return checked(compute(op, o, x, a, b))
-}
-
-func binary(f family, op ir.Func, run binaryFunc, a, b tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+func binary(op operation, run binaryFunc, runScalar scalarFunc, a, b tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	o, err := begin(opts, a, b)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case b.IsScalar() && !a.IsScalar():
+		return withScalar(op, runScalar, a, b, true, opts)
+	case a.IsScalar() && !b.IsScalar():
+		return withScalar(op, runScalar, b, a, false, opts)
 	}
-	x, y := plain(a), plain(b)
-	if direct(f, op, o, x, y) {
-		return computeTensors(op, o, x, y)
-	}
-	if r, err := mended(op, o, a, a, b); r != nil || err != nil {
-		return r, err
-	}
-	if misled(o, a, b) {
-		return unmisled(f, o, func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
-			return binary(f, op, run, ts[0], ts[1], opts)
-		}, a, b)
-	}
-	if f != arithmetic && o.fresh() && alike(x, y) {
-		return into(resultType(f, o, x), x.Shape(), true, func(target tensor.FuncOpt) (tensor.Tensor, error) {
-			return run(a, b, with(opts, target)...)
-		})
-	}
-	return stock(o, func() (tensor.Tensor, error) { return run(a, b, opts...) }, a, b)
+	c := elementwise{operation: op, options: o, form: twoTensors, a: a, b: b}
+	return c.evaluate(func(a, b tensor.Tensor, _ any, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+		return run(a, b, opts...)
+	}, opts)
 }
 
-func withScalar(f family, op ir.Func, run scalarFunc, t tensor.Tensor, s any, left bool, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+func withScalar(op operation, run scalarFunc, t tensor.Tensor, s any, left bool, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	o, err := begin(opts, t, asTensor(s))
 	if err != nil {
 		return nil, err
 	}
-	x := plain(t)
-	if direct(f, op, o, x, x) {
-		if s, ok := s.(float32); ok && x.Dtype() == tensor.Float32 {
-			return computeScalar(op, o, x, s, left)
-		}
-		if s, ok := s.(float64); ok && x.Dtype() == tensor.Float64 {
-			return computeScalar(op, o, x, s, left)
-		}
+	c := elementwise{operation: op, options: o, form: numberSecond, a: t, number: numberOf(s, o.target(t))}
+	if !left && op.family != extremum { // of a tie or a NaN, stock keeps the tensor's element on either side
+		c.form = numberFirst
 	}
-	operands := [...]any{t, s}
-	if !left {
-		operands = [...]any{s, t}
-	}
-	if r, err := mended(op, o, t, operands[:]...); r != nil || err != nil {
-		return r, err
-	}
-	if misled(o, t, nil) {
-		return unmisled(f, o, func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
-			return withScalar(f, op, run, ts[0], s, left, opts)
-		}, t)
-	}
-	if f != arithmetic && o.fresh() && x != nil {
-		return into(resultType(f, o, x), x.Shape(), true, func(target tensor.FuncOpt) (tensor.Tensor, error) {
-			return run(t, s, left, with(opts, target)...)
-		})
-	}
-	return stock(o, func() (tensor.Tensor, error) { return run(t, s, left, opts...) }, t, asTensor(s))
+	return c.evaluate(func(a, _ tensor.Tensor, number any, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+		return run(a, number, left, opts...)
+	}, opts)
 }
 
-func resultType(f family, o options, x *tensor.Dense) tensor.Dtype {
-	if f == comparison && !o.same {
-		return tensor.Bool
+// numberOf returns the value of a scalar operand, or else a plain tensor that holds it and that the call leaves alone.
+func numberOf(s any, target tensor.Tensor) any {
+	switch s := s.(type) {
+	case float32, float64: // the usual ones are found without a search for their methods
+	case tensor.Tensor:
+		d := strided(s)
+		to, _ := target.(*tensor.Dense)
+		if d != nil && d.Size() == 1 && (!Plain(d) || to != nil && overlap(to, d)) {
+			return d.Get(0)
+		}
+	case interface{ Data() any }: // one of Gorgonia's scalars
+		return s.Data()
 	}
-	return x.Dtype()
+	return s
 }
 
-func unary(op ir.Func, run unaryFunc, a tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+func unary(op operation, run unaryFunc, a tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	o, err := begin(opts, a)
 	if err != nil {
 		return nil, err
 	}
-	x := plain(a)
-	if !isFloat(x) || o.reuse != nil || o.incr != nil {
-		if r, err := mended(op, o, a, a); r != nil || err != nil {
-			return r, err
+	c := elementwise{operation: op, options: o, form: oneTensor, a: a}
+	return c.evaluate(func(a, _ tensor.Tensor, _ any, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+		return run(a, opts...)
+	}, opts)
+}
+
+func (c *elementwise) evaluate(run stockFunc, opts []tensor.FuncOpt) (tensor.Tensor, error) {
+	if x, y, to, ok := c.plainTensors(); ok {
+		hasKernel := c.kernel != none && isFloat(x)
+		switch {
+		case hasKernel && c.isWorthThreads():
+			return c.mapStrided()
+		case hasKernel && (c.family != comparison || c.resultType() == x.Dtype()) && !c.fuses():
+			return checked(c.onSlices(x, y, to))
+		case c.suitsStock(y, to):
+			return c.onPlain(run, x, to, opts)
 		}
-		if misled(o, a, nil) {
-			return unmisled(arithmetic, o, func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
-				return unary(op, run, ts[0], opts)
-			}, a)
+	}
+	x, to := strided(c.a), strided(c.target(c.a))
+	if x == nil || to == nil && !c.fresh() || !c.matches(x, strided(c.b)) {
+		return c.asStock(run, opts)
+	}
+	hasKernel := c.kernel != none && isFloat(x)
+	if !c.fresh() {
+		if hasKernel && (Plain(to) || to.Shape().Eq(x.Shape())) { // to reshape any other could move an operand
+			return c.mapStrided()
 		}
-		return stock(o, func() (tensor.Tensor, error) { return run(a, opts...) }, a)
+		return c.staged(run)
 	}
-	if op != none {
-		return computeTensors(op, o, x, x)
+	if !hasKernel && !c.keepsLayout(x) {
+		return c.staged(run)
 	}
-	r := x
-	if !o.unsafe {
-		if r, err = like(x); err != nil {
-			return nil, err
-		}
-		copy(r.Raw, x.Raw)
+	r, err := c.newResult(x)
+	if err != nil {
+		return nil, err
 	}
-	return run(r, tensor.UseUnsafe())
+	c.reuse = r
+	if hasKernel {
+		_, err = c.mapStrided()
+	} else {
+		_, err = c.staged(run)
+	}
+	if err != nil {
+		discard(r)
+	}
+	return checked(r, err)
+}
+
+// plainTensors returns the operands and the target, if one loop over their data can serve the call.
+// Without a second tensor y is x, and for a fresh call to is nil.
+func (c *elementwise) plainTensors() (x, y, to *tensor.Dense, ok bool) {
+	x = contiguous(c.a)
+	y = x
+	if c.form == twoTensors {
+		y = contiguous(c.b)
+	}
+	if x == nil || !c.matches(x, y) {
+		return nil, nil, nil, false
+	}
+	if c.fresh() {
+		return x, y, nil, true
+	}
+	to = contiguous(c.target(x))
+	return x, y, to, to != nil && to.Dtype() == c.resultType() && to.Shape().Eq(x.Shape()) && !clash(to, x) && !clash(to, y)
+}
+
+// matches reports whether the other operand, which is y or the number, goes with x.
+func (c *elementwise) matches(x, y *tensor.Dense) bool {
+	switch c.form {
+	case oneTensor:
+		return true
+	case twoTensors:
+		return y != nil && x.Dtype() == y.Dtype() && x.Shape().Eq(y.Shape())
+	}
+	if d := contiguous(asTensor(c.number)); d != nil {
+		return d.Dtype() == x.Dtype() && single(d)
+	}
+	return reflect.TypeOf(c.number) == x.Dtype().Type
+}
+
+// resultType is the operands' type, but for a comparison that has no cause to give numbers.
+func (c *elementwise) resultType() tensor.Dtype {
+	dt := c.a.Dtype()
+	if c.family != comparison || c.same {
+		return dt
+	}
+	if to, ok := c.target(c.a).(*tensor.Dense); ok && to.Dtype() == dt {
+		return dt
+	}
+	return tensor.Bool
+}
+
+// keepsLayout reports whether a fresh result has the strides of x, as it has on stock, and not row-major ones.
+func (c *elementwise) keepsLayout(x *tensor.Dense) bool {
+	clones := c.family == arithmetic || c.family == applied && !x.IsMaterializable()
+	return clones && !Plain(x) && !hasGaps(x) && !misleads(x)
+}
+
+// newResult returns a dirty tensor for a fresh result.
+func (c *elementwise) newResult(x *tensor.Dense) (*tensor.Dense, error) {
+	if !c.keepsLayout(x) {
+		return Result(c.resultType(), x.Shape(), true)
+	}
+	r := Private(x, Tracked)
+	headerOf(r).viewOf = 0
+	return r, back(r, int64(len(x.Raw)), true)
 }
 
 // Clamp is StdEng's.
 func (*Engine) Clamp(a tensor.Tensor, low, high any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return unary(operation{family: arithmetic}, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 		return std.Clamp(a, low, high, opts...)
 	}, a, opts)
 }
 
 // Map is StdEng's.
 func (*Engine) Map(fn any, a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return unary(operation{family: applied}, func(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 		return std.Map(fn, a, opts...)
 	}, a, opts)
 }

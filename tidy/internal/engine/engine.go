@@ -5,6 +5,10 @@
 // and those that stock gets wrong, write straight into a pooled buffer. Those that
 // stock builds on Clone get their buffer through Alloc. The rest run as stock, and
 // settle then moves the result into the pool.
+//
+// Stock's loops are trusted only with plain operands, and a plain target that they do
+// not overlap. Any other call reads plain copies and makes a new result, which deliver
+// puts in the target.
 package engine
 
 import (
@@ -37,7 +41,8 @@ const (
 
 var (
 	std   tensor.StdEng
-	modes = [...]engines{Stock: enginesOf(std), Tracked: enginesOf(new(Engine))}
+	alive = new(Engine)
+	modes = [...]engines{Stock: enginesOf(std), Tracked: enginesOf(alive)}
 
 	lastDead atomic.Pointer[engines]
 )
@@ -69,31 +74,6 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 		noteDecoded(b, mem)
 	}
 	return bareMemory(mem), nil
-}
-
-// Memcpy is called on the engine of src.
-func (e *Engine) Memcpy(dst, src tensor.Memory) error {
-	if e.gone != nil {
-		return tracker.Misuse(e.gone)
-	}
-	if _, err := begin(nil, asTensor(dst), asTensor(src)); err != nil {
-		return err
-	}
-	if err := tracker.Find(start(rawOf(src))).Err(); err != nil {
-		return tracker.Misuse(err)
-	}
-	to := rawOf(dst)
-	if (len(to) == 0 || start(to) == nil) && len(rawOf(src)) > 0 {
-		return errCopyToEmpty
-	}
-	if b := tracker.Find(start(to)); b.Live() {
-		if d := denseAround(dst); d != nil {
-			attachNew(b, d)
-		}
-	} else if err := b.Err(); err != nil {
-		return tracker.Misuse(err)
-	}
-	return std.Memcpy(dst, src)
 }
 
 // Memset fills a tensor.

@@ -103,13 +103,16 @@ func (m *maker) tensor() *tensor.Dense { return m.shaped(m.shape...) }
 
 func (m *maker) axis() int { return m.IntN(max(len(m.shape), 1)) }
 
+func isComparison(name string) bool {
+	return slices.Contains(strings.Fields("Gt Gte Lt Lte ElEq ElNe Eq Ne"), strings.TrimSuffix(name, "Scalar"))
+}
+
 func (m *maker) options(name string) []tensor.FuncOpt {
-	comparison := slices.Contains(strings.Fields("Gt Gte Lt Lte ElEq ElNe Eq Ne"), strings.TrimSuffix(name, "Scalar"))
 	switch m.IntN(9) {
 	case 0:
 		return []tensor.FuncOpt{tensor.UseUnsafe()}
 	case 1:
-		if comparison {
+		if isComparison(name) {
 			return []tensor.FuncOpt{tensor.WithReuse(m.plain(tensor.Bool, m.shape...))}
 		}
 		return []tensor.FuncOpt{tensor.WithReuse(m.plain(m.dt, m.shape...))}
@@ -317,17 +320,32 @@ func tensorsIn(args []any) (list []*tensor.Dense) {
 
 func hasGaps(d *tensor.Dense) bool { return d.DataSize() > d.Size() }
 
-// mayBeWrongOnStock picks the calls that the tests in mended_test.go check instead.
+// mayBeWrongOnStock picks the calls that the tests against plain loops check instead.
 func mayBeWrongOnStock(name string, args []any) bool {
 	ts := tensorsIn(args)
 	isScattered := slices.ContainsFunc(ts, func(d *tensor.Dense) bool { return !engine.Plain(d) && !d.IsMasked() })
 	opts, _ := args[len(args)-1].([]tensor.FuncOpt)
 	o := tensor.ParseFuncOpts(opts...)
-	hasTarget := o.Incr() != nil || o.Reuse() != nil || !o.Safe() && ts[0].IsScalar() || strings.HasPrefix(name, "FMA")
-	if hasTarget && (ts[0].Size() == 1 || slices.ContainsFunc(ts, func(d *tensor.Dense) bool { return d.DataOrder().IsColMajor() })) {
+	hasTarget := o.Incr() != nil || o.Reuse() != nil || !o.Safe() && ts[0].Size() == 1 || strings.HasPrefix(name, "FMA")
+	isColumnMajor := slices.ContainsFunc(ts, func(d *tensor.Dense) bool { return d.DataOrder().IsColMajor() })
+	if hasTarget && (ts[0].Size() == 1 || isColumnMajor) {
 		return true
 	}
+	if hasTarget && (strings.Contains(name, "SoftMax") && (o.Safe() || o.Incr() != nil) || strings.HasSuffix(name, "Reduce")) {
+		return true
+	}
+	if isComparison(name) || strings.Contains(name, "Between") {
+		return isColumnMajor || o.Incr() != nil || o.Reuse() != nil && !o.Safe()
+	}
 	switch name {
+	case "Map":
+		return hasTarget
+	case "Diag":
+		return isScattered
+	case "Transpose":
+		return ts[0].Dtype().Size() > 8
+	case "StackDense":
+		return slices.ContainsFunc(append(args[2].([]tensor.DenseTensor), ts[0]), func(d tensor.DenseTensor) bool { return d.DataOrder().IsColMajor() })
 	case "Div", "DivScalar":
 		return slices.ContainsFunc(args, func(arg any) bool {
 			if d, ok := arg.(*tensor.Dense); ok {
@@ -346,10 +364,12 @@ func mayBeWrongOnStock(name string, args []any) bool {
 		return isScattered || args[2] != 0 || !o.Safe()
 	case "SelectByIndicesB":
 		return isScattered || args[3] != 0 || ts[0].Dims() == 1 || ts[0].Dtype() == tensor.Bool
-	case "SoftMaxB", "LogSoftMaxB", "Argmax", "Argmin", "Repeat", "RepeatReuse":
+	case "SoftMaxB", "LogSoftMaxB", "Argmax", "Argmin":
 		return isScattered
+	case "Repeat", "RepeatReuse":
+		return isScattered || ts[0].Shape().IsRowVec()
 	case "MatMul", "MatVecMul", "Dot":
-		return slices.ContainsFunc(ts, hasGaps)
+		return slices.ContainsFunc(ts, hasGaps) || isColumnMajor || hasTarget || isScattered && max(ts[0].Dims(), ts[1].Dims()) > 2
 	}
 	return false
 }

@@ -61,7 +61,7 @@ func checkLayout(dense reflect.Type) error {
 
 // denseAround returns the tensor whose array m is, or nil if m is no array.
 // tensor also passes arrays that sit in no tensor, but only from Stack and
-// Repeat, and neither is ever given a headerless buffer of ours to write to.
+// Repeat, and neither is ever given a buffer of ours to write to.
 func denseAround(m tensor.Memory) *tensor.Dense {
 	if reflect.TypeOf(m) != arrayPointer {
 		return nil
@@ -94,8 +94,11 @@ func BytesOf(pointer reflect.Value) []byte {
 	return unsafe.Slice((*byte)(pointer.UnsafePointer()), pointer.Type().Elem().Size())
 }
 
+// pending reports whether d has been transposed, and its data not yet moved.
+func pending(d *tensor.Dense) bool { return !headerOf(d).old.IsZero() }
+
 // Flipped reports whether d is a row-major tensor with a pending transposition.
-func Flipped(d *tensor.Dense) bool { return !headerOf(d).old.IsZero() && d.DataOrder().IsRowMajor() }
+func Flipped(d *tensor.Dense) bool { return pending(d) && d.DataOrder().IsRowMajor() }
 
 // Plain reports whether d's data is exactly its elements, in row-major order,
 // with no mask and no pending transposition.
@@ -161,6 +164,25 @@ func Private(d *tensor.Dense, mode Mode) *tensor.Dense {
 	headerOf(p).flag = from.flag &^ tensor.ManuallyManaged
 	SetMode(p, mode)
 	return p
+}
+
+// detach makes d the only header of data, which is on the heap.
+func detach(d *tensor.Dense, data []byte) {
+	h := headerOf(d)
+	h.raw, h.viewOf = data, 0
+	h.flag &^= tensor.ManuallyManaged
+}
+
+// makePlain gives d, whose data has become its elements in row-major order, the header for that.
+func makePlain(d *tensor.Dense) {
+	h := headerOf(d)
+	h.ap, h.old = rowMajor(d.Shape(), 0), tensor.AP{}
+}
+
+// markContiguous notes that d's data has no gaps any more.
+func markContiguous(d *tensor.Dense) {
+	h := headerOf(d)
+	h.ap = tensor.MakeAP(d.Shape(), d.Strides(), d.DataOrder()&^tensor.NonContiguous, h.ap.Δ)
 }
 
 // Over returns a plain header over mem. It does not own a buffer that mem lies in.

@@ -6,6 +6,7 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
@@ -24,7 +25,7 @@ func selectionOf(a, indices tensor.Tensor, axis int) (selection, error) {
 		return selection{}, nil
 	}
 	if axis < 0 || axis >= d.Dims() {
-		return selection{}, fmt.Errorf("tidy: ByIndices: the shape %v has no axis %d", d.Shape(), axis)
+		return selection{}, errNoAxis("ByIndices", d.Shape(), axis)
 	}
 	s := selection{kernel.Elements[int](at.Raw), d.Shape()[axis], d.Shape()[axis+1:].TotalSize(), slices.Clone(d.Shape())}
 	s.picked[axis] = len(s.indices)
@@ -53,7 +54,7 @@ func (*Engine) SelectByIndices(a, indices tensor.Tensor, axis int, opts ...tenso
 	}, a, indices)
 }
 
-// SelectByIndicesB is StdEng's, on any axis. As there, it adds to a tensor that is given for reuse.
+// SelectByIndicesB is StdEng's, on any axis. As there, UseUnsafe changes nothing.
 func (*Engine) SelectByIndicesB(input, grad, indices tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		s, err := selectionOf(ts[0], ts[2], axis)
@@ -67,40 +68,61 @@ func (*Engine) SelectByIndicesB(input, grad, indices tensor.Tensor, axis int, op
 		if g.Dtype() != input.Dtype() || g.Size() != s.picked.TotalSize() {
 			return nil, fmt.Errorf("tidy: ByIndicesB: the gradient is a %v of shape %v, not a %v of shape %v", g.Dtype(), g.Shape(), input.Dtype(), s.picked)
 		}
-		r, err := Result(input.Dtype(), input.Shape(), false)
+		o.unsafe = false
+		var r *tensor.Dense
+		to := strided(o.incr)
+		// Stock adds each row to the target in turn, which is accurate unless the sums are long.
+		isLong := g.Dtype() == tensor.Float32 && kernel.IsLong[float32](len(s.indices), ir.Checked)
+		adds := to != nil && to.Dtype() == g.Dtype() && to.Shape().Eq(input.Shape()) && !isLong
+		if adds {
+			o = options{reuse: to}
+			r, err = pack(to)
+		} else {
+			r, err = Result(input.Dtype(), input.Shape(), false)
+		}
 		if err != nil {
 			return nil, err
 		}
-		if err := s.scatter(r, g); err != nil {
+		if err := s.scatter(r, g, adds); err != nil {
 			Owned(r).Dispose()
 			return nil, err
-		}
-		if o.incr == nil {
-			o = options{incr: o.reuse}
 		}
 		return deliver(o, input, r)
 	}, input, grad, indices)
 }
 
-// scatter adds the rows of grad to those of the zeros in r.
-func (s selection) scatter(r, grad *tensor.Dense) error {
+// scatter adds the rows of grad to those of r, which holds zeros unless adds is set.
+func (s selection) scatter(r, grad *tensor.Dense, adds bool) error {
 	switch r.Dtype() {
 	case tensor.Float32:
-		scratch := make([]byte, kernel.ScatterBytes[float32](false, len(s.indices), s.length, s.inner))
-		kernel.Scatter(false, kernel.Elements[float32](r.Raw), kernel.Elements[float32](grad.Raw), s.indices, s.length, s.inner, scratch)
+		scatterFloats(s, kernel.Elements[float32](r.Raw), kernel.Elements[float32](grad.Raw), adds)
 	case tensor.Float64:
-		kernel.Scatter(false, kernel.Elements[float64](r.Raw), kernel.Elements[float64](grad.Raw), s.indices, s.length, s.inner, nil)
+		scatterFloats(s, kernel.Elements[float64](r.Raw), kernel.Elements[float64](grad.Raw), adds)
 	default:
 		width := s.inner * int(r.Dtype().Size())
 		row := func(d *tensor.Dense, i int) *tensor.Dense {
 			return Over(d.Dtype(), []int{s.inner}, d.Raw[i*width:][:width:width], Stock)
 		}
 		for i := range grad.Size() / s.inner {
-			to := i/len(s.indices)*s.length + s.indices[i%len(s.indices)]
-			if _, err := std.Add(row(r, to), row(grad, i), tensor.UseUnsafe()); err != nil {
+			if _, err := std.Add(row(r, s.source(i)), row(grad, i), inPlace...); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
 }
+
+func scatterFloats[T kernel.Float](s selection, r, grad []T, adds bool) {
+	if !adds {
+		scratch := make([]byte, kernel.ScatterBytes[T](false, len(s.indices), s.length, s.inner))
+		kernel.Scatter(false, r, grad, s.indices, s.length, s.inner, scratch)
+		return
+	}
+	for i := range len(grad) / s.inner {
+		row := r[s.source(i)*s.inner:][:s.inner]
+		kernel.Binary(ir.Add, row, row, grad[i*s.inner:][:s.inner])
+	}
+}
+
+// source returns the row of the operand that row i of the result was taken from.
+func (s selection) source(i int) int { return i/len(s.indices)*s.length + s.indices[i%len(s.indices)] }

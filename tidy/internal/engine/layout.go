@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
@@ -30,6 +32,15 @@ func ViewOf(d *tensor.Dense) (ir.View, bool) {
 	return v, Holds(d, v)
 }
 
+// layoutOf is ViewOf for a moment's use: the view may share d's shape and strides.
+func layoutOf(d *tensor.Dense) (ir.View, bool) {
+	v := ir.View{Shape: d.Shape(), Strides: d.Strides()}
+	if len(v.Strides) != len(v.Shape) || len(v.Shape) > 0 && min(slices.Min(v.Shape), slices.Min(v.Strides)) < 1 {
+		return ViewOf(d)
+	}
+	return v, Holds(d, v)
+}
+
 // Holds reports whether d has the elements of v on the host, and no mask.
 func Holds(d *tensor.Dense, v ir.View) bool {
 	return d.IsNativelyAccessible() && len(d.Mask()) == 0 && v.Span()*int(d.Dtype().Size()) <= len(d.Raw)
@@ -38,18 +49,27 @@ func Holds(d *tensor.Dense, v ir.View) bool {
 // movable reports whether kernel.Copy can move d's elements into the pool.
 func movable(d *tensor.Dense) bool { return poolable(d.Dtype()) && kernel.Movable(d.Dtype().Size()) }
 
+// strided returns t if strides describe it and pack can copy it, and otherwise nil. That
+// leaves out sparse, masked and empty tensors, and elements that hold pointers.
+func strided(t tensor.Tensor) *tensor.Dense {
+	if d, ok := t.(*tensor.Dense); ok && d != nil && movable(d) && d.IsNativelyAccessible() && (Plain(d) || isScattered(d)) {
+		return d
+	}
+	return nil
+}
+
 // isScattered reports whether pack can copy d, and d's data is not its elements in row-major order.
 func isScattered(d *tensor.Dense) bool {
 	if Plain(d) || !movable(d) {
 		return false
 	}
-	_, ok := ViewOf(d)
+	_, ok := layoutOf(d)
 	return ok
 }
 
 // hasGaps reports whether pack can copy d, and d's data holds more than its elements.
 func hasGaps(d *tensor.Dense) bool {
-	return d != nil && d.Dims() > 0 && len(d.Raw) > d.Size()*int(d.Dtype().Size()) && isScattered(d)
+	return d != nil && len(d.Raw) > d.Size()*int(d.Dtype().Size()) && isScattered(d)
 }
 
 // misleads reports whether d is scattered and yet says that it is contiguous, as a
@@ -59,42 +79,31 @@ func misleads(d *tensor.Dense) bool {
 }
 
 func inOrder(d *tensor.Dense) bool {
-	v, _ := ViewOf(d)
+	v, _ := layoutOf(d)
 	return v.Dense() && !hasGaps(d)
 }
 
-// misled reports whether any of an elementwise call's tensors misleads.
-func misled(o options, a, b tensor.Tensor) bool {
-	for _, t := range [...]tensor.Tensor{a, b, o.reuse, o.incr} {
-		if d, ok := t.(*tensor.Dense); ok && misleads(d) {
-			return true
-		}
-	}
-	return false
+// overlap reports whether the data of a and b, gaps included, share a byte.
+func overlap(a, b *tensor.Dense) bool {
+	x, y := uintptr(Data(a)), uintptr(Data(b))
+	return x < y+uintptr(len(b.Raw)) && y < x+uintptr(len(a.Raw))
 }
 
-// unmisled makes a fresh result from copies of such a call's operands, and puts it where the options say.
-func unmisled(f family, o options, run func(ts []tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error), operands ...tensor.Tensor) (tensor.Tensor, error) {
-	var opts []tensor.FuncOpt
-	if f == comparison && (o.same || o.unsafe) {
-		opts = append(opts, tensor.AsSameType())
-	}
-	first := operands[0]
-	r, err := onPacked(nil, func(_ options, ts []tensor.Tensor) (tensor.Tensor, error) { return run(ts, opts) }, operands...)
-	if err != nil {
-		return nil, err
-	}
-	if o.incr != nil {
-		defer Owned(r.(*tensor.Dense)).Dispose()
-		return binary(arithmetic, ir.Add, std.Add, o.incr, r, []tensor.FuncOpt{tensor.UseUnsafe()})
-	}
-	return deliver(o, first, r.(*tensor.Dense))
+// clash reports whether writing to the plain tensor dst, in order, could change an
+// element of the plain tensor src that is still to be read.
+func clash(dst, src *tensor.Dense) bool {
+	return (Data(dst) != Data(src) || len(dst.Raw) != len(src.Raw)) && overlap(dst, src)
 }
 
 // pack returns a plain, tracked copy of d.
 func pack(d *tensor.Dense) (*tensor.Dense, error) {
-	from, _ := ViewOf(d)
-	r, err := Result(d.Dtype(), from.Shape, true)
+	from, _ := layoutOf(d)
+	return gather(d, from, from.Shape)
+}
+
+// gather returns a plain, tracked tensor of a shape, with the elements of a view of d's data in their order.
+func gather(d *tensor.Dense, from ir.View, shape tensor.Shape) (*tensor.Dense, error) {
+	r, err := Result(d.Dtype(), shape, true)
 	if err == nil {
 		kernel.Copy(int(d.Dtype().Size()), r.Raw, ir.Whole(0, from.Shape), d.Raw, from)
 	}
@@ -129,21 +138,4 @@ func onCopies[T any](needsCopy func(*tensor.Dense) bool, opts []tensor.FuncOpt, 
 		}()
 	}
 	return run(o, operands)
-}
-
-// deliver puts r, a new plain tensor, where the options say.
-func deliver(o options, first tensor.Tensor, r *tensor.Dense) (tensor.Tensor, error) {
-	if o.fresh() {
-		return r, nil
-	}
-	defer Owned(r).Dispose()
-	if o.incr != nil {
-		return std.Add(o.incr, r, tensor.UseUnsafe())
-	}
-	to, view, err := targetOf(o, first, r.Dtype(), r.Shape())
-	if err != nil {
-		return nil, err
-	}
-	kernel.Copy(int(r.Dtype().Size()), to.Raw, view, r.Raw, ir.Whole(0, view.Shape))
-	return to, nil
 }

@@ -90,7 +90,7 @@ func TestOperationsAlongAnAxisAreRightOnEveryAxisAndLayout(t *testing.T) {
 			require.NoError(t, tidy.Do(func(*tidy.Scope) error {
 				for layout, x := range inEveryLayout(dt, shape, scrambled) {
 					for axis := range shape {
-						alongAxis(t, x, axis, fmt.Sprint(dt, shape, layout, " axis ", axis))
+						checkAxis(t, x, axis, fmt.Sprint(dt, shape, layout, " axis ", axis))
 					}
 				}
 				return nil
@@ -99,7 +99,7 @@ func TestOperationsAlongAnAxisAreRightOnEveryAxisAndLayout(t *testing.T) {
 	}
 }
 
-func alongAxis(t *testing.T, x *tensor.Dense, axis int, about string) {
+func checkAxis(t *testing.T, x *tensor.Dense, axis int, about string) {
 	shape := []int(x.Shape())
 	line := func(index []int) (xs []float64) {
 		for k := range shape[axis] {

@@ -10,210 +10,210 @@ import (
 
 // Add is StdEng's.
 func (*Engine) Add(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(arithmetic, ir.Add, std.Add, a, b, opts)
+	return binary(operation{family: arithmetic, kernel: ir.Add}, std.Add, std.AddScalar, a, b, opts)
 }
 
 // AddScalar is StdEng's.
 func (*Engine) AddScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(arithmetic, ir.Add, std.AddScalar, t, s, left, opts)
+	return withScalar(operation{family: arithmetic, kernel: ir.Add}, std.AddScalar, t, s, left, opts)
 }
 
 // Sub is StdEng's.
 func (*Engine) Sub(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(arithmetic, ir.Sub, std.Sub, a, b, opts)
+	return binary(operation{family: arithmetic, kernel: ir.Sub}, std.Sub, std.SubScalar, a, b, opts)
 }
 
 // SubScalar is StdEng's.
 func (*Engine) SubScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(arithmetic, ir.Sub, std.SubScalar, t, s, left, opts)
+	return withScalar(operation{family: arithmetic, kernel: ir.Sub}, std.SubScalar, t, s, left, opts)
 }
 
 // Mul is StdEng's.
 func (*Engine) Mul(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(arithmetic, ir.Mul, std.Mul, a, b, opts)
+	return binary(operation{family: arithmetic, kernel: ir.Mul}, std.Mul, std.MulScalar, a, b, opts)
 }
 
 // MulScalar is StdEng's.
 func (*Engine) MulScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(arithmetic, ir.Mul, std.MulScalar, t, s, left, opts)
+	return withScalar(operation{family: arithmetic, kernel: ir.Mul}, std.MulScalar, t, s, left, opts)
 }
 
 // Div is StdEng's.
 func (*Engine) Div(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(arithmetic, ir.Div, std.Div, a, b, opts)
+	return binary(operation{family: arithmetic, kernel: ir.Div, divides: true}, std.Div, std.DivScalar, a, b, opts)
 }
 
 // DivScalar is StdEng's.
 func (*Engine) DivScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(arithmetic, ir.Div, std.DivScalar, t, s, left, opts)
+	return withScalar(operation{family: arithmetic, kernel: ir.Div, divides: true}, std.DivScalar, t, s, left, opts)
 }
 
 // Pow is StdEng's.
 func (*Engine) Pow(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(arithmetic, ir.Pow, std.Pow, a, b, opts)
+	return binary(operation{family: arithmetic, kernel: ir.Pow}, std.Pow, std.PowScalar, a, b, opts)
 }
 
 // PowScalar is StdEng's.
 func (*Engine) PowScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(arithmetic, ir.Pow, std.PowScalar, t, s, left, opts)
+	return withScalar(operation{family: arithmetic, kernel: ir.Pow}, std.PowScalar, t, s, left, opts)
 }
 
 // Mod is StdEng's.
 func (*Engine) Mod(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(arithmetic, none, std.Mod, a, b, opts)
+	return binary(operation{family: arithmetic, divides: true}, std.Mod, std.ModScalar, a, b, opts)
 }
 
 // ModScalar is StdEng's.
 func (*Engine) ModScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(arithmetic, none, std.ModScalar, t, s, left, opts)
+	return withScalar(operation{family: arithmetic, divides: true}, std.ModScalar, t, s, left, opts)
 }
 
 // Gt is StdEng's.
 func (*Engine) Gt(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(comparison, ir.Gt, std.Gt, a, b, opts)
+	return binary(operation{family: comparison, kernel: ir.Gt}, std.Gt, std.GtScalar, a, b, opts)
 }
 
 // GtScalar is StdEng's.
 func (*Engine) GtScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(comparison, ir.Gt, std.GtScalar, t, s, left, opts)
+	return withScalar(operation{family: comparison, kernel: ir.Gt}, std.GtScalar, t, s, left, opts)
 }
 
 // Gte is StdEng's.
 func (*Engine) Gte(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(comparison, ir.Gte, std.Gte, a, b, opts)
+	return binary(operation{family: comparison, kernel: ir.Gte}, std.Gte, std.GteScalar, a, b, opts)
 }
 
 // GteScalar is StdEng's.
 func (*Engine) GteScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(comparison, ir.Gte, std.GteScalar, t, s, left, opts)
+	return withScalar(operation{family: comparison, kernel: ir.Gte}, std.GteScalar, t, s, left, opts)
 }
 
 // Lt is StdEng's.
 func (*Engine) Lt(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(comparison, ir.Lt, std.Lt, a, b, opts)
+	return binary(operation{family: comparison, kernel: ir.Lt}, std.Lt, std.LtScalar, a, b, opts)
 }
 
 // LtScalar is StdEng's.
 func (*Engine) LtScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(comparison, ir.Lt, std.LtScalar, t, s, left, opts)
+	return withScalar(operation{family: comparison, kernel: ir.Lt}, std.LtScalar, t, s, left, opts)
 }
 
 // Lte is StdEng's.
 func (*Engine) Lte(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(comparison, ir.Lte, std.Lte, a, b, opts)
+	return binary(operation{family: comparison, kernel: ir.Lte}, std.Lte, std.LteScalar, a, b, opts)
 }
 
 // LteScalar is StdEng's.
 func (*Engine) LteScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(comparison, ir.Lte, std.LteScalar, t, s, left, opts)
+	return withScalar(operation{family: comparison, kernel: ir.Lte}, std.LteScalar, t, s, left, opts)
 }
 
 // ElEq is StdEng's.
 func (*Engine) ElEq(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(comparison, none, std.ElEq, a, b, opts)
+	return binary(operation{family: comparison, kernel: ir.Eq}, std.ElEq, std.EqScalar, a, b, opts)
 }
 
 // EqScalar is StdEng's.
 func (*Engine) EqScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(comparison, none, std.EqScalar, t, s, left, opts)
+	return withScalar(operation{family: comparison, kernel: ir.Eq}, std.EqScalar, t, s, left, opts)
 }
 
 // ElNe is StdEng's.
 func (*Engine) ElNe(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(comparison, none, std.ElNe, a, b, opts)
+	return binary(operation{family: comparison, kernel: ir.Ne}, std.ElNe, std.NeScalar, a, b, opts)
 }
 
 // NeScalar is StdEng's.
 func (*Engine) NeScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(comparison, none, std.NeScalar, t, s, left, opts)
+	return withScalar(operation{family: comparison, kernel: ir.Ne}, std.NeScalar, t, s, left, opts)
 }
 
 // MinBetween is StdEng's.
 func (*Engine) MinBetween(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(extremum, none, std.MinBetween, a, b, opts)
+	return binary(operation{family: extremum, kernel: ir.Min}, std.MinBetween, std.MinBetweenScalar, a, b, opts)
 }
 
 // MinBetweenScalar is StdEng's.
 func (*Engine) MinBetweenScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(extremum, none, std.MinBetweenScalar, t, s, left, opts)
+	return withScalar(operation{family: extremum, kernel: ir.Min}, std.MinBetweenScalar, t, s, left, opts)
 }
 
 // MaxBetween is StdEng's.
 func (*Engine) MaxBetween(a, b tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return binary(extremum, none, std.MaxBetween, a, b, opts)
+	return binary(operation{family: extremum, kernel: ir.Max}, std.MaxBetween, std.MaxBetweenScalar, a, b, opts)
 }
 
 // MaxBetweenScalar is StdEng's.
 func (*Engine) MaxBetweenScalar(t tensor.Tensor, s any, left bool, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return withScalar(extremum, none, std.MaxBetweenScalar, t, s, left, opts)
+	return withScalar(operation{family: extremum, kernel: ir.Max}, std.MaxBetweenScalar, t, s, left, opts)
 }
 
 // Neg is StdEng's.
 func (*Engine) Neg(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(ir.Neg, std.Neg, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Neg}, std.Neg, a, opts)
 }
 
 // Inv is StdEng's.
 func (*Engine) Inv(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Inv, a, opts)
+	return unary(operation{family: arithmetic, divides: true}, std.Inv, a, opts)
 }
 
 // Square is StdEng's.
 func (*Engine) Square(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(ir.Mul, std.Square, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Mul}, std.Square, a, opts)
 }
 
 // Cube is StdEng's.
 func (*Engine) Cube(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Cube, a, opts)
+	return unary(operation{family: arithmetic}, std.Cube, a, opts)
 }
 
 // Exp is StdEng's.
 func (*Engine) Exp(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(ir.Exp, std.Exp, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Exp}, std.Exp, a, opts)
 }
 
 // Tanh is StdEng's.
 func (*Engine) Tanh(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Tanh, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Tanh}, std.Tanh, a, opts)
 }
 
 // Log is StdEng's.
 func (*Engine) Log(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(ir.Log, std.Log, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Log}, std.Log, a, opts)
 }
 
 // Log2 is StdEng's.
 func (*Engine) Log2(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Log2, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Log2}, std.Log2, a, opts)
 }
 
 // Log10 is StdEng's.
 func (*Engine) Log10(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(ir.Log10, std.Log10, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Log10}, std.Log10, a, opts)
 }
 
 // Sqrt is StdEng's.
 func (*Engine) Sqrt(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(ir.Sqrt, std.Sqrt, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Sqrt}, std.Sqrt, a, opts)
 }
 
 // Cbrt is StdEng's.
 func (*Engine) Cbrt(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Cbrt, a, opts)
+	return unary(operation{family: arithmetic}, std.Cbrt, a, opts)
 }
 
 // InvSqrt is StdEng's.
 func (*Engine) InvSqrt(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.InvSqrt, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Sqrt, reciprocal: true}, std.InvSqrt, a, opts)
 }
 
 // Abs is StdEng's.
 func (*Engine) Abs(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Abs, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Abs}, std.Abs, a, opts)
 }
 
 // Sign is StdEng's.
 func (*Engine) Sign(a tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return unary(none, std.Sign, a, opts)
+	return unary(operation{family: arithmetic, kernel: ir.Sign}, std.Sign, a, opts)
 }

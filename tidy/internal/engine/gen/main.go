@@ -7,7 +7,6 @@ import (
 	"go/format"
 	"log"
 	"os"
-	"slices"
 	"strings"
 )
 
@@ -32,13 +31,13 @@ import (
 		{"extremum", "MinBetween MaxBetween"},
 	} {
 		for name := range strings.FieldsSeq(family[1]) {
-			method(name, "a, b tensor.Tensor", fmt.Sprintf("binary(%s, %s, std.%s, a, b, opts)", family[0], function(name), name))
-			scalar := strings.TrimPrefix(name, "El") + "Scalar"
-			method(scalar, "t tensor.Tensor, s any, left bool", fmt.Sprintf("withScalar(%s, %s, std.%s, t, s, left, opts)", family[0], function(name), scalar))
+			scalar, op := strings.TrimPrefix(name, "El")+"Scalar", operation(family[0], name)
+			method(name, "a, b tensor.Tensor", fmt.Sprintf("binary(%s, std.%s, std.%s, a, b, opts)", op, name, scalar))
+			method(scalar, "t tensor.Tensor, s any, left bool", fmt.Sprintf("withScalar(%s, std.%s, t, s, left, opts)", op, scalar))
 		}
 	}
 	for name := range strings.FieldsSeq("Neg Inv Square Cube Exp Tanh Log Log2 Log10 Sqrt Cbrt InvSqrt Abs Sign") {
-		method(name, "a tensor.Tensor", fmt.Sprintf("unary(%s, std.%s, a, opts)", function(name), name))
+		method(name, "a tensor.Tensor", fmt.Sprintf("unary(%s, std.%s, a, opts)", operation("arithmetic", name), name))
 	}
 	source, err := format.Source(b.Bytes())
 	if err == nil {
@@ -49,13 +48,23 @@ import (
 	}
 }
 
-// function returns the ir.Func that serves a method.
-func function(name string) string {
-	if slices.Contains(strings.Fields("Add Sub Mul Div Pow Gt Gte Lt Lte Neg Sqrt Exp Log Log10"), name) {
-		return "ir." + name
+// operation returns the literal that describes a method to the engine.
+func operation(family, name string) string {
+	fields, special := map[string]string{
+		"Div":        "kernel: ir.Div, divides: true",
+		"Mod":        "divides: true",
+		"ElEq":       "kernel: ir.Eq",
+		"ElNe":       "kernel: ir.Ne",
+		"MinBetween": "kernel: ir.Min",
+		"MaxBetween": "kernel: ir.Max",
+		"Inv":        "divides: true",
+		"Square":     "kernel: ir.Mul",
+		"InvSqrt":    "kernel: ir.Sqrt, reciprocal: true",
+		"Cube":       "",
+		"Cbrt":       "",
+	}[name]
+	if !special {
+		fields = "kernel: ir." + name
 	}
-	if name == "Square" {
-		return "ir.Mul"
-	}
-	return "none"
+	return fmt.Sprintf("operation{family: %s, %s}", family, fields)
 }
