@@ -46,7 +46,7 @@ func lacking(size int64, widestGap func() int64) (lack string, hopeless bool) {
 	const arena = 64 << 20
 	canMap := p.mappable == 0 || p.mapped+(size+2*lookEvery+arena-1)/arena*arena+size/256+lookEvery <= p.mappable
 	if !canMap && (freeHeap() < size+4*lookEvery || size > lookEvery/4 && widestGap() < size) {
-		return fmt.Sprintf("RLIMIT_AS allows %s, of which %s is mapped", units.Bytes(p.mappable), units.Bytes(p.mapped)), size > p.mappable
+		return fmt.Sprintf("%s allows %s, of which %s is mapped", p.mapLimit, units.Bytes(p.mappable), units.Bytes(p.mapped)), size > p.mappable
 	}
 	return "", false
 }

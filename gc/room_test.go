@@ -40,6 +40,15 @@ func TestWhatTheMachineOrTheGroupCannotGiveIsRefused(t *testing.T) {
 	require.NoError(t, refusal(200))
 }
 
+// If swap cannot be read, nothing is refused, and Go's runtime is asked for whatever a shape says.
+func TestThisMachinesSwapIsKnown(t *testing.T) {
+	physical, swap, err := thisSystem().machine()
+	require.NoError(t, err)
+	require.Positive(t, physical)
+	require.GreaterOrEqual(t, swap, int64(0))
+	require.Less(t, swap, int64(1<<50))
+}
+
 func TestChangingShapesKeepThePoolNearThePeak(t *testing.T) {
 	testkit.PassesInChild(t, func() {
 		start, err := Read()

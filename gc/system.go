@@ -12,14 +12,15 @@ import (
 type system struct {
 	uptime  func() time.Duration
 	process func() (process, error)
-	machine func() (physical, swap int64, err error)
-	groups  func() ([]group, error) // the cgroups of the process that have limits
+	machine func() (physical, swap int64, err error) // swap at the most that it can grow to
+	groups  func() ([]group, error)                  // the cgroups of the process that have limits
 }
 
 // process is what the system says of this one.
 type process struct {
 	rss, unreclaimable int64
-	mapped, mappable   int64 // its address space and the limit on that, or zeros
+	mapped, mappable   int64  // its address space and the limit on that, or zeros
+	mapLimit           string // what sets that limit
 
 	// lazyFree, if not nil, returns a part of unreclaimable that is not. It is slow.
 	lazyFree func() int64

@@ -1,9 +1,11 @@
 package gc
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"syscall"
 	"testing"
 
@@ -14,14 +16,14 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-func skipUnderRace(t *testing.T) {
-	if testkit.Race {
-		t.Skip("the detector has memory and address space of its own")
+func needTheProcessToItself(t *testing.T) {
+	if testkit.Race || testkit.Emulated {
+		t.Skip("the race detector and an emulator have memory and address space of their own")
 	}
 }
 
 func TestAMappedFileDoesNotStopTheRun(t *testing.T) {
-	skipUnderRace(t)
+	needTheProcessToItself(t)
 	testkit.PassesInChild(t, func() {
 		const size, tmpfs = 110 << 20, 0x01021994
 		file, err := os.Create(filepath.Join(t.TempDir(), "data"))
@@ -45,7 +47,7 @@ func TestAMappedFileDoesNotStopTheRun(t *testing.T) {
 }
 
 func TestLazilyReleasedMemoryDoesNotStopTheRun(t *testing.T) {
-	skipUnderRace(t)
+	needTheProcessToItself(t)
 	t.Setenv("GODEBUG", "madvdontneed=0")
 	testkit.PassesInChild(t, func() {
 		garbage = make([]byte, 120<<20)
@@ -60,6 +62,9 @@ func TestLazilyReleasedMemoryDoesNotStopTheRun(t *testing.T) {
 func limitAddressSpace(t *testing.T, more int64) {
 	// A new thread's stack and malloc arena would take address space at any time.
 	runtime.GOMAXPROCS(1)
+	if strconv.IntSize == 32 { // Go has mapped this much for its heap in advance
+		garbage = make([]byte, 500<<20)
+	}
 	p, err := readProcess()
 	require.NoError(t, err)
 	limit := uint64(p.mapped + more)
@@ -67,7 +72,7 @@ func limitAddressSpace(t *testing.T, more int64) {
 }
 
 func TestFreeAddressSpaceInPiecesHoldsNoLargeBuffer(t *testing.T) {
-	skipUnderRace(t)
+	needTheProcessToItself(t)
 	t.Setenv("MALLOC_ARENA_MAX", "1")
 	testkit.PassesInChild(t, func() {
 		limitAddressSpace(t, 1<<30)
@@ -83,7 +88,7 @@ func TestFreeAddressSpaceInPiecesHoldsNoLargeBuffer(t *testing.T) {
 }
 
 func TestWhatTheAddressSpaceCannotHoldIsRefused(t *testing.T) {
-	skipUnderRace(t)
+	needTheProcessToItself(t)
 	t.Setenv("MALLOC_ARENA_MAX", "1")
 	testkit.PassesInChild(t, func() {
 		limitAddressSpace(t, 1<<30)
@@ -101,4 +106,32 @@ func TestWhatTheAddressSpaceCannotHoldIsRefused(t *testing.T) {
 			require.Greater(t, tracker.Bytes(), int64(600<<20))
 		})
 	})
+}
+
+func TestA32BitProcessIsRefusedBeforeItsAddressesRunOut(t *testing.T) {
+	if strconv.IntSize > 32 {
+		t.Skip("memory runs out before 64-bit addresses do")
+	}
+	needTheProcessToItself(t)
+	for _, mib := range []int64{1, 30, 100, 700} {
+		t.Run(fmt.Sprint(mib, "MiB"), func(t *testing.T) {
+			testkit.PassesInChild(t, func() {
+				m := fakeMachine(t)
+				m.process = thisSystem().process
+				m.machine = func() (int64, int64, error) { return 64 << 30, 0, nil }
+				var held [][]byte
+				for {
+					_, mem, err := tracker.Alloc(tracker.Request{Size: mib << 20, Empty: testkit.NoHeader})
+					if err != nil {
+						require.ErrorIs(t, err, tracker.ErrOutOfMemory)
+						require.ErrorContains(t, err, "a 32-bit address space allows")
+						break
+					}
+					held = append(held, mem)
+				}
+				require.Greater(t, tracker.Bytes(), int64(1<<30))
+				runtime.KeepAlive(held)
+			})
+		})
+	}
 }

@@ -25,11 +25,11 @@ func thisSystem() system {
 			if err != nil {
 				return 0, 0, err
 			}
-			swap, err := mem.SwapMemory()
+			swap, err := mostSwap(int64(physical.Total))
 			if err != nil { // the capacity is still known, and nothing is refused
 				return int64(physical.Total), noLimit / 2, nil
 			}
-			return int64(physical.Total), int64(swap.Total), nil
+			return int64(physical.Total), swap, nil
 		},
 		groups: func() ([]group, error) { return nil, nil },
 	}
