@@ -152,7 +152,7 @@ func TestTheBoundHoldsThroughRandomPhases(t *testing.T) {
 		size   int64
 		isOld  bool // the last collection left it
 	}
-	for seed := range uint64(25) {
+	for seed := range uint64(testkit.Trials(25)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			const upper = 1_000_000
 			r := rand.New(rand.NewPCG(seed, 11))

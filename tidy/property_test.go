@@ -233,7 +233,7 @@ func TestRandomProgramsEqualStockAndLeakNothing(t *testing.T) {
 
 func TestRandomProgramsUnderConstantCollection(t *testing.T) {
 	testkit.PassesInChild(t, func() {
-		require.NoError(t, flag.Set("rapid.checks", "15"))
+		require.NoError(t, flag.Set("rapid.checks", fmt.Sprint(testkit.Trials(15))))
 		TestRandomProgramsEqualStockAndLeakNothing(t)
 	}, "GOGC=1")
 }

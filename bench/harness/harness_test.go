@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensortidy/tensortidy/bench/harness"
+	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 var sink []byte
@@ -21,6 +22,7 @@ func variant(name string, bytes int, final int32, env ...string) harness.Variant
 	return harness.Variant{Name: name, Env: env, Setup: func() (harness.Program, error) {
 		return harness.Program{
 			Step: func() (float64, error) {
+				testkit.AwaitTick()
 				if sink = make([]byte, bytes); bytes == 0 {
 					return 0, errors.New("planned")
 				}

@@ -15,7 +15,8 @@ type Sample struct {
 	GCCycles  int
 }
 
-// Meter measures a loop in the calling process.
+// Meter measures a loop in the calling process. On Windows the clock moves only every
+// 1 to 16 ms, so the loop should take far longer than that, and P99 is no finer.
 type Meter struct {
 	before runtime.MemStats
 	last   time.Time

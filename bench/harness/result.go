@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -75,7 +76,7 @@ func (r Result) String() string {
 			lines = append(lines, fmt.Sprintf("  %s\t%v\t%v\t%v\t%v", row.Variant, row.Time, row.P99, row.HeapBytes, row.PeakRSS))
 			continue
 		}
-		s := slices.SortedFunc(slices.Values(row.Samples), func(a, b Sample) int { return int(a.Time - b.Time) })[len(row.Samples)/2]
+		s := slices.SortedFunc(slices.Values(row.Samples), func(a, b Sample) int { return cmp.Compare(a.Time, b.Time) })[len(row.Samples)/2]
 		lines = append(lines, fmt.Sprintf("  %s\t%v\t%v\t%s\t%s", row.Variant, units.Brief(s.Time), units.Brief(s.P99), units.Bytes(int64(s.HeapBytes)), units.Bytes(s.PeakRSS)))
 	}
 	_, _ = fmt.Fprintln(w, strings.Join(lines, "\n")) // a Builder cannot fail

@@ -3,6 +3,7 @@ package testkit
 import (
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -31,4 +32,12 @@ func Command(t *testing.T, args ...string) *exec.Cmd {
 	cmd, err := self.Command(args...)
 	require.NoError(t, err)
 	return cmd
+}
+
+// AwaitTick returns once the clock has moved. On Windows it does so only every 1 to 16 ms,
+// and shorter work seems to take no time.
+func AwaitTick() {
+	for start := time.Now(); time.Since(start) == 0; {
+		time.Sleep(time.Millisecond)
+	}
 }

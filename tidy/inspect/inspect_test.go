@@ -2,6 +2,7 @@ package inspect_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,7 +55,7 @@ func TestProfileAccountsByScopeAndOperation(t *testing.T) {
 	var kept *tensor.Dense
 	failure := errors.New("failure")
 	result, r, err := inspect.Profile(func(*tidy.Scope) (*tensor.Dense, error) {
-		in("load", func() { kib(8); kept = tidy.Keep(kib(2)); tidy.Dispose(tidy.Keep(kib(1))) })
+		in("load", func() { kib(8); kept = tidy.Keep(kib(2)); tidy.Dispose(tidy.Keep(kib(1))); testkit.AwaitTick() })
 		in("model", func() { require.NoError(t, vm.RunAll()) })
 		return kib(4), failure
 	}, tidy.Name("step"))
@@ -72,7 +73,7 @@ func TestProfileAccountsByScopeAndOperation(t *testing.T) {
 	}
 	require.Equal(t, []string{"Mul", "Sum"}, names(r.Ops), "the softmax overwrites its operand")
 	require.ElementsMatch(t, []string{"Mul", "SoftMax", "Sum"}, names(r.Slowest))
-	require.True(t, slices.IsSortedFunc(r.Slowest, func(a, b inspect.Row) int { return int(b.Time - a.Time) }))
+	require.True(t, slices.IsSortedFunc(r.Slowest, func(a, b inspect.Row) int { return cmp.Compare(b.Time, a.Time) }))
 }
 
 func TestRecordingsTellAGraphsBuffersApartByNode(t *testing.T) {
@@ -141,6 +142,9 @@ func TestOverlappingProfilesKeepSeparatePeaks(t *testing.T) {
 func leak() *tensor.Dense { return tidy.New(tensor.Of(tensor.Uint8), tensor.WithShape(3<<20)) }
 
 func TestGoToolPprofOpensTheProfile(t *testing.T) {
+	if _, err := exec.LookPath("go"); err != nil && runtime.GOOS == "windows" {
+		t.Skip("there is no go.exe, as under Wine")
+	}
 	before := kib(7000)
 	r := inspect.Record()
 	held := leak()
