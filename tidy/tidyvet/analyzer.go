@@ -5,6 +5,9 @@ import (
 	"go/types"
 
 	"golang.org/x/tools/go/analysis"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/pkgpath"
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/waiver"
 )
 
 // Analyzer reports tensors, views and data slices that outlive their scope or are
@@ -26,14 +29,14 @@ To waive a report, put "//tidyvet:ignore reason" on its line or the line above.`
 }
 
 func analyse(pass *analysis.Pass) (any, error) {
-	if modelled(pass.Pkg.Path()) {
+	if pkgpath.IsLibrary(pass.Pkg.Path()) {
 		return nil, nil
 	}
 	lib := importLibrary(pass)
 	if !lib.tensors && !inWorkspace(pass.Module) {
 		return nil, nil
 	}
-	waived := readWaivers(pass)
+	waived := waiver.Read(pass)
 	own := lowerPackage(pass, lib, waived)
 	pass.ExportPackageFact(lib.export(pass.Pkg, own))
 	if lib.tensors {

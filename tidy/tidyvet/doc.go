@@ -1,6 +1,7 @@
 // Package tidyvet finds mistakes of ownership that no runtime can see, such as a
 // Data slice that leaves its scope through a captured variable. Its command is in
-// cmd/tidyvet, and docs/tidyvet.md lists its reports.
+// cmd/tidyvet, and docs/tidyvet.md lists its reports. The command has a second
+// analyser, for the mistakes of Gorgonia's builder, in internal/builder.
 //
 // # How it works
 //

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/tools/go/analysis"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/pkgpath"
 )
 
 // fact is what a package tells those that import it. A driver passes on only the
@@ -42,7 +44,7 @@ func importLibrary(pass *analysis.Pass) *library {
 	for _, pkg := range pass.Pkg.Imports() {
 		var f fact
 		pass.ImportPackageFact(pkg, &f)
-		lib.tensors = lib.tensors || f.Tensors || modelled(pkg.Path())
+		lib.tensors = lib.tensors || f.Tensors || pkgpath.IsLibrary(pkg.Path())
 		for _, fn := range f.Functions {
 			lib.add(fn)
 		}

@@ -12,11 +12,13 @@ import (
 
 	"golang.org/x/tools/go/analysis"
 	"golang.org/x/tools/go/ssa"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/waiver"
 )
 
 // lowerPackage adds the package's functions to lib, and returns them with each
 // literal after the function that it is written in.
-func lowerPackage(pass *analysis.Pass, lib *library, waived *waivers) (own []*function) {
+func lowerPackage(pass *analysis.Pass, lib *library, waived *waiver.Lines) (own []*function) {
 	prog := ssa.NewProgram(pass.Fset, 0)
 	for _, imported := range pass.Pkg.Imports() {
 		prog.CreatePackage(imported, nil, nil, true)
@@ -69,7 +71,7 @@ func position(i int) string { return strconv.Itoa(i) + "/" }
 // A unit is what the functions of one package share while they are lowered.
 type unit struct {
 	lib    *library
-	waived *waivers
+	waived *waiver.Lines
 	traits traits
 }
 
@@ -304,7 +306,7 @@ func (l *lowering) all(vs []ssa.Value) (regs []reg) {
 
 func (l *lowering) emit(o op) {
 	l.order++
-	o.Order, o.pos, o.Waived = l.order, l.pos, l.waived.cover(l.pos)
+	o.Order, o.pos, o.Waived = l.order, l.pos, l.waived.Cover(l.pos)
 	if o.Code != opReturn && o.Code != opDeferred {
 		o.Failing = l.failing
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/tools/go/ssa"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/pkgpath"
 )
 
 func (l *lowering) instruction(instr ssa.Instruction) {
@@ -109,7 +111,7 @@ func (l *lowering) box(v *ssa.MakeInterface) {
 		o.Path = byPointer
 	}
 	l.emit(o)
-	if pkg := name[:max(strings.LastIndex(name, "."), 0)]; !modelled(pkg) {
+	if pkg := name[:max(strings.LastIndex(name, "."), 0)]; !pkgpath.IsLibrary(pkg) {
 		l.promote(v)
 	}
 }

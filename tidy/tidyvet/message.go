@@ -3,12 +3,14 @@ package tidyvet
 import (
 	"cmp"
 	"fmt"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/waiver"
 )
 
 const (
 	poolMessage   = "tensor.UsePool turns on a pool that can hand one tensor to two goroutines: remove the call"
 	openMessage   = "this scope is not closed on every path, so it takes the goroutine's later tensors and frees none: defer its Close"
-	waiverMessage = "this waiver gives no reason, so it waives nothing: write " + waiverPrefix + " and then why the line is right"
+	waiverMessage = "this waiver gives no reason, so it waives nothing: write " + waiver.Prefix + " and then why the line is right"
 )
 
 func subject(t ref) string {

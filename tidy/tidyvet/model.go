@@ -5,27 +5,17 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/pkgpath"
 )
 
 const (
-	tensorPath   = "gorgonia.org/tensor"
-	gorgoniaPath = "gorgonia.org/gorgonia"
-	modulePath   = "github.com/tensortidy/tensortidy"
-	tidyPath     = modulePath + "/tidy"
+	tensorPath   = pkgpath.Tensor
+	gorgoniaPath = pkgpath.Gorgonia
+	tidyPath     = pkgpath.Module + "/tidy"
 	graphPath    = tidyPath + "/graph"
-	cudaPath     = modulePath + "/cuda"
+	cudaPath     = pkgpath.Module + "/cuda"
 )
-
-func below(path, root string) bool { return path == root || strings.HasPrefix(path, root+"/") }
-
-// modelled reports whether a package is described here, and so is neither lowered nor checked.
-func modelled(path string) bool {
-	path = strings.TrimSuffix(strings.TrimSuffix(path, ".test"), "_test")
-	if below(path, modulePath) {
-		return !below(path, modulePath+"/examples") && !below(path, modulePath+"/bench") && !strings.Contains(path, "/testdata/")
-	}
-	return below(path, tensorPath) || below(path, gorgoniaPath) || below(path, "gorgonia.org/cu")
-}
 
 // A model stands for the body of a function that is not followed. A receiver is
 // the first argument.
@@ -196,7 +186,7 @@ func modelOf(fn *types.Func) model {
 	if isSolverStep(fn) {
 		return modelBareStep
 	}
-	if fn.Pkg() == nil || !modelled(fn.Pkg().Path()) {
+	if fn.Pkg() == nil || !pkgpath.IsLibrary(fn.Pkg().Path()) {
 		return modelNone
 	}
 	path, sig := fn.Pkg().Path(), fn.Signature()

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"golang.org/x/tools/go/analysis"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/waiver"
 )
 
 type finding struct {
@@ -77,17 +79,21 @@ func (r *run) lineIn(at *site, home *frame) int {
 }
 
 // report passes on one finding of each category for a line, unless the line is waived.
-func report(pass *analysis.Pass, waived *waivers, found []finding) {
-	found = slices.DeleteFunc(found, func(f finding) bool { return waived.cover(f.pos) })
-	found = append(found, waived.bare...)
+func report(pass *analysis.Pass, waived *waiver.Lines, found []finding) {
+	found = slices.DeleteFunc(found, func(f finding) bool { return waived.Cover(f.pos) })
+	for _, pos := range waived.Bare {
+		found = append(found, finding{pos: pos, category: "waiver", message: waiverMessage})
+	}
 	slices.SortFunc(found, func(a, b finding) int { return cmp.Or(cmp.Compare(a.pos, b.pos), cmp.Compare(a.message, b.message)) })
 	type key struct {
-		line     line
+		file     string
+		line     int
 		category string
 	}
 	done := map[key]bool{}
 	for _, f := range found {
-		if k := (key{lineOf(pass.Fset, f.pos), f.category}); !done[k] {
+		at := pass.Fset.Position(f.pos)
+		if k := (key{at.Filename, at.Line, f.category}); !done[k] {
 			done[k] = true
 			pass.Report(analysis.Diagnostic{Pos: f.pos, Category: f.category, Message: f.message})
 		}

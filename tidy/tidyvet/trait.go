@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/tools/go/ssa"
+
+	"github.com/tensortidy/tensortidy/tidy/tidyvet/internal/pkgpath"
 )
 
 // A trait says what sort of node or machine a value is. A graph is mostly built
@@ -85,7 +87,7 @@ func (ts traits) ofResult(call *ssa.Call, index int) trait {
 	if t := machineTrait(results.At(index).Type()); t != traitUnknown {
 		return t
 	}
-	if obj, ok := fn.Object().(*types.Func); ok && obj.Pkg() != nil && below(obj.Pkg().Path(), gorgoniaPath) {
+	if obj, ok := fn.Object().(*types.Func); ok && obj.Pkg() != nil && pkgpath.Below(obj.Pkg().Path(), gorgoniaPath) {
 		return ts.ofOperation(obj.Name(), call.Call.Args)
 	}
 	var returned []ssa.Value

@@ -1,4 +1,5 @@
-package tidyvet
+// Package waiver reads the "//tidyvet:ignore reason" comments, which every analyser of the command obeys.
+package waiver
 
 import (
 	"go/ast"
@@ -9,10 +10,11 @@ import (
 	"golang.org/x/tools/go/analysis"
 )
 
-const waiverPrefix = "//tidyvet:ignore"
+// Prefix begins a waiver.
+const Prefix = "//tidyvet:ignore"
 
-// waiverPattern captures the reason. A line has one comment, so a waiver may follow another tool's directive.
-var waiverPattern = regexp.MustCompile(`^(?://\w+:.*\s)??// ?tidyvet:ignore(\s.*)?$`)
+// pattern captures the reason. A line has one comment, so a waiver may follow another tool's directive.
+var pattern = regexp.MustCompile(`^(?://\w+:.*\s)??// ?tidyvet:ignore(\s.*)?$`)
 
 type line struct {
 	file   string
@@ -24,26 +26,30 @@ func lineOf(fset *token.FileSet, pos token.Pos) line {
 	return line{p.Filename, p.Line}
 }
 
-// waivers are the lines of a package that comments waive.
-type waivers struct {
+// Lines are the lines of a package that comments waive.
+type Lines struct {
 	fset  *token.FileSet
 	lines map[line]bool
-	bare  []finding // the comments that give no reason
+
+	// Bare are the comments that give no reason, and so waive nothing.
+	Bare []token.Pos
 }
 
-func (w *waivers) cover(pos token.Pos) bool { return len(w.lines) > 0 && w.lines[lineOf(w.fset, pos)] }
+// Cover reports whether the line of pos is waived.
+func (w *Lines) Cover(pos token.Pos) bool { return len(w.lines) > 0 && w.lines[lineOf(w.fset, pos)] }
 
-func readWaivers(pass *analysis.Pass) *waivers {
-	w := &waivers{fset: pass.Fset, lines: map[line]bool{}}
+// Read finds the waivers of a package.
+func Read(pass *analysis.Pass) *Lines {
+	w := &Lines{fset: pass.Fset, lines: map[line]bool{}}
 	for _, file := range pass.Files {
 		for _, group := range file.Comments {
 			for _, comment := range group.List {
-				match := waiverPattern.FindStringSubmatch(comment.Text)
+				match := pattern.FindStringSubmatch(comment.Text)
 				if match == nil {
 					continue
 				}
 				if reason := strings.Fields(match[1]); len(reason) == 0 || reason[0] == "//" {
-					w.bare = append(w.bare, finding{pos: comment.Pos(), category: "waiver", message: waiverMessage})
+					w.Bare = append(w.Bare, comment.Pos())
 					continue
 				}
 				at := lineOf(pass.Fset, comment.Pos())
@@ -59,7 +65,7 @@ func readWaivers(pass *analysis.Pass) *waivers {
 }
 
 // add waives a line, and the other lines of a statement that goes on over it and has no block inside.
-func (w *waivers) add(file *ast.File, at line) {
+func (w *Lines) add(file *ast.File, at line) {
 	w.lines[at] = true
 	for node := range ast.Preorder(file) {
 		if _, ok := node.(ast.Stmt); !ok {
