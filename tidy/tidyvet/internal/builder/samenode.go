@@ -17,14 +17,29 @@ import (
 // Where each is under a condition of its own, the two may exclude each other, and it reports false.
 func takeOneNode(first, second *ssa.Call) bool {
 	a, b := first.Block(), second.Block()
-	if a == b && slices.Index(a.Instrs, ssa.Instruction(first)) > slices.Index(a.Instrs, ssa.Instruction(second)) {
-		return false
+	return (precedes(first, second) || a != b && leadsTo(a, b)) && sameValue(first.Call.Args[0], second.Call.Args[0])
+}
+
+// precedes reports whether every way to b passes a first.
+func precedes(a, b ssa.Instruction) bool {
+	if block := a.Block(); block == b.Block() {
+		return slices.Index(block.Instrs, a) < slices.Index(block.Instrs, b)
 	}
-	if !a.Dominates(b) && !leadsTo(a, b) {
-		return false
+	return a.Block().Dominates(b.Block())
+}
+
+// sameValue reports whether x and y are one value, or are read from one variable with no assignment in between.
+func sameValue(x, y ssa.Value) bool {
+	if x == y || !sameVariable(x, y) {
+		return x == y
 	}
-	x, y := first.Call.Args[0], second.Call.Args[0]
-	return x == y || sameVariable(x, y) && !changesBetween(x.(ssa.Instruction), y.(ssa.Instruction), x)
+	a, field := baseOf(x)
+	b, _ := baseOf(y)
+	from, to := x.(ssa.Instruction), y.(ssa.Instruction)
+	if precedes(to, from) {
+		from, to = to, from
+	}
+	return sameValue(a, b) && (field >= 0 || !changesBetween(from, to, x))
 }
 
 // leadsTo reports whether the function goes on from a to b, on the same turn of any loop, unless it meets an error.

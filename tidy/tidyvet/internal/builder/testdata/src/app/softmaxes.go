@@ -158,3 +158,21 @@ var inAPackageVariable = func() {
 }
 
 func withoutBody()
+
+type stack struct{ top *model }
+
+func readEarlier(m, kept *model, s *stack) {
+	old := m.logits
+	m.logits = m.loss
+	G.SoftMax(m.logits)
+	G.LogSoftMax(old)
+
+	below := s.top
+	s.top = m
+	G.SoftMax(s.top.logits)
+	G.LogSoftMax(below.logits)
+
+	same := kept.logits
+	G.SoftMax(kept.logits)
+	G.LogSoftMax(same) // want `returns the SoftMax`
+}
