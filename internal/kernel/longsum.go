@@ -30,6 +30,9 @@ func leastLong(promise ir.Promise) int {
 	return choose(promise == ir.Accurate, leastWideTerms, mostPlainTerms+1)
 }
 
+// MostDrift returns how far a float32 sum of so many terms can be off, over the sum of their sizes.
+func MostDrift(terms int) float64 { return min(float64(terms)*0x1p-24, sumTolerance) }
+
 // PromiseOf returns the promise of a sum under graph.Fast, or without it.
 func PromiseOf(fast bool) ir.Promise { return choose(fast, ir.Accurate, ir.Checked) }
 

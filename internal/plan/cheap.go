@@ -42,6 +42,12 @@ func (l lives) isFar(id ir.ID, reader int32) bool {
 	return reader != caller && isElementwise(&l.Instrs[reader]) && l.stretch[reader] > l.stretch[l.writer[id]]
 }
 
+// readsMuchOf reports whether an instruction reads a quarter of a value or more. Computing all of a value
+// again for each of its many slices would take quadratic time.
+func (l lives) readsMuchOf(reader int32, id ir.ID) bool {
+	return slices.ContainsFunc(l.Instrs[reader].In, func(v ir.View) bool { return v.Value == id && v.Size() >= l.Values[id].Len/4 })
+}
+
 // isLive reports whether a value is in memory at an instruction.
 func (l lives) isLive(id ir.ID, at int32) bool {
 	users := l.of(id)
@@ -59,7 +65,7 @@ func remake(p *ir.Program, spare []ir.Instr) []ir.Instr {
 		}
 		id := p.Instrs[i].Out[0].Value
 		for _, reader := range slices.Backward(l.of(id)) {
-			if !l.isFar(id, reader) {
+			if !l.isFar(id, reader) || !l.readsMuchOf(reader, id) {
 				break
 			}
 			again, at, ok := l.recipe(p.Instrs[i], reader)

@@ -168,6 +168,9 @@ func (r *run) deliver(d *lower.Delivery, to *destination) error {
 		if lower.BindGradient(d.Node, to.value); d.Target.GPU != nil {
 			return nil
 		}
+		if d.Replaces {
+			G.ZeroValue(to.value)
+		}
 		return r.add(d.From, to)
 	case to.isDone:
 	case d.Purpose == lower.Fresh:

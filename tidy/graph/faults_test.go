@@ -1,8 +1,6 @@
 package graph_test
 
 import (
-	"bytes"
-	"log/slog"
 	"math"
 	"testing"
 
@@ -10,7 +8,6 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
@@ -111,10 +108,9 @@ func TestAGraphThatShowsAMistakeIsRefused(t *testing.T) {
 			return G.CTCLoss(b.v(4, 2, 3), b.ints(1, 2, 9), b.ints(4, 4), b.ints(2, 1), G.ReductionSum)
 		},
 		"and so is a gradient of that": func(b *builder) (node, error) {
-			x := b.p(3)
-			y := G.Must(G.InverseSqrt(x))
-			slope := must(G.Grad(G.Must(G.Sum(y)), x))[0]
-			_, err := G.Grad(G.Must(G.Sum(G.Must(G.Square(slope)))), x)
+			x, w := b.p(3), b.p(3)
+			slope := must(G.Grad(sumOf(G.HadamardProd(G.Must(G.InverseSqrt(x)), w)), x))[0]
+			_, err := G.Grad(G.Must(G.Sum(G.Must(G.Square(slope)))), w)
 			return slope, err
 		},
 	} {
@@ -122,20 +118,6 @@ func TestAGraphThatShowsAMistakeIsRefused(t *testing.T) {
 		must(lay(b))
 		require.ErrorContains(t, ours.machine(b.g).RunAll(), want)
 	}
-}
-
-func TestTwoUnnamedVariablesOfOneShapeGetAHint(t *testing.T) {
-	testkit.PassesInChild(t, func() {
-		var log bytes.Buffer
-		gc.SetLogger(slog.New(slog.NewTextHandler(&log, nil)))
-		g := G.NewGraph()
-		G.Must(G.Neg(G.NodeFromAny(g, vector(1, 2))))
-		ours.machine(g)
-		require.Empty(t, log.String())
-		G.NodeFromAny(g, vector(3, 4))
-		ours.machine(g)
-		require.Contains(t, log.String(), "unnamed-twins")
-	})
 }
 
 func TestASetOfTheWrongShapeChangesNothing(t *testing.T) {
@@ -193,4 +175,59 @@ func TestTheWatchesSeeWhatIsNotMasked(t *testing.T) {
 			require.Equal(t, masked, err == nil, "%v: %v", bad, err)
 		}
 	}
+}
+
+func TestASetOfAViewIsRefused(t *testing.T) {
+	for name, view := range map[string]func(node) (node, error){
+		"Slice":     func(x node) (node, error) { return G.Slice(x, G.S(0, 2)) },
+		"Reshape":   G.Ravel,
+		"Transpose": func(x node) (node, error) { return G.Transpose(x) },
+	} {
+		b := newBuilder(G.Float64)
+		target := G.Must(view(b.v(3, 2)))
+		G.Set(target, b.v(target.Shape()...))
+		require.ErrorContains(t, ours.machine(b.g).RunAll(), "cannot set a "+name)
+	}
+}
+
+func TestVariablesThatShareAGradientMoveInStepsOfTheirOwn(t *testing.T) {
+	for _, solver := range []func() G.Solver{
+		func() G.Solver { return G.NewVanillaSolver(G.WithLearnRate(0.5)) },
+		func() G.Solver { return struct{ G.Solver }{G.NewVanillaSolver(G.WithLearnRate(0.5))} }, // a user's
+	} {
+		b := newBuilder(G.Float64)
+		x, y := b.bound(vector(1, 2)), b.bound(vector(3, 4))
+		must(G.Grad(cost(G.Must(G.Add(x, y))), x, y))
+		run(t, ours.machine(b.g))
+		require.NoError(t, ours.step(solver(), G.Nodes{x}))
+		require.NoError(t, ours.step(solver(), G.Nodes{y}))
+		require.Equal(t, [][]float64{{-3, -4}, {-1, -2}}, [][]float64{numbers(x.Value()), numbers(y.Value())})
+	}
+}
+
+func TestARootHasItsValueThoughAGradientIsBuiltFromTheSameNode(t *testing.T) {
+	for name, c := range map[string]struct {
+		loss, root func(node) (node, error)
+		want       func(float64) float64
+	}{
+		"Sigmoid and Softplus": {G.Softplus, G.Sigmoid, plainFunctions["Sigmoid"]},
+		"Cos and Sin":          {G.Sin, G.Cos, math.Cos},
+		"Sign and Abs":         {G.Abs, G.Sign, plainFunctions["Sign"]},
+	} {
+		b := newBuilder(G.Float64)
+		z := G.Must(G.Neg(b.bound(vector(1, -2))))
+		loss := G.Must(G.Mean(G.Must(c.loss(z))))
+		root := G.Must(c.root(z))
+		must(G.Grad(loss, b.vars...))
+		run(t, ours.machine(b.g))
+		require.InDeltaSlice(t, []float64{c.want(-1), c.want(2)}, numbers(root.Value()), 1e-12, name)
+		require.Nil(t, z.Value())
+	}
+}
+
+func TestOutputsTakesAConstant(t *testing.T) {
+	b, two := newBuilder(G.Float64), G.NewConstant(2.0)
+	y := G.Must(G.Mul(b.bound(vector(1, 2)), two))
+	require.Equal(t, []float64{2, 4}, valueOf(t, y, graph.Outputs(two, G.NewConstant(vector(7, 8)))))
+	require.Equal(t, []float64{2}, numbers(two.Value()))
 }

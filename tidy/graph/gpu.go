@@ -70,7 +70,7 @@ func (r *run) compileForGPU(p *lower.Program, host backend.Backend, calls func(*
 
 // commitOf returns the instruction that carries out a delivery on a GPU.
 func commitOf(d *lower.Delivery, to lower.Layout) (ir.Instr, error) {
-	if d.Purpose == lower.Accumulate {
+	if d.Purpose == lower.Accumulate && !d.Replaces {
 		return lower.Addition(to, d.From)
 	}
 	if d.From.Kind == lower.Boxed || d.From.Dtype != to.Dtype || !lower.Congruent(d.From.View.Shape, to.Shape) {

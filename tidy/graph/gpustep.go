@@ -58,7 +58,7 @@ func (g *gpuUpdate) add(recipe lower.Recipe, e entry, state [2]G.Value) error {
 			return err
 		}
 	}
-	g.weights = append(g.weights, gpuWeight{recipe, lower.TypeOf(e.weight.Dtype()), ir.Size(e.weight.Shape()), !e.isShared && !e.isConstant})
+	g.weights = append(g.weights, gpuWeight{recipe, lower.TypeOf(e.weight.Dtype()), ir.Size(e.weight.Shape()), !e.isShared && !e.mustOutlast})
 	g.values = append(g.values, values...)
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -28,7 +29,7 @@ var _ G.VM = (*Machine)(nil)
 
 // NewMachine plans g, which may be a subgraph. Call gorgonia.Grad first: nodes
 // that are added later do not run. What is wrong with a node is RunAll's to report,
-// since it may depend on what is bound by then.
+// since it may depend on what is bound by then. It logs the first of each kind of the plan's Warnings.
 func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 	var settings lower.Settings
 	for _, o := range opts {
@@ -43,11 +44,15 @@ func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, w := range surveyed.Warnings {
+		logs.WarnOnce(w.Kind, w.Text)
+	}
 	m := &Machine{graph: g, run: run{graph: surveyed}}
 	if m.run.stream.seed = rand.Uint64(); settings.Seed != nil {
 		m.run.stream.seed = *settings.Seed
 	}
 	if err := m.run.replan(); err != nil {
+		surveyed.Close()
 		return nil, err
 	}
 	if settings.Seed != nil && m.run.Draws {
@@ -74,6 +79,7 @@ func (m *Machine) Run(ctx context.Context) (err error) {
 		return errors.New("graph: RunAll on a machine that is already running: give each goroutine a graph and a machine")
 	}
 	defer m.running.Store(false)
+	m.run.graph.Open()
 	s := new(tracker.Scope)
 	s.Enter(nil)
 	defer s.Unwind(&err)
@@ -84,12 +90,15 @@ func (m *Machine) Run(ctx context.Context) (err error) {
 // Reset does nothing, since no run depends on the one before.
 func (m *Machine) Reset() {}
 
-// Close gives back the recordings of a GPU's runs now, and not when the machine is
-// collected. It holds nothing else, and can still run.
+// Close lets the graph's other machines stop keeping this one's results up to date, and gives back
+// the recordings of a GPU's runs. It holds nothing else, and can still run, which opens it again.
 func (m *Machine) Close() error {
 	if !m.running.CompareAndSwap(false, true) {
 		return nil // they are in use
 	}
 	defer m.running.Store(false)
+	if m.graph != nil {
+		m.run.graph.Close()
+	}
 	return m.run.closeGPU()
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"os"
 	"strings"
 	"testing"
 
@@ -19,7 +20,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	log.SetOutput(io.Discard) // group norm's gradient prints itself
+	log.SetOutput(io.Discard)                              // group norm's gradient prints itself
+	if _, isSet := os.LookupEnv("TIDY_WARNINGS"); !isSet { // many graphs here are wrong on purpose
+		must(0, os.Setenv("TIDY_WARNINGS", "0"))
+	}
 	testkit.Main(m)
 }
 

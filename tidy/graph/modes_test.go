@@ -117,3 +117,41 @@ func TestAUsersOperationIsToldEachMachinesMode(t *testing.T) {
 	run(t, validation)
 	require.True(t, op.training, "by hand")
 }
+
+func TestANewTrainingMachineGivesTheOthersTheirModesBack(t *testing.T) {
+	n := newNormed()
+	training, validation := n.machine(), n.machine(graph.EvalMode())
+	require.NoError(t, n.op.SetTraining(false))
+	require.False(t, n.trains(t, training))
+	next := n.machine()
+	require.Equal(t, [3]bool{true, false, true}, [3]bool{n.trains(t, training), n.trains(t, validation), n.trains(t, next)})
+
+	require.NoError(t, n.op.SetTraining(false))
+	require.False(t, n.trains(t, next), "so a norm is frozen after its machine is made")
+}
+
+func TestAnEvalMachineRunsNoSetOfAValueThatDependsOnAGradient(t *testing.T) {
+	for _, isWhole := range []bool{false, true} {
+		b := newBuilder(G.Float64)
+		w, offset, last, count := b.bound(vector(1, 2)), b.bound(5.0), b.bound(vector(0, 0)), b.bound(0.0)
+		activation := G.Must(G.Add(G.Must(G.Square(w)), G.Must(G.Mul(last, count))))
+		loss := G.Must(G.Add(G.Must(G.Sum(activation)), offset))
+		for i, grad := range must(G.Grad(loss, w, offset)) {
+			G.Set(b.vars[i], G.Must(G.Sub(b.vars[i], G.Must(G.Mul(grad, G.NewConstant(0.25))))))
+		}
+		G.Set(last, activation)
+		G.Set(count, G.Must(G.Add(count, G.NewConstant(1.0)))) // the node that the gradients begin with
+		state := func() [][]float64 {
+			return [][]float64{numbers(w.Value()), numbers(offset.Value()), numbers(last.Value()), numbers(count.Value())}
+		}
+		g := b.g
+		if !isWhole {
+			g = g.SubgraphRoots(loss)
+		}
+		run(t, must(graph.NewMachine(g, graph.EvalMode())))
+		require.Equal(t, [][]float64{{1, 2}, {5}, {1, 4}, {1}}, state())
+		require.Equal(t, isWhole, w.Deriv().Value() != nil, "the subgraph computes no gradient")
+		run(t, ours.machine(g))
+		require.Equal(t, [][]float64{{0.5, 1}, {4.75}, {2, 8}, {2}}, state())
+	}
+}

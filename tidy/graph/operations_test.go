@@ -288,8 +288,10 @@ func referenceOutcome(dt tensor.Dtype, lay layout) (bits []string) {
 }
 
 // randomGraph draws a layout, and reports whether that has a reshape.
-func randomGraph(t *rapid.T) (lay layout, reshapes bool) {
-	const n = 8
+func randomGraph(t *rapid.T) (lay layout, reshapes bool) { return randomGraphOfSize(t, 8) }
+
+// randomGraphOfSize is on matrices of n by n.
+func randomGraphOfSize(t *rapid.T, n int) (lay layout, reshapes bool) {
 	ops := []func(a, b node) (node, error){
 		G.Add, G.Sub, G.HadamardProd, G.Mul,
 		func(a, _ node) (node, error) { return G.Tanh(a) },

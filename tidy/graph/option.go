@@ -22,7 +22,8 @@ func BindDualValues(nodes ...*G.Node) Option {
 
 // EvalMode turns training off in dropout, batch norm and any other
 // gorgonia.TrainModeOp. Each machine of a graph keeps its own mode, unless
-// SetTraining changes the operation's after the machine was made.
+// SetTraining changes the operation's after the machine was made. The machine
+// does not run a gorgonia.Set whose value depends on a gradient.
 func EvalMode() Option { return Option{apply: func(s *lower.Settings) { s.Eval = true }} }
 
 // WithNaNWatch fails a run at the first operation whose result holds a NaN.

@@ -216,6 +216,7 @@ func (tr trial) check(t *testing.T, dt tensor.Dtype, backward bool, want [][]flo
 	vm := must(graph.NewMachine(nodes[0].Graph(), opts...))
 	plan := vm.Plan()
 	assert.Equal(t, tr.throughDo, len(plan.ThroughDo) > 0, "%s goes through Do: %v", tr.name, plan.ThroughDo)
+	assert.Empty(t, plan.Warnings, tr.name)
 	if tr.gpu != nil {
 		assert.Equal(t, plan.ThroughDo, plan.OnHost, tr.name)
 		disposesAll(t, func() { run(t, vm) }) // so that the next is a replay

@@ -34,6 +34,10 @@ type Plan struct {
 	// copy: those of ThroughDo, and any that is past a kernel's limits.
 	OnHost []string
 
+	// Warnings describe what is probably a mistake of Gorgonia's builder, such as slices that it took
+	// for one node. Each begins with its kind and a colon, and names the node and the remedy.
+	Warnings []string
+
 	plainBytes int64
 	onHost     []int
 	steps      []plan.Step  `tidy:"-"`
@@ -49,13 +53,17 @@ func (m *Machine) Plan() Plan {
 		return Plan{}
 	}
 	r := &m.run
+	var warnings []string
+	for _, w := range r.graph.Warnings {
+		warnings = append(warnings, w.Kind+": "+w.Text)
+	}
 	if m.running.CompareAndSwap(false, true) {
 		defer m.running.Store(false)
 		if err := r.replan(); err != nil {
-			return Plan{err: err}
+			return Plan{Warnings: warnings, err: err}
 		}
 	}
-	p := Plan{PeakBytes: r.Plan.PeakBytes, plainBytes: r.Plan.PlainBytes, steps: r.Plan.Steps, values: r.Plan.Values, graph: r.graph, err: r.Err}
+	p := Plan{PeakBytes: r.Plan.PeakBytes, Warnings: warnings, plainBytes: r.Plan.PlainBytes, steps: r.Plan.Steps, values: r.Plan.Values, graph: r.graph, err: r.Err}
 	for _, s := range p.steps {
 		if s.Again {
 			for _, out := range s.Out {
@@ -102,6 +110,9 @@ func (p Plan) String() string {
 	if p.err != nil {
 		fmt.Fprintf(&b, "and then it fails: %v\n", p.err)
 	}
+	for _, w := range p.Warnings {
+		fmt.Fprintf(&b, "warning: %s\n", w)
+	}
 	return b.String()
 }
 
@@ -118,8 +129,8 @@ func labelOf(g *lower.Graph, values []ir.Value, s *plan.Step) string {
 	return label
 }
 
-// checkBudget refuses a plan that is over it, which is then the lowest that there is.
-func (r *run) checkBudget() error {
+// checkBudget refuses a plan that is over it, which is then the lowest that there is. It holds so many results for other machines.
+func (r *run) checkBudget(borrowed int) error {
 	budget, p := r.graph.Budget, r.Plan
 	if budget == 0 || p.PeakBytes <= budget {
 		return nil
@@ -132,6 +143,10 @@ func (r *run) checkBudget() error {
 			largest = append(largest, fmt.Sprintf("%s for %s", units.Bytes(h.Bytes), r.graph.BufferLabel(h.Step.Source, written, p.Values[h.Value].Len)))
 		}
 	}
-	return fmt.Errorf("%w: a Budget of %s cannot be met: the least that works is %d bytes (%s), and the largest values at that peak are %s",
-		tracker.ErrOutOfMemory, units.Bytes(budget), p.PeakBytes, units.Bytes(p.PeakBytes), cmp.Or(strings.Join(largest, "; "), "the inputs"))
+	var remedy string
+	if borrowed > 0 {
+		remedy = fmt.Sprintf(". It also holds %d of the results of the graph's other machines: Close those that you have finished with", borrowed)
+	}
+	return fmt.Errorf("%w: a Budget of %s cannot be met: the least that works is %d bytes (%s), and the largest values at that peak are %s%s",
+		tracker.ErrOutOfMemory, units.Bytes(budget), p.PeakBytes, units.Bytes(p.PeakBytes), cmp.Or(strings.Join(largest, "; "), "the inputs"), remedy)
 }

@@ -3,6 +3,7 @@ package graph
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
 
@@ -53,30 +54,39 @@ func step(scope *tracker.Scope, s G.Solver, model []G.ValueGrad) error {
 type entry struct {
 	weight, gradient G.Value
 
-	// A solver overwrites the gradient, which can be another variable's too, or a constant.
-	isShared, isConstant bool
+	// A solver overwrites the gradient, which can be another entry's too. It must outlast
+	// the step if it is a constant, or if it is also that of a variable which is not in the model.
+	isShared, mustOutlast bool
 }
 
 func entriesOf(model []G.ValueGrad) ([]entry, error) {
 	entries := make([]entry, len(model))
-	var first map[*G.Node]int // to read each gradient's node
+	var readers map[*G.Node][]int // of each gradient's node
 	for i, vg := range model {
-		e := &entries[i]
-		if err := e.read(vg); err != nil {
+		if err := entries[i].read(vg); err != nil {
 			return nil, entryError(model, i, err)
 		}
-		n, ok := vg.(*G.Node)
-		if !ok || lower.OwnGradient(n) != nil {
-			continue
+		if n, ok := vg.(*G.Node); ok && lower.OwnGradient(n) == nil {
+			if readers == nil {
+				readers = map[*G.Node][]int{}
+			}
+			readers[n.Deriv()] = append(readers[n.Deriv()], i)
 		}
-		e.isConstant = lower.IsConstant(n.Deriv()) || n.Deriv().IsVar()
-		if first == nil {
-			first = map[*G.Node]int{}
+	}
+	for gradient, places := range readers {
+		isShared, mustOutlast := false, lower.IsConstant(gradient) || gradient.IsVar()
+		if len(gradient.DerivOf()) > 1 {
+			listed := make(map[G.ValueGrad]bool, len(places))
+			for _, i := range places {
+				listed[model[i]] = true
+			}
+			isShared = len(listed) > 1
+			mustOutlast = mustOutlast || slices.ContainsFunc(gradient.DerivOf(), func(n *G.Node) bool {
+				return n.IsVar() && !listed[n] && lower.OwnGradient(n) == nil
+			})
 		}
-		if j, seen := first[n.Deriv()]; !seen {
-			first[n.Deriv()] = i
-		} else if model[j] != vg {
-			e.isShared, entries[j].isShared = true, true
+		for _, i := range places {
+			entries[i].isShared, entries[i].mustOutlast = isShared, mustOutlast
 		}
 	}
 	return entries, nil

@@ -94,7 +94,7 @@ func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
 		}
 	}
 	for i, e := range entries {
-		if e.isShared && !e.isConstant {
+		if e.isShared && !e.mustOutlast {
 			if err := zero(e.gradient); err != nil {
 				return entryError(model, i, err)
 			}
@@ -141,7 +141,7 @@ func (u *updater) chooseRate(s *lower.Solver) error {
 // bind points an update at an entry, and makes it anew if it does not fit.
 func (u *updater) bind(to *update, recipe lower.Recipe, e entry, state [2]G.Value) error {
 	all := [...]G.Value{e.weight, e.gradient, state[0], state[1]}
-	values, zero := all[:2+recipe.States()], !e.isShared && !e.isConstant
+	values, zero := all[:2+recipe.States()], !e.isShared && !e.mustOutlast
 	fits := to.step != nil && to.recipe == recipe && to.zero == zero
 	for i, v := range values {
 		fits = fits && to.layouts[i].Fits(v)

@@ -17,7 +17,7 @@ func stepOwn(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, entries []en
 	defer loan.end()
 	seen := map[G.Value]bool{}
 	for i, e := range entries {
-		if err := loan.add(model[i], e, e.isConstant || e.isShared && seen[e.gradient]); err != nil {
+		if err := loan.add(model[i], e, e.mustOutlast || e.isShared && seen[e.gradient]); err != nil {
 			return entryError(model, i, err)
 		}
 		if e.isShared {

@@ -8,6 +8,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 // batchNorm is a G.BatchNormOp, which its gradient shares.
@@ -87,7 +88,7 @@ func (n batchNorm) statistics(b *builder, x value, training, moves bool) statist
 	if !training {
 		s := statistics{mean: r.nextMean, scale: b.scaleFor(r.nextVariance, n.epsilon)}
 		if x.dtype == tensor.Float32 {
-			s = b.recentred(s)
+			s = b.recentred(s, rounding)
 		}
 		return s
 	}
@@ -121,7 +122,12 @@ func (n batchNorm) measure(b *builder, x value) (s statistics, squares value) {
 	if x.dtype != tensor.Float32 {
 		return s, squares
 	}
-	accurate, accurateSquares := b.remeasure(x, mean, n.epsilon, axes...)
+	rough := mean
+	if kernel.IsLong[float32](count, ir.Checked) { // stock's may then be too far off even for that
+		f = b.like(x)
+		rough = b.over(f.sum(ir.Accurate, f.of(x), axes...), count)
+	}
+	accurate, accurateSquares := b.remeasure(x, rough, n.epsilon, axes...)
 	s, isOff := b.mended(x, s, accurate, axes...)
 	return s, b.either(isOff, accurateSquares, squares)
 }

@@ -107,7 +107,7 @@ func (s *stage) symbolic(op G.SDOp, settings Settings) (err error) {
 	for _, n := range wrt {
 		s.gradients[slices.Index(s.inputs, n)] = n.Deriv()
 	}
-	s.Graph = &Graph{Settings: Settings{Eval: settings.Eval}, byNode: map[*G.Node]*vertex{}}
+	s.Graph = &Graph{Settings: Settings{Eval: settings.Eval}}
 	s.collect(s.out.Graph().AllNodes())
 	for _, n := range s.gradients {
 		if n != nil {

@@ -31,15 +31,15 @@ type builder struct {
 	byChannel    map[windowed]bool    // how the images are stored, and so their gradient
 	multiplied   map[ir.ID][2]ir.View // the factors of a product that adds in the order of k
 
-	adjoints   map[ir.ID]func(*backward) // by the value whose instruction each differentiates
-	isBackward bool                      // the instructions at hand are of a differentiation
+	adjoints         map[ir.ID]func(*backward) // by the value whose instruction each differentiates
+	differentiations map[*vertex]*backward     // by cost, for the gradients that G.Grad spoiled
+	isBackward       bool                      // the instructions at hand are of a differentiation
 
-	learned    map[*vertex]value
-	given      map[ir.ID]bool // the buffers that a node will be given
-	winners    map[*vertex]pooled
-	norms      map[normKey]statistics
-	running    []*runningStatistics
-	hasRunLoss map[uintptr]bool // by the address of a CTC operation
+	learned map[*vertex]value
+	given   map[ir.ID]bool // the buffers that a node will be given
+	winners map[*vertex]pooled
+	norms   map[normKey]statistics
+	running []*runningStatistics
 }
 
 // value is a node's value while the program is built.
@@ -143,7 +143,7 @@ func (b *builder) lower(v *vertex) (err error) {
 	if declared := v.node.Shape(); x.kind != Boxed && Congruent(x.Shape, declared) {
 		x.View, _ = x.Reshape(declared)
 	}
-	if x.lowered = true; v.isLearned {
+	if x.lowered = true; v.isLearned || v.isRederived {
 		if !v.isGiven() && x.kind != Boxed { // so that its gradient is not that of what it is a view of
 			x = b.copied(x)
 		}

@@ -3,14 +3,16 @@ package lower
 import (
 	"errors"
 	"fmt"
-	"math"
-	"reflect"
 	"slices"
+	"unsafe"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/ir"
 	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/team"
+	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
 
 // The operands of a CTC loss. Its gradient has one more.
@@ -22,104 +24,125 @@ const (
 	lossGradient
 )
 
-func ctcLoss(b *builder, args []*value) (value, error) {
-	x, op := args[logProbs], b.at.node.Op()
-	if err := floats(x); err != nil {
-		return value{}, err
-	}
-	if b.hasRunLoss == nil {
-		b.hasRunLoss = map[uintptr]bool{}
-	}
-	b.hasRunLoss[reflect.ValueOf(op).Pointer()] = true
-	do := func(args ...G.Value) (G.Value, error) {
-		if err := checkCTC(args); err != nil {
-			return nil, err
-		}
-		return op.Do(args...)
-	}
-	return b.call(Call{Do: do, Foreign: true, op: op}, Form{Kind: Dense, Dtype: x.dtype}, args...), nil
+// ctc is the loss or its gradient. It is a call of our own code, since stock's takes math32's Exp, which is wrong on arm64.
+type ctc struct {
+	isMean   bool
+	ofLogits bool // its operand is a log-softmax, so the gradient can have stock's bits
 }
 
-// checkCTC refuses what stock would get wrong, or panic at on a goroutine of its own.
-func checkCTC(args []G.Value) error {
+// decodeCTC serves the gradient too.
+func decodeCTC(d decoder) rule {
+	isMean := G.Reduction(d.enum("reduction")) == G.ReductionMean
+	return func(b *builder, args []*value) (value, error) {
+		x := args[logProbs]
+		if err := floats(x); err != nil {
+			return value{}, err
+		}
+		c := ctc{isMean, isLogSoftMaxAlong(b.at.operands[logProbs].node, 2)}
+		do := func(args ...G.Value) (G.Value, error) { return runCTC[float64](c, args) }
+		if x.dtype == tensor.Float32 {
+			do = func(args ...G.Value) (G.Value, error) { return runCTC[float32](c, args) }
+		}
+		if len(args) == lossGradient {
+			return b.call(Call{Do: do, op: d.op}, Form{Kind: Dense, Dtype: x.dtype}, args...), nil
+		}
+		grad := *args[lossGradient]
+		if grad.retype(x.dtype); grad.dtype != x.dtype || grad.Size() != 1 {
+			return value{}, mismatch(x, &grad)
+		}
+		return b.call(Call{Do: do}, Form{Dense, x.dtype, x.Shape}, append(slices.Clone(args[:lossGradient]), &grad)...), nil
+	}
+}
+
+// ctcJob takes each sequence of a batch as a part.
+type ctcJob[T kernel.Float] struct {
+	ctc
+	sequences []kernel.Alignments[T]
+	losses    []T
+	gradient  []T // nil for the loss
+	outer     T   // the loss's own gradient
+}
+
+func (j *ctcJob[T]) Do(i int, scratch []byte) {
+	s, room := &j.sequences[i], kernel.Elements[T](scratch)
+	if j.gradient == nil {
+		j.losses[i] = s.Loss(room)
+		return
+	}
+	outer := j.outer
+	if j.isMean {
+		outer /= T(len(j.sequences) * len(s.Labels))
+	}
+	s.Gradient(j.gradient[i*s.Classes:], room, outer, j.ofLogits)
+}
+
+func runCTC[T kernel.Float](c ctc, args []G.Value) (G.Value, error) {
+	sequences, err := sequencesOf[T](args)
+	if err != nil {
+		return nil, err
+	}
+	j, room := &ctcJob[T]{ctc: c, sequences: sequences, losses: make([]T, len(sequences))}, 0
+	for i := range sequences {
+		room = max(room, sequences[i].Room())
+	}
+	var shape []int
+	if len(args) > lossGradient {
+		shape = args[logProbs].Shape()
+	}
+	out := make([]T, ir.Size(shape))
+	result := engine.Over(args[logProbs].Dtype(), shape, kernel.Bytes(out), engine.Stock)
+	if shape != nil {
+		j.gradient, j.outer = out, kernel.Elements[T](Bytes(args[lossGradient]))[0]
+	}
+	team.Run(j, len(sequences), room*int(unsafe.Sizeof(j.outer)))
+	if shape != nil {
+		return result, nil
+	}
+	for i, loss := range j.losses {
+		if c.isMean {
+			loss /= T(len(sequences[i].Labels))
+		}
+		out[0] += loss
+	}
+	if c.isMean {
+		out[0] /= T(len(sequences))
+	}
+	return result, nil
+}
+
+// sequencesOf checks the operands, and cuts them into the batch's sequences.
+func sequencesOf[T kernel.Float](args []G.Value) (sequences []kernel.Alignments[T], err error) {
 	shape := args[logProbs].Shape()
 	var ints [lossGradient][]int
 	for i := targets; i < lossGradient; i++ {
 		d, ok := args[i].(*tensor.Dense)
 		if !ok || d.Dtype() != tensor.Int || len(shape) != 3 {
-			return errors.New("it takes log-probabilities of the shape (time, batch, labels), and three tensors of int")
+			return nil, errors.New("it takes log-probabilities of the shape (time, batch, labels), and three tensors of int")
 		}
-		ints[i] = d.Ints()
+		ints[i] = kernel.Elements[int](d.Raw)
 	}
 	padded := args[targets].Shape()
 	if len(ints[inputLengths]) != shape[1] || len(ints[targetLengths]) != shape[1] || len(padded) == 2 && padded[0] != shape[1] {
-		return fmt.Errorf("its targets and lengths are not those of a batch of %d", shape[1])
+		return nil, fmt.Errorf("its targets and lengths are not those of a batch of %d", shape[1])
 	}
-	rest := ints[targets]
+	all, rest := kernel.Elements[T](Bytes(args[logProbs])), ints[targets]
 	for i, length := range ints[targetLengths] {
-		room := len(rest)
+		frames, room := ints[inputLengths][i], len(rest)
 		if len(padded) == 2 {
 			rest, room = ints[targets][i*padded[1]:], padded[1]
 		}
-		if frames := ints[inputLengths][i]; frames < 1 || frames > shape[0] || length < 1 || length > room {
-			return fmt.Errorf("sequence %d has %d frames and %d labels: want 1 to %d, and 1 to %d", i, frames, length, shape[0], room)
+		if frames < 1 || frames > shape[0] || length < 1 || length > room {
+			return nil, fmt.Errorf("sequence %d has %d frames and %d labels: want 1 to %d, and 1 to %d", i, frames, length, shape[0], room)
 		}
 		if err := kernel.CheckIndices(rest[:length], shape[2]); err != nil {
-			return fmt.Errorf("the labels of sequence %d: %w", i, err)
+			return nil, fmt.Errorf("the labels of sequence %d: %w", i, err)
 		}
+		sequences = append(sequences, kernel.Alignments[T]{
+			LogProbs: all[i*shape[2]:], Labels: rest[:length], Frames: frames, Classes: shape[2], Stride: shape[1] * shape[2],
+		})
 		rest = rest[length:]
 	}
-	return nil
-}
-
-func decodeCTCGradient(d decoder) rule {
-	isMean := G.Reduction(d.enum("reduction")) == G.ReductionMean
-	forward, _ := d.find("ctcLossOp", reflect.Pointer)
-	return func(b *builder, args []*value) (value, error) {
-		x, grad := args[logProbs], *args[lossGradient]
-		if !b.hasRunLoss[forward.Pointer()] {
-			return value{}, errors.New("it needs the loss itself, which is not in this subgraph")
-		}
-		grad.retype(x.dtype)
-		grad.kind, grad.shown = Scalar, nil
-		ofLogits := isLogSoftMaxAlong(b.at.operands[logProbs].node, 2)
-		do := func(args ...G.Value) (G.Value, error) {
-			result, err := d.op.Do(args...)
-			if err != nil {
-				return nil, err
-			}
-			if x.dtype == tensor.Float32 {
-				mendCTCGradient[float32](result, args, isMean, ofLogits)
-			} else {
-				mendCTCGradient[float64](result, args, isMean, ofLogits)
-			}
-			return result, nil
-		}
-		return b.call(Call{Do: do, Foreign: true}, Form{Dense, x.dtype, x.Shape}, append(slices.Clone(args[:lossGradient]), &grad)...), nil
-	}
-}
-
-// mendCTCGradient corrects stock's gradient, which is the sum's whatever the
-// reduction, and -Inf past a sequence's end. It also has the probabilities added,
-// which only a log-softmax's gradient takes out again.
-func mendCTCGradient[T kernel.Float](result G.Value, args []G.Value, isMean, ofLogits bool) {
-	grad, logs := kernel.Elements[T](Bytes(result)), kernel.Elements[T](Bytes(args[logProbs]))
-	frames, labels := kernel.Elements[int](Bytes(args[inputLengths])), kernel.Elements[int](Bytes(args[targetLengths]))
-	outer := kernel.Elements[T](Bytes(args[lossGradient]))[0]
-	batch, width := len(frames), result.Shape()[2]
-	for i := range grad {
-		time, sequence := i/width/batch, i/width%batch
-		if time >= frames[sequence] {
-			grad[i] = 0
-			continue
-		}
-		if !ofLogits {
-			grad[i] -= T(math.Exp(float64(logs[i]))) * outer
-		}
-		if isMean {
-			grad[i] /= T(batch * labels[sequence])
-		}
-	}
+	return sequences, nil
 }
 
 // isLogSoftMaxAlong reports whether n is a log-softmax along one of its three axes, or a transposition of one.

@@ -27,8 +27,19 @@ func (b *builder) deliver(v *vertex) error {
 	for _, n := range v.addsTo {
 		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.moved(n)}, x)
 	}
+	if v.standsFor != nil {
+		if n := v.standsFor.node; v.addsTo == nil && !v.standsFor.isLearned {
+			b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: n, Target: b.moved(n)}, x)
+		}
+		return nil
+	}
 	stays := b.staysOnGPU(v)
+	isHidden := v.fate == dropped && v.role == computed && !v.node.IsScalar()
+	if isHidden && !v.isAmbiguous && b.graph.isWatched(v) {
+		b.borrowed, isHidden = append(b.borrowed, v), false
+	}
 	switch {
+	case v.isAmbiguous:
 	case v.role == read:
 		into := pointer[G.Value](fieldsOf(v.node.Op()), "into")
 		if into == nil {
@@ -42,7 +53,7 @@ func (b *builder) deliver(v *vertex) error {
 		b.unbound = append(b.unbound, v)
 	case stays != nil && x.kind != Boxed:
 		b.send(Delivery{Purpose: Hold, Node: v.node, Target: Layout{Form: Form{Dense, x.dtype, x.shown}, View: ir.Whole(0, x.shown), GPU: stays}}, x)
-	case v.fate == dropped && v.role != random && !v.node.IsScalar() && !b.graph.isWatched(v):
+	case isHidden:
 		b.hidden = append(b.hidden, v)
 	case x.fixed && x.kind == Scalar && x.isFloat(): // a size, of which there are many
 		known := G.Value(G.NewF64(x.number))
@@ -98,6 +109,8 @@ func (b *builder) deliverAssignment(target *G.Node, x *value) error {
 	switch {
 	case IsConstant(target):
 		return errors.New("cannot set a constant")
+	case isView(target):
+		return fmt.Errorf("cannot set a %s of another node: set the whole variable, to a Concat of its parts", operationName(target))
 	case !target.Shape().Eq(x.Shape) || target.Dtype() != x.dtype:
 		return fmt.Errorf("cannot set %q, a %v of shape %v, to a %v of shape %v", title(target), target.Dtype(), target.Shape(), x.dtype, tensor.Shape(x.Shape))
 	}

@@ -6,6 +6,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 // decodeGroupNorm serves the gradient too, whose operands are the input and the result's gradient.
@@ -55,6 +56,9 @@ func (b *builder) groupStatistics(x value, epsilon float64) statistics {
 }
 
 func (b *builder) groupNormGradient(x, grad value, s statistics) value {
+	if x.dtype == tensor.Float32 { // it subtracts two sums that are as large as the mean
+		s = b.recentred(s, kernel.MostDrift(x.Shape[1]+x.Shape[2]))
+	}
 	f := b.like(x)
 	dot := b.fold(ir.SumFromZero, f.fold(ir.SumFromZero, f.mul(f.of(grad), s.centred(f, x)), 2), 1)
 	sum := b.fold(ir.SumFromZero, b.fold(ir.SumFromZero, grad, 2), 1)

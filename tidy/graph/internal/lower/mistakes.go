@@ -19,15 +19,19 @@ func correction(n *G.Node) (rule, G.Nodes) {
 	switch typeName(n.Op()) {
 	case "elemBinOp":
 		if grad, divisor := operandsOf(n, "÷"); grad != nil {
+			if r, operands := wrongNormGradient(grad, divisor); r != nil {
+				return r, operands
+			}
 			return wrongQuotient(n, grad, divisor)
+		}
+		if r, operands := wrongPowGradient(n); r != nil {
+			return r, operands
 		}
 		return spoiltCrossEntropy(n), nil
 	case "elemUnaryOp":
 		return wrongLogSumExp(n), nil
 	case "linAlgBinOp":
 		return wrongOuterGradient(n)
-	case "repeatOp":
-		return wrongSumGradient(n)
 	}
 	return nil, nil
 }
@@ -155,33 +159,6 @@ func wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 			sum = f.add(sum, f.of(term))
 		}
 		return f.value(f.div(sum, f.count(len(transposed)))), nil
-	}, operands
-}
-
-// wrongSumGradient finds the gradient of a matrix's sum along one axis, where that of the
-// sum itself came as a row or a column. Gorgonia then repeats it as it lies, which may be the wrong way.
-func wrongSumGradient(n *G.Node) (rule, G.Nodes) {
-	operands := *childrenOf(n)
-	grad, matrix := under(operands[0], "reshapeOp"), under(operands[1], "sizeOp")
-	if grad == nil || matrix == nil || matrix.Dims() != 2 || len(grad.Shape()) != 2 || !isGradient(n) {
-		return nil, nil
-	}
-	axis := fieldsOf(n.Op()).int("along")
-	isSum := func(sum *G.Node) bool {
-		return under(sum, "sumOp") == matrix && slices.Equal(fieldsOf(sum.Op()).ints("along"), []int{axis})
-	}
-	switch {
-	case !slices.ContainsFunc(grad.DerivOf(), isSum) || grad.Shape()[axis] == 1:
-		return nil, nil
-	case n.Deriv() != nil:
-		return refusal("Gorgonia's gradient of a Sum that meets a row or a column is wrong, and so is a gradient of that: reshape the sum first"), nil
-	}
-	return func(b *builder, args []*value) (value, error) {
-		if !args[1].fixed {
-			return value{}, errors.ErrUnsupported
-		}
-		line := b.reshaped(args[0], with([]int{args[0].Size(), args[0].Size()}, axis, 1))
-		return b.repeated(line, map[int]int{axis: int(args[1].number)}), nil
 	}, operands
 }
 

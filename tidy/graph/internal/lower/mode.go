@@ -12,7 +12,8 @@ import (
 // A dropout or a batch norm has one flag for training, and a graph may have a
 // machine for each mode. So each machine keeps its own mode, until the flag is
 // seen to differ from what the machines left in it. Then somebody has called
-// SetTraining, and the machines that were made before follow the flag.
+// SetTraining, and the machines that were made before follow the flag, until
+// a new training machine sets it again.
 //
 // The flag must show a call with either argument. So machines write true as marked,
 // which Gorgonia's code takes for true, and which no call writes.
@@ -20,6 +21,7 @@ type sharedMode struct {
 	mu         sync.Mutex
 	left       byte // the flag, when a machine last looked
 	handCalls  int
+	overruled  int // how many of those came before the newest training machine
 	hasTrainer bool
 }
 
@@ -48,7 +50,9 @@ func claimMode(flag *bool, training bool) *mode {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.observe(*raw)
-	s.hasTrainer = s.hasTrainer || training
+	if training {
+		s.hasTrainer, s.overruled = true, s.handCalls
+	}
 	switch {
 	case !s.hasTrainer:
 		s.left = 0
@@ -66,7 +70,7 @@ func (m *mode) training() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.observe(*m.flag)
-	if s.handCalls != m.handCalls {
+	if s.handCalls > max(m.handCalls, s.overruled) {
 		return *m.flag != 0
 	}
 	return m.own

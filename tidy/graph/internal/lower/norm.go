@@ -10,10 +10,12 @@ import (
 //
 // In float32, stock's statistics can be far off. Its sums drift, and a mean that is large beside the
 // spread cannot even be stored finely enough. So they are measured a second time, from the distances
-// to stock's mean, which are small. A group whose output stock would get wrong takes those instead.
+// to a rough mean, which are small. A group whose output stock would get wrong takes those instead.
 
-// normTolerance is how far a group's output may be off and still have stock's bits.
-const normTolerance = 1e-3
+const (
+	normTolerance = 1e-3    // how far a group's output may be off and still have stock's bits
+	rounding      = 0x1p-23 // the relative error of a product and a sum in float32
+)
 
 // normKey identifies one use of a norm, for its gradient to find.
 type normKey struct {
@@ -79,31 +81,36 @@ func (b *builder) remeasure(x, rough value, epsilon float64, axes ...int) (s sta
 }
 
 // mended returns stock's statistics for each group whose output they keep within the tolerance, and the
-// accurate ones for the others, for which isOff is 1. The centre of the accurate ones is stock's mean.
+// accurate ones for the others, for which isOff is 1.
 func (b *builder) mended(x value, stock, accurate statistics, axes ...int) (s statistics, isOff value) {
 	f := b.like(x)
 	farthest := f.fold(ir.MaxFirst, f.Apply(ir.Abs, f.sub(accurate.centred(f, x), f.of(accurate.mean))), axes...)
 
 	f = b.like(stock.mean)
-	byMean := f.mul(f.Apply(ir.Abs, f.of(accurate.mean)), f.of(stock.scale))
+	byMean := f.mul(f.Apply(ir.Abs, f.sub(accurate.centred(f, stock.mean), f.of(accurate.mean))), f.of(stock.scale))
 	byScale := f.mul(f.Apply(ir.Abs, f.sub(f.of(stock.scale), f.of(accurate.scale))), f.of(farthest))
-	isOff = f.value(f.Apply(ir.Gt, f.add(f.add(byMean, byScale), stock.rounding(f)), f.Constant(normTolerance)))
+	isOff = f.value(f.Apply(ir.Gt, f.add(f.add(byMean, byScale), stock.magnified(f, rounding)), f.Constant(normTolerance)))
 
-	centre := b.either(isOff, stock.mean, number(0, x.dtype))
+	centre := b.either(isOff, *accurate.centre, number(0, x.dtype))
 	return statistics{&centre, b.either(isOff, accurate.mean, stock.mean), b.either(isOff, accurate.scale, stock.scale)}, isOff
 }
 
-// rounding returns the term for how far stock's product and sum can be off in float32, with statistics that are right.
-func (s statistics) rounding(f *formula) ir.Ref {
-	return f.mul(f.Apply(ir.Abs, f.of(s.mean)), f.of(s.scale), f.Constant(0x1p-23))
+// magnified returns the term for how far the output is off, if terms as large as the mean have some relative error.
+func (s statistics) magnified(f *formula, relative float64) ir.Ref {
+	return f.mul(f.Apply(ir.Abs, f.of(s.mean)), f.of(s.scale), f.Constant(relative))
 }
 
-// recentred returns given statistics with the mean as the centre, for each group in which rounding would pass the tolerance.
-func (b *builder) recentred(s statistics) statistics {
+// recentred moves the mean into the centre, for each group in which such an error would pass the tolerance.
+func (b *builder) recentred(s statistics, relative float64) statistics {
+	before := number(0, s.mean.dtype)
+	if s.centre != nil {
+		before = *s.centre
+	}
 	f := b.like(s.mean)
-	isOff, zero := f.value(f.Apply(ir.Gt, s.rounding(f), f.Constant(normTolerance))), number(0, s.mean.dtype)
-	centre := b.either(isOff, s.mean, zero)
-	return statistics{&centre, b.either(isOff, zero, s.mean), s.scale}
+	isOff := f.Apply(ir.Gt, s.magnified(f, relative), f.Constant(normTolerance))
+	centre := f.value(f.add(f.of(before), f.Apply(ir.Where, isOff, f.of(s.mean))))
+	f = b.like(s.mean)
+	return statistics{&centre, f.value(f.sub(f.of(s.mean), f.sub(f.of(centre), f.of(before)))), s.scale}
 }
 
 // either returns x where first is 1, and y where it is 0.

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"runtime"
 	"sync"
 
 	G "gorgonia.org/gorgonia"
@@ -13,44 +14,114 @@ import (
 type notes struct {
 	mu     sync.Mutex
 	newest int64           // the greatest id that a machine has seen
-	shown  map[int64]bool  // the inner nodes that some machine gives a value, other than by tracing
 	seeds  map[uint64]bool // those of the machines that draw
+
+	// Every machine keeps the results of the others up to date. Those are the inner nodes that they give a value, other than by tracing.
+	shown   map[int64]int  // by id: how many open machines have it for a result
+	orphans map[int64]bool // the results of machines that were collected without being closed, which may still be read
+	version int            // changes with either
 }
 
 var graphNotes weakmap.Map[G.ExprGraph, notes]
 
-func takeNotes(g *G.ExprGraph, all []*vertex) *notes {
+// claim is one machine's results, in its graph's notes.
+type claim struct {
+	*notes
+	results []int64
+	isOpen  bool
+}
+
+func (c *Graph) takeNotes(whole *G.ExprGraph) {
 	n := new(notes)
-	if g != nil {
-		n = graphNotes.Get(g)
+	if whole != nil {
+		n = graphNotes.Get(whole)
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.shown == nil {
-		n.shown = map[int64]bool{}
-	}
-	for _, v := range all {
+	c.notes = &claim{notes: n}
+	var newest int64
+	for _, v := range c.all {
 		if v.role == constant {
 			continue
 		}
-		n.newest = max(n.newest, v.node.ID())
+		newest = max(newest, v.node.ID())
 		if v.role == computed && v.fate != dropped {
-			n.shown[v.node.ID()] = true
+			c.notes.results = append(c.notes.results, v.node.ID())
 		}
 	}
-	return n
+	n.mu.Lock()
+	if n.newest = max(n.newest, newest); n.shown == nil {
+		n.shown, n.orphans = map[int64]int{}, map[int64]bool{}
+	}
+	n.mu.Unlock()
+	c.Open()
+	runtime.AddCleanup(c, (*claim).orphan, c.notes)
+}
+
+// Open has the graph's other machines keep this one's results up to date.
+func (c *Graph) Open() { c.notes.set(true) }
+
+// Close lets them stop.
+func (c *Graph) Close() { c.notes.set(false) }
+
+func (c *claim) set(isOpen bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setLocked(isOpen)
+}
+
+func (c *claim) setLocked(isOpen bool) {
+	if c.isOpen == isOpen {
+		return
+	}
+	c.isOpen = isOpen
+	for _, id := range c.results {
+		before := c.shown[id]
+		switch {
+		case isOpen:
+			c.shown[id]++
+		case before > 1:
+			c.shown[id]--
+		default:
+			delete(c.shown, id)
+		}
+		if before == 0 || c.shown[id] == 0 {
+			c.version++
+		}
+	}
+}
+
+func (c *claim) orphan() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, id := range c.results {
+		if c.isOpen {
+			c.orphans[id] = true
+		}
+	}
+	c.setLocked(false)
+}
+
+// ForgetOrphans gives up the results of the machines that were collected, and reports whether there were any.
+func (c *Graph) ForgetOrphans() bool {
+	n := c.notes
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	hadAny := len(n.orphans) > 0
+	if clear(n.orphans); hadAny {
+		n.version++
+	}
+	return hadAny
 }
 
 func (n *notes) shows(node *G.Node) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.shown[node.ID()]
+	return n.shown[node.ID()] > 0 || n.orphans[node.ID()]
 }
 
-func (n *notes) count() int {
+func (n *notes) currentVersion() int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return len(n.shown)
+	return n.version
 }
 
 // NoteSeed warns if another machine that draws on the graph has had this one's seed.
@@ -76,26 +147,4 @@ func IsLate(n *G.Node) bool {
 	notes.mu.Lock()
 	defer notes.mu.Unlock()
 	return n.ID() > notes.newest
-}
-
-// hintAtTwins warns of two unnamed variables that Gorgonia took for one. It is no
-// error, since twins that hold the same numbers give the right result.
-func (c *Graph) hintAtTwins(whole *G.ExprGraph) {
-	made := map[*G.Node]int{}
-	for _, v := range c.all {
-		if v.needed && v.isInput() && *nameOf(v.node) == "" {
-			made[v.node] = 0
-		}
-	}
-	if len(made) == 0 || len(*leavesOf(whole)) > 16*len(c.all) { // a subgraph must not cost as much as all that is around it
-		return
-	}
-	for _, n := range *leavesOf(whole) {
-		if times, unnamed := made[n]; unnamed && times > 0 {
-			gc.Hint("unnamed-twins", "Gorgonia took two unnamed variables or random nodes of one shape for one node: give each a name", "shape", n.Shape())
-			return
-		} else if unnamed {
-			made[n]++
-		}
-	}
 }

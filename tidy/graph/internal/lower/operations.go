@@ -85,7 +85,9 @@ func init() {
 		// These call Do, and correct what it takes or gives.
 		"sparsemaxOp":     {name: "Sparsemax", decode: decodeSparsemax},
 		"sparsemaxDiffOp": {name: "Sparsemax", decode: always(sparsemaxGradient)},
-		"ctcLossOp":       {name: "CTCLoss", decode: always(ctcLoss)},
-		"ctcLossDiffOp":   {name: "CTCLoss", decode: decodeCTCGradient},
+
+		// These are calls of our own code.
+		"ctcLossOp":     {name: "CTCLoss", decode: decodeCTC},
+		"ctcLossDiffOp": {name: "CTCLoss", decode: decodeCTC},
 	}
 }

@@ -23,6 +23,9 @@ var (
 	// A variable is listed once for each time that it was made.
 	leavesOf = field[G.ExprGraph, G.Nodes]("leaves")
 
+	// It lists a user once for each time that it was made, until g.To is called.
+	usersOf = field[G.ExprGraph, map[*G.Node]G.Nodes]("to")
+
 	dualPointer = dualPointerType()
 )
 

@@ -30,7 +30,8 @@ type Program struct {
 	assumptions []func() bool
 	hidden      []*vertex // they are computed, and get no value
 	unbound     []*vertex // likewise, whatever other machines show
-	shown       int       // how many nodes the graph's machines showed when none of those was hidden
+	borrowed    []*vertex // they get a value only because another machine shows them
+	version     int       // of the graph's notes, when those lists were last right
 }
 
 // Input is a value that the program reads from outside.
@@ -73,6 +74,9 @@ type Delivery struct {
 	Node    *G.Node
 	Into    *G.Value
 
+	// Replaces says that an Accumulate starts from zero on each run.
+	Replaces bool
+
 	Known G.Value // if set, a scalar that stands for From
 
 	// If Target has a GPU, the delivery is to a tensor of that layout there.
@@ -93,14 +97,17 @@ func (p *Program) Holds() bool {
 			return false
 		}
 	}
-	if shown := p.graph.notes.count(); shown != p.shown {
-		if slices.ContainsFunc(p.hidden, p.graph.isWatched) {
+	if version := p.graph.notes.currentVersion(); version != p.version {
+		if slices.ContainsFunc(p.hidden, p.graph.isWatched) || slices.ContainsFunc(p.borrowed, func(v *vertex) bool { return !p.graph.isWatched(v) }) {
 			return false
 		}
-		p.shown = shown
+		p.version = version
 	}
 	return true
 }
+
+// Borrowed returns how many values the program holds only because other machines show them.
+func (p *Program) Borrowed() int { return len(p.borrowed) }
 
 // isWatched reports whether another machine gives v a value that its user reads.
 func (c *Graph) isWatched(v *vertex) bool { return c.notes.shows(v.node) }
@@ -159,6 +166,9 @@ func (b *builder) build() (err error) {
 		}
 	}
 	for _, v := range b.graph.all {
+		if v.isAmbiguous {
+			b.unbound = append(b.unbound, v)
+		}
 		if b.formulasUsed = 0; v.needed {
 			if err := b.deliver(v); err != nil {
 				return err

@@ -28,11 +28,16 @@ type Settings struct {
 // Graph is what a machine knows of its graph, whatever the shapes.
 type Graph struct {
 	Settings
+	Warnings []Warning
+
 	all     []*vertex // leaves, and then each node after its operands
 	byNode  map[*G.Node]*vertex
-	notes   *notes
+	notes   *claim
 	modes   []userMode
 	learned G.Nodes // by Backprop; a variable among them need not be in the subgraph
+
+	secondGrad *G.Node   // a node that a later G.Grad passed over
+	doubted    []*vertex // the gradients of the variables that such nodes depend on
 
 	described bool // the vertices know their nearest variables
 }
@@ -72,6 +77,19 @@ type vertex struct {
 	feedsOn      bool      // a user of it was differentiated
 	writers      []*vertex // of a G.Iop among the gradients: the operations that may fill it in
 
+	fromGradient bool  // it depends on one
+	byAuthor     bool  // it is older than the nodes of G.Grad that follow it
+	usedByAuthor bool  // such a node uses it
+	isSkipped    bool  // it is a G.Set that trains, and the machine is in eval mode
+	turn         int32 // its place among the nodes whose gradient is the same node
+
+	// These are for the gradients that G.Grad spoiled.
+	isRederived bool    // its gradient is needed, and comes from a differentiation
+	rederives   *vertex // it is that gradient of this node
+	isAmbiguous bool    // Gorgonia has it for the gradients of variables that may differ, so it gets no value
+	standIn     *vertex // its gradient, if that has no node of its own
+	standsFor   *vertex // it is that of this node
+
 	needed bool
 	fate   fate
 	addsTo G.Nodes // the nodes whose own gradient this is added to
@@ -94,21 +112,27 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 		return nil, errors.New("graph: NewMachine of a nil or empty graph")
 	}
 	nodes := g.AllNodes()
-	c := &Graph{Settings: s, byNode: make(map[*G.Node]*vertex, len(nodes)), all: make([]*vertex, 0, len(nodes))}
+	c := &Graph{Settings: s}
 	c.collect(nodes)
-	whole := c.wholeGraph()
-	var roots G.Nodes
-	if whole != g {
-		roots = *rootsOf(g)
+	spoiled := c.findSpoiled()
+	if costs := c.missing(spoiled); costs != nil {
+		c.collect(slices.Concat(nodes, costs))
 	}
-	if err := c.chooseResults(whole, roots); err != nil {
+	c.findOrigins()
+	c.findSecondGrad()
+	whole := c.wholeGraph()
+	if err := c.chooseResults(g, whole); err != nil {
 		return nil, err
 	}
-	c.markNeeded()
 	if err := c.chooseRules(); err != nil {
 		return nil, err
 	}
-	c.hintAtTwins(whole)
+	c.replaceSpoiled(spoiled)
+	c.takeNotes(whole)
+	c.chooseGradients()
+	c.markNeeded()
+	c.refuseAmbiguous()
+	c.findWarnings(whole)
 	return c, nil
 }
 
@@ -140,7 +164,8 @@ func IsConstant(n *G.Node) bool { return roleOf(n) == constant }
 // collect makes a vertex for each node, and puts them in the order in which they
 // were made. That has each gradient soon after the one that it needs.
 func (c *Graph) collect(nodes G.Nodes) {
-	room := make([]vertex, 0, len(nodes))
+	c.byNode, c.all = make(map[*G.Node]*vertex, len(nodes)), make([]*vertex, 0, len(nodes))
+	room, trains := make([]vertex, 0, len(nodes)), training{}
 	add := func(n *G.Node) *vertex {
 		v := c.byNode[n]
 		if v == nil {
@@ -160,6 +185,12 @@ func (c *Graph) collect(nodes G.Nodes) {
 	for i := 0; i < len(c.all); i++ { // a subgraph can lack operands of its statements
 		v := c.all[i]
 		children := *childrenOf(v.node)
+		if v.isSkipped = c.Eval && v.role == assign && trains.includes(v.node); v.isSkipped {
+			if value := c.byNode[children[1]]; value != nil {
+				value.users, value.onlyUser, value.usedByAuthor = value.users+1, v, true // so that it is no root
+			}
+			continue
+		}
 		v.operands = make([]*vertex, len(children))
 		for j, child := range children {
 			operand := add(child)
@@ -205,73 +236,75 @@ func (c *Graph) wholeGraph() *G.ExprGraph {
 	return c.all[0].node.Graph()
 }
 
-func isGradient(n *G.Node) bool {
-	group := *groupOf(n)
-	return group == "gradients" || group == "undifferentiated nodes"
-}
-
-// isRoot reports whether v is a result of the graph as its author wrote it.
-func (v *vertex) isRoot() bool {
-	if v.users == 0 {
-		// G.Grad leaves behind the gradients of operands that nobody asked about.
-		return len(v.node.DerivOf()) > 0 || !isGradient(v.node)
+// chooseResults marks the nodes of g whose values its user reads.
+func (c *Graph) chooseResults(g, whole *G.ExprGraph) error {
+	var roots G.Nodes
+	if whole != g {
+		roots = *rootsOf(g)
 	}
-	isCost := v.node.Deriv() != nil && !v.feedsOn
-	return isCost || v.users == 1 && v.onlyUser.role == read
-}
-
-func (c *Graph) chooseResults(whole *G.ExprGraph, roots G.Nodes) error {
 	for _, n := range slices.Concat(c.Outputs, roots) {
-		if c.byNode[n] == nil {
+		switch v := c.byNode[n]; {
+		case v != nil:
+			v.fate = fresh
+		case n == nil || !IsConstant(n): // a graph holds a copy of a constant, and both have their value
 			return notInGraph("Outputs", n)
 		}
-		c.byNode[n].fate = fresh
 	}
-	listed := make(map[*G.Node]bool, len(c.Duals))
 	for _, n := range c.Duals {
 		if n == nil || n.Graph() != whole {
 			return notInGraph("BindDualValues", n)
 		}
-		listed[n] = true
 		if v := c.byNode[n]; v != nil {
 			v.fate = fresh
 		}
 	}
 	for _, v := range c.all {
-		if v.isRoot() {
+		if v.isRoot(whole == g) {
 			v.fate = fresh
 		}
 	}
 	if c.Backprop {
-		if err := c.chooseBackprop(whole); err != nil {
-			return err
-		}
+		return c.chooseBackprop(whole)
 	}
-	c.notes = takeNotes(whole, c.all)
-	for _, v := range c.all {
-		if c.Trace {
-			v.fate = fresh
-		}
-	}
-	c.chooseGradients(listed)
 	return nil
 }
 
-func (c *Graph) chooseGradients(listed map[*G.Node]bool) {
-	var accumulated, shown []*vertex
+// gradientOf returns the vertex that computes v's gradient, or nil.
+func (c *Graph) gradientOf(v *vertex) *vertex {
+	if v == nil || v.standsFor != nil {
+		return nil
+	}
+	return cmp.Or(v.standIn, c.byNode[v.node.Deriv()])
+}
+
+// chooseGradients says which gradients are added up, and which are shown.
+func (c *Graph) chooseGradients() {
+	listed := make(map[*G.Node]bool, len(c.Duals))
+	for _, n := range c.Duals {
+		listed[n] = true
+	}
 	for _, v := range c.all {
-		gradient := c.byNode[v.node.Deriv()]
+		if c.Trace && !v.isSkipped {
+			v.fate = fresh
+		}
+	}
+	var accumulated, shown []*vertex
+	isAddedTo := map[*G.Node]bool{}
+	for _, v := range c.all {
+		gradient := c.gradientOf(v)
 		switch {
 		case gradient == nil, v.isLearned:
 		case c.BindDuals && (listed[v.node] || len(listed) == 0 && (v.isInput() || v.fate != dropped)):
-			gradient.addsTo = append(gradient.addsTo, v.node)
-			accumulated = append(accumulated, gradient)
+			if gradient.addsTo == nil {
+				accumulated = append(accumulated, gradient)
+			}
+			gradient.addsTo, isAddedTo[v.node] = append(gradient.addsTo, v.node), true
 		case v.isInput():
 			shown = append(shown, gradient)
 		}
 	}
 	for _, n := range c.Outputs {
-		if gradient := c.byNode[n.Deriv()]; gradient != nil {
+		if gradient := c.gradientOf(c.byNode[n]); gradient != nil {
 			shown = append(shown, gradient)
 		}
 	}
@@ -281,8 +314,13 @@ func (c *Graph) chooseGradients(listed map[*G.Node]bool) {
 	for _, v := range accumulated {
 		// A variable with no gradient of its own reads this node, and a solver overwrites it.
 		v.fate = held
-		if slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !slices.Contains(v.addsTo, n) }) {
+		if v.standsFor == nil && slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !isAddedTo[n] }) {
 			v.fate = fresh
+		}
+	}
+	for _, v := range c.all {
+		if v.isAmbiguous {
+			v.fate = dropped
 		}
 	}
 }
@@ -305,7 +343,9 @@ func (c *Graph) markNeeded() {
 		v := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
 		if !v.needed {
-			v.needed = true
+			if v.needed = true; v.rederives != nil {
+				v.rederives.isRederived = true
+			}
 			todo = append(append(todo, v.operands...), v.writers...)
 		}
 	}
@@ -318,6 +358,9 @@ func (c *Graph) chooseRules() error {
 			f := fieldsOf(op)
 			if v.rule = decode(decoder{f, op, c}); f.missing {
 				v.rule, v.foreign = nil, true
+			}
+			if v.rule != nil && isSteepNorm(v.node) {
+				v.rule = maskedRoot(v.rule)
 			}
 		}
 		if op, ok := op.(G.TrainModeOp); ok && v.rule == nil {

@@ -1,0 +1,190 @@
+package lower
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+)
+
+// Gorgonia hashes each bound of a slice as one byte, so slices of one node whose bounds differ by a multiple of
+// 256 become one node. What is left is a slice that was made or is read more than once, and an equal piece
+// that nothing reads.
+
+// hashedBounds is how many bounds Gorgonia's hash of a slice tells apart.
+const hashedBounds = 256
+
+// piece is a range of a node's positions on one axis.
+type piece struct {
+	of               *G.Node
+	axis, start, end int
+}
+
+// pieceOf returns the piece that n is, if it is a slice with bounds.
+func pieceOf(n *G.Node) (piece, bool) {
+	op, ok := n.Op().(interface{ IsSlice() tensor.Slice })
+	if !ok || typeName(n.Op()) != "sliceOp" || op.IsSlice() == nil {
+		return piece{}, false
+	}
+	p := piece{(*childrenOf(n))[0], fieldsOf(n.Op()).int("along"), op.IsSlice().Start(), op.IsSlice().End()}
+	if p.axis < 0 || p.axis >= len(p.of.Shape()) {
+		return piece{}, false
+	}
+	p.end = min(p.end, p.length())
+	return p, 0 <= p.start && p.start < p.end
+}
+
+// length is that of the axis.
+func (p piece) length() int { return p.of.Shape()[p.axis] }
+
+func (c *Graph) warnOfMergedSlices(whole *G.ExprGraph) {
+	type line struct {
+		of   *G.Node
+		axis int
+	}
+	var lines []line
+	cuts := map[line][]*vertex{}
+	for _, v := range c.all {
+		if p, ok := pieceOf(v.node); ok && !v.fromGradient && p.length() > hashedBounds && v.standsFor == nil {
+			l := line{p.of, p.axis}
+			if cuts[l] == nil {
+				lines = append(lines, l)
+			}
+			cuts[l] = append(cuts[l], v)
+		}
+	}
+	if lines == nil {
+		return
+	}
+	readers := c.readers()
+	for _, l := range lines {
+		if of := c.byNode[l.of]; of != nil && !readers.readWhole(of, len(cuts[l])) {
+			c.warnOfMergedAmong(whole, readers, cuts[l])
+		}
+	}
+}
+
+// warnOfMergedAmong takes the slices of one node along one axis.
+func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, cuts []*vertex) {
+	pieces := make([]piece, len(cuts))
+	for i, v := range cuts {
+		pieces[i], _ = pieceOf(v.node)
+	}
+	starts := slices.SortedFunc(slices.Values(pieces), func(a, b piece) int { return a.start - b.start })
+	for i := 1; i < len(starts); i++ { // so that each ends where the farthest up to it does
+		starts[i].end = max(starts[i].end, starts[i-1].end)
+	}
+	isRead := func(start, end int) bool {
+		before, _ := slices.BinarySearchFunc(starts, end, func(p piece, end int) int { return p.start - end })
+		return before > 0 && starts[before-1].end > start
+	}
+	const many = 8 // rows that are looked up in a table
+	isSplit := isTiling(pieces)
+	isLookup := len(pieces) >= many && starts[len(starts)-1].start-starts[0].start >= hashedBounds
+	for i, v := range cuts {
+		p := pieces[i]
+		// One position, or a part of a data set or of a table of positions, is often all that a right program reads.
+		if !v.needed || !isSplit && !isLookup && (p.end-p.start == 1 || readers.source(c.byNode[p.of]).isGiven()) {
+			continue
+		}
+		if !readers.readTwice(v, isSplit) && !c.isMadeMoreOftenThanItsOperand(whole, v.node) {
+			continue
+		}
+		for shift := hashedBounds; p.end+shift <= p.length(); shift += hashedBounds {
+			if !isRead(p.start+shift, p.end+shift) {
+				c.warn("merged-slices", v, "it is %d:%d on axis %d of a node of shape %v, and nothing reads %d:%d. "+
+					"Gorgonia takes slices whose bounds differ by a multiple of 256 for one node. "+
+					"If you took both, use ByIndices, or reshape so that each part is one position on an axis of at most 256",
+					p.start, p.end, p.axis, p.of.Shape(), p.start+shift, p.end+shift)
+				return
+			}
+		}
+	}
+}
+
+// isTiling reports whether the pieces, and those that they would be merged with, cut their axis into equal parts.
+func isTiling(pieces []piece) bool {
+	var covered [hashedBounds]bool
+	for _, p := range pieces {
+		if p.length()%(p.end-p.start) != 0 {
+			continue
+		}
+		for at := p.start; at < min(p.end, p.start+hashedBounds); at++ {
+			covered[at%hashedBounds] = true
+		}
+	}
+	return !slices.Contains(covered[:], false)
+}
+
+// readers lists, for each vertex, those that the graph's author made from its elements, once for each use. A nil stands for the caller.
+type readers [][]*vertex
+
+func (c *Graph) readers() readers {
+	all := make(readers, len(c.all))
+	for _, n := range c.Outputs {
+		if v := c.byNode[n]; v != nil && (v.users == 0 || len(all[v.index]) > 0) {
+			all[v.index] = append(all[v.index], nil)
+		}
+	}
+	for _, v := range slices.Backward(c.all) {
+		isAuthors := v.byAuthor || len(all[v.index]) > 0 || v.users == 0 && !isGradient(v.node)
+		if v.fromGradient || !isAuthors || v.standsFor != nil || v.role != computed || typeName(v.node.Op()) == "sizeOp" || isComparison(v.node) {
+			continue // Rectify compares what it then multiplies
+		}
+		for _, child := range *childrenOf(v.node) {
+			if operand := c.byNode[child]; operand != nil {
+				all[operand.index] = append(all[operand.index], v)
+			}
+		}
+	}
+	return all
+}
+
+func isComparison(n *G.Node) bool {
+	return slices.ContainsFunc([]string{"<", "<=", ">", ">=", "==", "!="}, func(symbol string) bool { return is(n, symbol) })
+}
+
+// isView reports whether n only shows some of its first operand's elements.
+func isView(n *G.Node) bool {
+	switch typeName(n.Op()) {
+	case "sliceOp", "reshapeOp", "transposeOp", "atOp":
+		return true
+	}
+	return false
+}
+
+// source returns what v is a view of, or else v.
+func (readers) source(v *vertex) *vertex {
+	for isView(v.node) && len(v.operands) == 1 {
+		v = v.operands[0]
+	}
+	return v
+}
+
+// readWhole reports whether v has readers besides so many. G.Slice takes each earlier axis with a node of its own, which it looks through.
+func (r readers) readWhole(v *vertex, known int) bool {
+	for len(r[v.index]) <= known {
+		if typeName(v.node.Op()) != "sliceOp" || len(v.operands) != 1 || !slices.Equal(v.node.Shape(), v.operands[0].node.Shape()) {
+			return false
+		}
+		v, known = v.operands[0], 1
+	}
+	return true
+}
+
+// readTwice reports whether a slice has several readers. What merged slices go through alike is merged too,
+// so it looks through the other axes' slices, and for parts of a split through all views and functions.
+func (r readers) readTwice(v *vertex, isSplit bool) bool {
+	for len(r[v.index]) == 1 {
+		next := r[v.index][0]
+		if next == nil {
+			return false
+		}
+		kind := typeName(next.node.Op())
+		if kind != "sliceOp" && (!isSplit || !isView(next.node) && kind != "elemUnaryOp") {
+			return false
+		}
+		v = next
+	}
+	return len(r[v.index]) > 1
+}

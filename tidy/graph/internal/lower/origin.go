@@ -1,0 +1,110 @@
+package lower
+
+import (
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+)
+
+// This file tells the nodes that a graph's author made from those that G.Grad made. Their group
+// does not: Gorgonia gives it to only some of its own, and to one of the author's that it makes again.
+
+func isGradient(n *G.Node) bool {
+	group := *groupOf(n)
+	return group == "gradients" || group == "undifferentiated nodes"
+}
+
+// isDerivative reports whether n computes the gradient of some node. The constant 1 is that of a cost, and has other uses too.
+func isDerivative(n *G.Node) bool { return len(n.DerivOf()) > 0 && len(*childrenOf(n)) > 0 }
+
+// findOrigins sets fromGradient and byAuthor. A call of G.Grad makes its nodes one after another, so those
+// from the first that depends on a gradient up to the next that has a gradient of its own are taken for its.
+func (c *Graph) findOrigins() {
+	inGrad := false
+	for _, v := range c.all {
+		for _, child := range *childrenOf(v.node) {
+			operand := c.byNode[child]
+			// G.Grad's 1 - y, x + 1 and p - 1 have the seed's node, but not as a gradient.
+			usesSeed := len(child.DerivOf()) > 0 && isGradient(v.node) && !is(v.node, "+") && !is(v.node, "-")
+			v.fromGradient = v.fromGradient || operand != nil && operand.fromGradient || usesSeed
+		}
+		v.fromGradient = v.fromGradient || isDerivative(v.node)
+		inGrad = v.fromGradient || inGrad && v.node.Deriv() == nil
+		if v.byAuthor = !inGrad; v.byAuthor {
+			for _, operand := range v.operands {
+				operand.usedByAuthor = true
+			}
+		}
+	}
+}
+
+// isRoot reports whether v is a result of the graph as its author wrote it. A subgraph may lack some users of a node.
+func (v *vertex) isRoot(hasAllUsers bool) bool {
+	switch {
+	case v.isSkipped:
+		return false
+	case hasAllUsers && v.role == computed && v.byAuthor && !v.usedByAuthor && !isComparison(v.node): // the gradient of a Max begins with one
+		return true // though G.Grad may have made it again, as it makes a Sigmoid for a Softplus
+	case v.users == 0: // G.Grad leaves behind the gradients of operands that nobody asked about
+		return len(v.node.DerivOf()) > 0 || !isGradient(v.node)
+	}
+	isCost := v.node.Deriv() != nil && !v.feedsOn
+	return isCost || v.users == 1 && v.onlyUser.role == read
+}
+
+// training finds the statements that train: each G.Set of a value that depends on a gradient.
+type training map[*G.Node]map[*G.Node]bool // by the leaf that counts as a gradient, if any: whether each node depends on one
+
+func (t training) includes(set *G.Node) bool {
+	target, value := (*childrenOf(set))[0], (*childrenOf(set))[1]
+	seed := target.Deriv() // a scalar that is only added to the cost has the constant 1
+	if seed != nil && len(*childrenOf(seed)) > 0 {
+		seed = nil
+	}
+	if t[seed] == nil {
+		t[seed] = map[*G.Node]bool{}
+	}
+	depends := t[seed]
+	for todo := (G.Nodes{value}); len(todo) > 0; {
+		n, waiting := todo[len(todo)-1], len(todo)
+		isOne := n == seed || isDerivative(n)
+		for _, child := range *childrenOf(n) {
+			if _, known := depends[child]; !known && !isOne {
+				todo = append(todo, child)
+			}
+		}
+		if len(todo) == waiting {
+			depends[n] = isOne || slices.ContainsFunc(*childrenOf(n), func(child *G.Node) bool { return depends[child] })
+			todo = todo[:waiting-1]
+		}
+	}
+	return depends[value]
+}
+
+// differentiatedOperands returns the operands of n that G.Grad takes a gradient back to, and that have one.
+func differentiatedOperands(n *G.Node) (operands G.Nodes) {
+	op, ok := n.Op().(G.SDOp)
+	children := *childrenOf(n)
+	if !ok || len(children) == 0 {
+		return nil
+	}
+	passes := op.DiffWRT(len(children))
+	for i, child := range children {
+		if i < len(passes) && passes[i] && child.Deriv() != nil {
+			operands = append(operands, child)
+		}
+	}
+	return operands
+}
+
+// upstream returns some nodes, and all that their gradients are taken back to.
+func upstream(nodes ...*G.Node) map[*G.Node]bool {
+	found := map[*G.Node]bool{}
+	for todo := slices.Clone(nodes); len(todo) > 0; {
+		n := todo[len(todo)-1]
+		if todo = todo[:len(todo)-1]; !found[n] {
+			found[n], todo = true, append(todo, differentiatedOperands(n)...)
+		}
+	}
+	return found
+}

@@ -1,0 +1,228 @@
+package lower
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+)
+
+// G.Grad spoils some gradients so that no rule for a single node can mend them: every later node is
+// built from the wrong one's shape, or is merged with another gradient's. Such a gradient, and all that
+// are taken from it, come from a differentiation of the program itself, as under Backprop.
+
+// findSpoiled returns the nodes that G.Grad gave a spoiled gradient, each with its cost, or with nil if it has several.
+func (c *Graph) findSpoiled() map[*G.Node]*G.Node {
+	var first G.Nodes
+	var cuts map[piece]bool
+	for _, v := range c.all {
+		for _, n := range v.node.DerivOf() {
+			switch kind := typeName(n.Op()); {
+			case !Congruent(v.node.Shape(), n.Shape()):
+				first = append(first, n)
+			case (kind == "sumOp" || kind == "maxOp") && isSpreadWrongly(n):
+				first = append(first, differentiatedOperands(n)...)
+			case kind == "concatOp" && slices.Max(n.Shape()) > hashedBounds:
+				if cuts == nil {
+					cuts = c.piecesOfGradients()
+				}
+				first = append(first, partsWithoutGradient(n, cuts)...)
+			}
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	costs, spoiled := map[*G.Node]*G.Node{}, upstream(first...)
+	for _, cost := range c.costsOfGradients() {
+		for n := range upstream(cost) {
+			if _, isTaken := costs[n]; isTaken {
+				costs[n] = nil
+			} else if spoiled[n] {
+				costs[n] = cost
+			}
+		}
+	}
+	return costs
+}
+
+// isSpreadWrongly reports whether G.Grad repeats the gradient of a Sum or a Max along other axes than those that
+// were reduced. It goes by the gradient's shape, which for a vector may be that of a row or a column that the vector met.
+func isSpreadWrongly(n *G.Node) bool {
+	from, to := (*childrenOf(n))[0].Shape(), n.Shape()
+	switch grad := n.Deriv().Shape(); {
+	case len(grad) == 0 || from.TotalSize() == to.TotalSize():
+		return false
+	case len(grad) == len(from):
+		return slices.ContainsFunc(fieldsOf(n.Op()).ints("along"), func(axis int) bool { return axis >= 0 && axis < len(grad) && grad[axis] != 1 })
+	default:
+		return len(grad) < len(to) || !slices.Equal(grad[:len(to)], to)
+	}
+}
+
+// piecesOfGradients returns what the graph's slices take of them.
+func (c *Graph) piecesOfGradients() map[piece]bool {
+	cuts := map[piece]bool{}
+	for _, v := range c.all {
+		if p, ok := pieceOf(v.node); ok && len(p.of.DerivOf()) > 0 {
+			cuts[p] = true
+		}
+	}
+	return cuts
+}
+
+// partsWithoutGradient returns the operands of a Concat whose slice of its gradient was taken for an earlier one.
+func partsWithoutGradient(concat *G.Node, cuts map[piece]bool) (parts G.Nodes) {
+	p := piece{of: concat.Deriv(), axis: max(fieldsOf(concat.Op()).int("axis"), 0)}
+	for _, part := range *childrenOf(concat) {
+		p.start, p.end = p.end, p.end+part.Shape()[p.axis]
+		if part.Deriv() != nil && !cuts[p] {
+			parts = append(parts, part)
+		}
+	}
+	return parts
+}
+
+// costsOfGradients returns the nodes that the graph's gradients were taken of. A subgraph need not have them.
+func (c *Graph) costsOfGradients() G.Nodes {
+	var all G.Nodes
+	isOperand := map[*G.Node]bool{}
+	for _, v := range c.all {
+		for _, n := range v.node.DerivOf() {
+			all = append(all, n)
+			for _, operand := range differentiatedOperands(n) {
+				isOperand[operand] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(all, func(n *G.Node) bool { return isOperand[n] })
+}
+
+// missing returns the costs of spoiled gradients that a subgraph leaves out.
+func (c *Graph) missing(costs map[*G.Node]*G.Node) (missing G.Nodes) {
+	for _, cost := range costs {
+		if cost != nil && c.byNode[cost] == nil && !slices.Contains(missing, cost) {
+			missing = append(missing, cost)
+		}
+	}
+	return missing
+}
+
+// replaceSpoiled gives each spoiled gradient a rule that is right. Where Gorgonia has one node for gradients
+// that differ, that node keeps the meaning that it has for a node that is not spoiled, and the others get stand-ins.
+func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
+	for _, g := range c.all { // not the stand-ins that this adds
+		sharers := g.node.DerivOf()
+		isSpoiled := func(n *G.Node) bool { _, is := costs[n]; return is }
+		if !slices.ContainsFunc(sharers, isSpoiled) {
+			continue
+		}
+		owner := sharers[max(slices.IndexFunc(sharers, (*G.Node).IsVar), 0)]
+		if i := slices.IndexFunc(sharers, func(n *G.Node) bool { return !isSpoiled(n) }); i >= 0 {
+			owner = sharers[i]
+		} else {
+			c.rederive(g, owner, costs[owner])
+		}
+		g.isAmbiguous = slices.ContainsFunc(sharers, func(n *G.Node) bool { return n != owner && n.IsVar() && isSpoiled(n) })
+		for _, n := range sharers {
+			v := c.byNode[n]
+			if v == nil || !g.isAmbiguous && (n == owner || !isSpoiled(n)) {
+				continue
+			}
+			v.standIn = &vertex{node: g.node, index: int32(len(c.all)), rule: identity, operands: []*vertex{g}, standsFor: v}
+			if c.all = append(c.all, v.standIn); isSpoiled(n) {
+				c.rederive(v.standIn, n, costs[n])
+			}
+		}
+		if second := c.byNode[g.node.Deriv()]; second != nil && second.role == computed {
+			second.refuse("Gorgonia's gradient of a wide Concat, or of a Sum that meets a row or a column, is wrong, and so is a gradient of that")
+		}
+	}
+}
+
+// rederive has g compute the gradient of a cost for n.
+func (c *Graph) rederive(g *vertex, n, cost *G.Node) {
+	if cost == nil || c.secondGrad != nil {
+		g.refuse(fmt.Sprintf("Gorgonia's gradient of %q is wrong, and with several costs the graph does not show which was meant: use graph.Backprop", title(n)))
+		return
+	}
+	target := c.byNode[n]
+	g.rederives, g.operands = target, []*vertex{c.byNode[cost], c.byNode[cost.Deriv()]}
+	g.rule = func(b *builder, args []*value) (value, error) {
+		return b.rederived(target, g.operands[0], args[0], args[1])
+	}
+}
+
+func (v *vertex) refuse(why string) { v.rule, v.operands, v.rederives = refusal(why), nil, nil }
+
+// refuseAmbiguous fails the runs that use a node which stands for different gradients, other than to build a gradient.
+func (c *Graph) refuseAmbiguous() {
+	if !slices.ContainsFunc(c.all, func(v *vertex) bool { return v.isAmbiguous }) {
+		return
+	}
+	var used []*vertex
+	for _, n := range c.Outputs {
+		used = append(used, c.byNode[n])
+	}
+	builds := map[*G.Node]bool{}
+	for _, v := range slices.Backward(c.all) {
+		for _, child := range *childrenOf(v.node) {
+			if builds[v.node] || len(v.node.DerivOf()) > 0 {
+				builds[child] = true
+			} else if v.needed {
+				used = append(used, c.byNode[child])
+			}
+		}
+	}
+	for _, g := range used {
+		if g == nil || !g.isAmbiguous {
+			continue
+		}
+		names := slices.SortedFunc(slices.Values(g.node.DerivOf()), func(a, b *G.Node) int {
+			return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.ID(), b.ID())) // variables first
+		})
+		g.needed = true
+		g.refuse(fmt.Sprintf("gorgonia.Grad returned this one node for both %q and %q, whose gradients it spoils at a Concat or a Sum: "+
+			"read each variable's Grad() after the run, and move them with graph.Step", title(names[0]), title(names[1])))
+	}
+}
+
+// rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.
+func (b *builder) rederived(v, of *vertex, cost, seed *value) (value, error) {
+	at := b.at
+	defer func() { b.at, b.isBackward = at, false }()
+	d := b.differentiations[of]
+	if d == nil {
+		var sources []value
+		for _, o := range b.graph.all {
+			if x := b.learned[o]; o.isRederived && x.kind != Boxed {
+				sources = append(sources, x)
+			}
+		}
+		if cost.kind == Boxed || seed.kind == Boxed || seed.Size() != cost.Size() {
+			return value{}, errors.New("Gorgonia's gradient is wrong here, and the cost is not one that can be differentiated again") //nolint:staticcheck // it is a name
+		}
+		var err error
+		if d, err = b.differentiated(*cost, *seed, sources); err != nil {
+			return value{}, fmt.Errorf("Gorgonia's gradient is wrong here, and it cannot be differentiated again: %w", err) //nolint:staticcheck // it is a name
+		}
+		if b.differentiations == nil {
+			b.differentiations = map[*vertex]*backward{}
+		}
+		b.differentiations[of] = d
+	}
+	x := b.learned[v]
+	if x.kind == Boxed {
+		return value{}, errors.New("Gorgonia's gradient is wrong here, and its node is no dense tensor") //nolint:staticcheck // it is a name
+	}
+	b.at, b.isBackward = v, true
+	zero := number(0, x.dtype)
+	grad := b.reshaped(&zero, x.Shape)
+	if x.lowered && d.isReached(x.View) {
+		grad = d.gradientAt(x.View)
+	}
+	grad.kind, grad.shown = x.kind, x.shown
+	return grad, nil
+}
