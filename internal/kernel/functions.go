@@ -49,17 +49,19 @@ const (
 	lift          = 54 // doublings that make any subnormal float64 normal
 )
 
+// The range of Exp in float32.
+const (
+	LeastExp32 = -103      // below it the result is at most the least subnormal number
+	MostExp32  = 88.722832 // the greatest float32 whose result is finite
+)
+
 // exp32 mends the ends of the range. On amd64, math32's Exp overflows early and then wraps
 // round to zero. On arm64 it checks float64's range, so past float32's its exponent wraps round.
 func exp32(x float32) float32 {
-	const (
-		underflow = -103      // below it the result is at most the least subnormal number
-		overflow  = 88.722832 // the greatest float32 whose result is finite
-	)
 	switch {
-	case x < underflow:
+	case x < LeastExp32:
 		return 0
-	case x > overflow:
+	case x > MostExp32:
 		return float32(math.Inf(1))
 	}
 	y := math32.Exp(x)

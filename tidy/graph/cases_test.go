@@ -91,8 +91,8 @@ func oracleCases() (cs cases) {
 		cs.reductions(shape)
 	}
 	cs.products()
-	cs.windows()
-	cs.norms()
+	cs.windows([][]int{{2, 3, 4, 6}, {1, 1, 5, 4}, {2, 1, 1, 7}}...)
+	cs.norms([][]int{{5, 4}, {3, 4, 2}, {2, 4, 3, 5}, {3, 2, 1, 1}, {1, 2, 3, 1}, {1, 2, 19, 8}}...)
 	cs.losses()
 	return cs
 }
@@ -411,9 +411,9 @@ func (w window) under(x array, i []int, channel int, fill float64) []float64 {
 	}).data
 }
 
-func (cs *cases) windows() {
+func (cs *cases) windows(shapes ...[]int) {
 	one := []int{1, 1}
-	for _, images := range [][]int{{2, 3, 4, 6}, {1, 1, 5, 4}, {2, 1, 1, 7}} {
+	for _, images := range shapes {
 		for _, w := range []window{
 			{[]int{2, 2}, []int{0, 0}, []int{2, 2}, one}, {[]int{3, 2}, []int{1, 0}, []int{1, 2}, one},
 			{[]int{1, 3}, []int{0, 1}, []int{1, 1}, one}, {[]int{2, 3}, []int{1, 2}, []int{2, 1}, []int{2, 2}},
@@ -473,9 +473,9 @@ func normalised(key func(i []int) [2]int, moments func(key [2]int, xs []float64)
 	}
 }
 
-func (cs *cases) norms() {
+func (cs *cases) norms(shapes ...[]int) {
 	measured := func(_ [2]int, xs []float64) (float64, float64) { return average(xs), spread(xs) }
-	for _, shape := range [][]int{{5, 4}, {3, 4, 2}, {2, 4, 3, 5}, {3, 2, 1, 1}, {1, 2, 3, 1}, {1, 2, 19, 8}} {
+	for _, shape := range shapes {
 		perChannel := replaced(slices.Repeat([]int{1}, len(shape)), 1, shape[1])
 		operands, channel := [][]int{shape, perChannel, perChannel}, func(i []int) [2]int { return [2]int{i[1]} }
 		running := tabulate(shape[1:2], func(i []int) float64 { return 0.5 + float64(i[0]) })

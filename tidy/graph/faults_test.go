@@ -166,6 +166,18 @@ func TestYOLOLeavesItsVariableAlone(t *testing.T) {
 	require.Equal(t, before, values(b.vars))
 }
 
+func TestYOLOsBoxesAreRightForExtremeInputs(t *testing.T) {
+	for _, x := range []float64{-105, -700, 95, 700} {
+		b := newBuilder(G.Float32)
+		y := G.Must(G.YOLOv3(b.bound(filled([]int{1, 14, 4, 4}, always(x))), []float32{10, 13, 16, 30}, []int{0, 1}, 32, 2, 0.5))
+		if width := valueOf(t, y)[2]; x < 0 {
+			require.InDelta(t, 0, width, 1e-40)
+		} else {
+			require.Equal(t, math.Inf(1), width)
+		}
+	}
+}
+
 func TestTheWatchesSeeWhatIsNotMasked(t *testing.T) {
 	for _, bad := range []float64{math.NaN(), math.Inf(1)} {
 		for _, masked := range []bool{false, true} {

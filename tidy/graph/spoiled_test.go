@@ -129,6 +129,54 @@ func TestLaterNodesReadAGradientThatWasSpoiledAtAConcat(t *testing.T) {
 	require.InDeltaSlice(t, want.data, numbers(doubled.Value()), 1e-12)
 }
 
+// The first part has two uses, so the slice that it shares with the last is only a term of its gradient.
+func TestAMergedSliceIsRightBothAsATermAndAsAGradient(t *testing.T) {
+	b := newBuilder(G.Float64)
+	x, y := b.v(128), b.v(128)
+	positions := tabulate([]int{384}, func(i []int) float64 { return float64(i[0]) })
+	joined := G.Must(G.Concat(0, x, G.Must(G.Neg(x)), y))
+	var read G.Value
+	G.Read(must(G.Grad(sumOf(G.HadamardProd(joined, b.fixed(vector(positions.data...)))), x, y))[1], &read)
+	run(t, ours.machine(b.g))
+	require.Equal(t, slices.Repeat([]float64{-128}, 128), gradOf(x))
+	require.Equal(t, positions.data[256:], gradOf(y))
+	require.Equal(t, positions.data[256:], numbers(read))
+}
+
+func TestGradientsOfRandomGraphsOfWideConcatsAgreeWithBackprop(t *testing.T) {
+	for seed := range uint64(testkit.Trials(200)) {
+		var first [][]float64
+		bothWays(t, G.Float64, func(b *builder) node {
+			r := rand.New(rand.NewPCG(seed, 0))
+			nodes, terms := G.Nodes{b.v(128), b.v(128), b.v(128)}, G.Nodes{}
+			pick := func() node { return nodes[r.IntN(len(nodes))] }
+			for range 2 + r.IntN(8) {
+				switch r.IntN(5) {
+				case 0:
+					nodes = append(nodes, G.Must(G.Add(pick(), pick())))
+				case 1:
+					nodes = append(nodes, G.Must(G.Sin(pick())))
+				case 2:
+					nodes = append(nodes, G.Must(G.Neg(pick())))
+				case 3:
+					wide := G.Must(G.Concat(0, pick(), pick(), pick(), pick()))
+					nodes = append(nodes, G.Must(G.Mean(G.Must(G.Reshape(G.Must(G.Tanh(wide)), tensor.Shape{128, 4})), 1)))
+				default:
+					terms = append(terms, G.Must(G.Concat(0, pick(), pick(), pick())))
+				}
+			}
+			terms = append(terms, G.Must(G.Concat(0, b.vars[r.IntN(3)], nodes[len(nodes)-1], pick())), G.Must(G.Concat(0, b.vars...)))
+			return sumOf(G.HadamardProd(G.Must(G.ReduceAdd(terms)), b.fixed(b.value(-1, 384))))
+		}, func(gradients [][]float64) {
+			if first == nil {
+				first = gradients
+				return
+			}
+			requireNear(t, G.Float64, gradients, first, "seed", seed)
+		})
+	}
+}
+
 func TestGradientsAreRightAfterASumMeetsARow(t *testing.T) {
 	b := newBuilder(G.Float64)
 	w := b.v(12)

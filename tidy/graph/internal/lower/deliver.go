@@ -27,19 +27,18 @@ func (b *builder) deliver(v *vertex) error {
 	for _, n := range v.addsTo {
 		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.moved(n)}, x)
 	}
-	if v.standsFor != nil {
-		if n := v.standsFor.node; v.addsTo == nil && !v.standsFor.isLearned {
-			b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: n, Target: b.moved(n)}, x)
-		}
+	if of := v.standsFor; of != nil && v.addsTo == nil && !of.isLearned {
+		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.moved(of.node)}, x)
+	}
+	if v.isPrivate {
 		return nil
 	}
 	stays := b.staysOnGPU(v)
 	isHidden := v.fate == dropped && v.role == computed && !v.node.IsScalar()
-	if isHidden && !v.isAmbiguous && b.graph.isWatched(v) {
+	if isHidden && b.graph.isWatched(v) {
 		b.borrowed, isHidden = append(b.borrowed, v), false
 	}
 	switch {
-	case v.isAmbiguous:
 	case v.role == read:
 		into := pointer[G.Value](fieldsOf(v.node.Op()), "into")
 		if into == nil {
@@ -73,7 +72,7 @@ func (b *builder) deliver(v *vertex) error {
 
 // isDelivered reports whether a successful run does anything with v's value.
 func (b *builder) isDelivered(v *vertex) bool {
-	return b.owner == nil && (v.fate != dropped || v.node.IsScalar() || v.hasStatement || b.graph.isWatched(v))
+	return b.owner == nil && !v.isPrivate && (v.fate != dropped || v.node.IsScalar() || v.hasStatement || b.graph.isWatched(v))
 }
 
 // moved returns the layout of a variable's value if that is on a GPU, and has the program assume so much.

@@ -45,7 +45,7 @@ func (c *Graph) warnOfMergedSlices(whole *G.ExprGraph) {
 	var lines []line
 	cuts := map[line][]*vertex{}
 	for _, v := range c.all {
-		if p, ok := pieceOf(v.node); ok && !v.fromGradient && p.length() > hashedBounds && v.standsFor == nil {
+		if p, ok := pieceOf(v.node); ok && !v.fromGradient && p.length() > hashedBounds {
 			l := line{p.of, p.axis}
 			if cuts[l] == nil {
 				lines = append(lines, l)
@@ -128,7 +128,7 @@ func (c *Graph) readers() readers {
 	}
 	for _, v := range slices.Backward(c.all) {
 		isAuthors := v.byAuthor || len(all[v.index]) > 0 || v.users == 0 && !isGradient(v.node)
-		if v.fromGradient || !isAuthors || v.standsFor != nil || v.role != computed || typeName(v.node.Op()) == "sizeOp" || isComparison(v.node) {
+		if v.fromGradient || !isAuthors || v.role != computed || typeName(v.node.Op()) == "sizeOp" || isComparison(v.node) {
 			continue // Rectify compares what it then multiplies
 		}
 		for _, child := range *childrenOf(v.node) {

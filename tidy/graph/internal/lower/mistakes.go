@@ -7,31 +7,54 @@ import (
 	"strings"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
 // Gorgonia makes some mistakes while it builds the graph. Where the nodes show one
 // beyond doubt, a rule computes what was meant, or refuses.
 
+// sharers finds the nodes that have a gradient, by an operand of theirs. A sum of thousands of terms gives them all the same one.
+type sharers map[*G.Node]map[*G.Node]G.Nodes
+
+func (s sharers) using(grad, operand *G.Node) G.Nodes {
+	all := grad.DerivOf()
+	if len(all) < 8 {
+		return all // the caller checks their operands anyway
+	}
+	if s[grad] == nil {
+		s[grad] = map[*G.Node]G.Nodes{}
+		for _, n := range all {
+			for _, child := range slices.Compact(slices.Clone(*childrenOf(n))) {
+				s[grad][child] = append(s[grad][child], n)
+			}
+		}
+	}
+	return s[grad][operand]
+}
+
 // correction returns that rule for n and its operands, or nil.
-func correction(n *G.Node) (rule, G.Nodes) {
+func (s sharers) correction(n *G.Node) (rule, G.Nodes) {
 	switch typeName(n.Op()) {
 	case "elemBinOp":
 		if grad, divisor := operandsOf(n, "÷"); grad != nil {
 			if r, operands := wrongNormGradient(grad, divisor); r != nil {
 				return r, operands
 			}
-			return wrongQuotient(n, grad, divisor)
+			return s.wrongQuotient(n, grad, divisor)
 		}
-		if r, operands := wrongPowGradient(n); r != nil {
+		if r, operands := s.wrongPowGradient(n); r != nil {
 			return r, operands
 		}
 		return spoiltCrossEntropy(n), nil
 	case "elemUnaryOp":
 		return wrongLogSumExp(n), nil
+	case "yoloOp":
+		return yoloWithinRange, *childrenOf(n)
 	case "linAlgBinOp":
-		return wrongOuterGradient(n)
+		return s.wrongOuterGradient(n)
 	}
 	return nil, nil
 }
@@ -88,7 +111,7 @@ func refusal(why string) rule {
 }
 
 // wrongQuotient finds the gradients of InverseSqrt and Log2, which divide where they should multiply.
-func wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
+func (s sharers) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 	var (
 		name    string
 		operand *G.Node
@@ -100,7 +123,7 @@ func wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 		right = func(f *formula, grad, y ir.Ref) ir.Ref { return f.mul(grad, y, y, y, f.Constant(0.5)) }
 	}
 	x, ln2 := operandsOf(divisor, "÷")
-	if isNumber(ln2, math.Ln2) && slices.ContainsFunc(grad.DerivOf(), func(y *G.Node) bool { return is(y, "log2") && (*childrenOf(y))[0] == x }) {
+	if isNumber(ln2, math.Ln2) && slices.ContainsFunc(s.using(grad, x), func(y *G.Node) bool { return is(y, "log2") && (*childrenOf(y))[0] == x }) {
 		name, operand = "Log2", x
 		right = func(f *formula, grad, x ir.Ref) ir.Ref { return f.div(grad, f.mul(x, f.Constant(math.Ln2))) }
 	}
@@ -116,7 +139,7 @@ func wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 // wrongOuterGradient finds the gradients of OuterProd(x, y). With G for that of the
 // result, they should be Gy and Gᵀx, and Gorgonia builds Gᵀx and Gᵀy. One such node
 // stands for each place in which its vector is used, so it gets their mean.
-func wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
+func (s sharers) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 	operatorOf := func(n *G.Node) int {
 		if typeName(n.Op()) != "linAlgBinOp" {
 			return -1
@@ -129,7 +152,7 @@ func wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 	}
 	operands := G.Nodes{grad}
 	var transposed []bool
-	for _, outer := range grad.DerivOf() {
+	for _, outer := range s.using(grad, vector) {
 		if operatorOf(outer) != outerProd {
 			continue
 		}
@@ -160,6 +183,16 @@ func wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 		}
 		return f.value(f.div(sum, f.count(len(transposed)))), nil
 	}, operands
+}
+
+// yoloWithinRange keeps float32s within the range in which math32's Exp is right. Every output has levelled off by then.
+func yoloWithinRange(b *builder, args []*value) (value, error) {
+	if x := args[0]; x.dtype == tensor.Float32 {
+		f := b.like(*x)
+		y := f.value(f.Apply(ir.Min, f.Apply(ir.Max, f.of(*x), f.Constant(kernel.LeastExp32)), f.Constant(kernel.MostExp32)))
+		args = []*value{&y}
+	}
+	return b.callOperation(args), nil
 }
 
 // wrongLogSumExp finds log(Σ exp(x - max x) + max x).

@@ -110,36 +110,69 @@ func (c *Graph) missing(costs map[*G.Node]*G.Node) (missing G.Nodes) {
 	return missing
 }
 
-// replaceSpoiled gives each spoiled gradient a rule that is right. Where Gorgonia has one node for gradients
-// that differ, that node keeps the meaning that it has for a node that is not spoiled, and the others get stand-ins.
+// replaceSpoiled gives each spoiled gradient a rule that is right. Gorgonia may have used one node for several gradients
+// that differ, and as a term of others. So what it built from the node reads a private copy with the original rule, and
+// each other node whose gradient it is gets a private stand-in.
 func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
-	for _, g := range c.all { // not the stand-ins that this adds
+	if costs == nil {
+		return
+	}
+	isSpoiled := func(n *G.Node) bool { _, is := costs[n]; return is }
+	builds, originals := c.gradientBuilders(), map[*vertex]*vertex{}
+	var all, standIns []*vertex
+	for _, g := range c.all {
+		for i, operand := range g.operands {
+			if builds[g.node] && originals[operand] != nil {
+				g.operands[i] = originals[operand]
+			}
+		}
 		sharers := g.node.DerivOf()
-		isSpoiled := func(n *G.Node) bool { _, is := costs[n]; return is }
-		if !slices.ContainsFunc(sharers, isSpoiled) {
+		if !slices.ContainsFunc(sharers, isSpoiled) || g.role != computed {
+			all = append(all, g)
 			continue
 		}
-		owner := sharers[max(slices.IndexFunc(sharers, (*G.Node).IsVar), 0)]
-		if i := slices.IndexFunc(sharers, func(n *G.Node) bool { return !isSpoiled(n) }); i >= 0 {
-			owner = sharers[i]
-		} else {
-			c.rederive(g, owner, costs[owner])
-		}
-		g.isAmbiguous = slices.ContainsFunc(sharers, func(n *G.Node) bool { return n != owner && n.IsVar() && isSpoiled(n) })
-		for _, n := range sharers {
-			v := c.byNode[n]
-			if v == nil || !g.isAmbiguous && (n == owner || !isSpoiled(n)) {
-				continue
+		original := &vertex{node: g.node, rule: g.rule, operands: g.operands, foreign: g.foreign, fromGradient: true, isPrivate: true}
+		all, originals[g] = append(all, original, g), original
+		give := func(to *vertex, n *G.Node) {
+			if to.rule, to.operands = identity, []*vertex{original}; isSpoiled(n) {
+				c.rederive(to, n, costs[n])
 			}
-			v.standIn = &vertex{node: g.node, index: int32(len(c.all)), rule: identity, operands: []*vertex{g}, standsFor: v}
-			if c.all = append(c.all, v.standIn); isSpoiled(n) {
-				c.rederive(v.standIn, n, costs[n])
+		}
+		variables := slices.DeleteFunc(slices.Clone(sharers), func(n *G.Node) bool { return !n.IsVar() })
+		slices.SortFunc(variables, func(a, b *G.Node) int { return cmp.Compare(a.ID(), b.ID()) })
+		owner := slices.Concat(variables, sharers[:1])[0]
+		if g.isAmbiguous = len(variables) > 1 && slices.ContainsFunc(variables, isSpoiled); g.isAmbiguous {
+			owner = nil
+			g.refuse(fmt.Sprintf("gorgonia.Grad returned this one node for both %q and %q, whose gradients it spoils at a Concat or a Sum: "+
+				"read each variable's Grad() after the run, and move them with graph.Step", title(variables[0]), title(variables[1])))
+		} else {
+			give(g, owner)
+		}
+		for _, n := range sharers {
+			if v := c.byNode[n]; v != nil && n != owner && (owner == nil || isSpoiled(owner) || isSpoiled(n)) {
+				v.standIn = &vertex{node: g.node, fromGradient: true, isPrivate: true, standsFor: v}
+				standIns = append(standIns, v.standIn)
+				give(v.standIn, n)
 			}
 		}
 		if second := c.byNode[g.node.Deriv()]; second != nil && second.role == computed {
 			second.refuse("Gorgonia's gradient of a wide Concat, or of a Sum that meets a row or a column, is wrong, and so is a gradient of that")
 		}
 	}
+	c.setOrder(append(all, standIns...))
+}
+
+// gradientBuilders returns the gradients, and the nodes that they are computed from.
+func (c *Graph) gradientBuilders() map[*G.Node]bool {
+	builds := map[*G.Node]bool{}
+	for _, v := range slices.Backward(c.all) {
+		if builds[v.node] = builds[v.node] || len(v.node.DerivOf()) > 0; builds[v.node] {
+			for _, child := range *childrenOf(v.node) {
+				builds[child] = true
+			}
+		}
+	}
+	return builds
 }
 
 // rederive has g compute the gradient of a cost for n.
@@ -156,38 +189,6 @@ func (c *Graph) rederive(g *vertex, n, cost *G.Node) {
 }
 
 func (v *vertex) refuse(why string) { v.rule, v.operands, v.rederives = refusal(why), nil, nil }
-
-// refuseAmbiguous fails the runs that use a node which stands for different gradients, other than to build a gradient.
-func (c *Graph) refuseAmbiguous() {
-	if !slices.ContainsFunc(c.all, func(v *vertex) bool { return v.isAmbiguous }) {
-		return
-	}
-	var used []*vertex
-	for _, n := range c.Outputs {
-		used = append(used, c.byNode[n])
-	}
-	builds := map[*G.Node]bool{}
-	for _, v := range slices.Backward(c.all) {
-		for _, child := range *childrenOf(v.node) {
-			if builds[v.node] || len(v.node.DerivOf()) > 0 {
-				builds[child] = true
-			} else if v.needed {
-				used = append(used, c.byNode[child])
-			}
-		}
-	}
-	for _, g := range used {
-		if g == nil || !g.isAmbiguous {
-			continue
-		}
-		names := slices.SortedFunc(slices.Values(g.node.DerivOf()), func(a, b *G.Node) int {
-			return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.ID(), b.ID())) // variables first
-		})
-		g.needed = true
-		g.refuse(fmt.Sprintf("gorgonia.Grad returned this one node for both %q and %q, whose gradients it spoils at a Concat or a Sum: "+
-			"read each variable's Grad() after the run, and move them with graph.Step", title(names[0]), title(names[1])))
-	}
-}
 
 // rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.
 func (b *builder) rederived(v, of *vertex, cost, seed *value) (value, error) {

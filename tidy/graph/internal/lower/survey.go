@@ -87,6 +87,7 @@ type vertex struct {
 	isRederived bool    // its gradient is needed, and comes from a differentiation
 	rederives   *vertex // it is that gradient of this node
 	isAmbiguous bool    // Gorgonia has it for the gradients of variables that may differ, so it gets no value
+	isPrivate   bool    // it is another vertex for its node, which it gives no value
 	standIn     *vertex // its gradient, if that has no node of its own
 	standsFor   *vertex // it is that of this node
 
@@ -131,7 +132,6 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 	c.takeNotes(whole)
 	c.chooseGradients()
 	c.markNeeded()
-	c.refuseAmbiguous()
 	c.findWarnings(whole)
 	return c, nil
 }
@@ -165,7 +165,7 @@ func IsConstant(n *G.Node) bool { return roleOf(n) == constant }
 // were made. That has each gradient soon after the one that it needs.
 func (c *Graph) collect(nodes G.Nodes) {
 	c.byNode, c.all = make(map[*G.Node]*vertex, len(nodes)), make([]*vertex, 0, len(nodes))
-	room, trains := make([]vertex, 0, len(nodes)), training{}
+	room, trains, shared := make([]vertex, 0, len(nodes)), training{}, sharers{}
 	add := func(n *G.Node) *vertex {
 		v := c.byNode[n]
 		if v == nil {
@@ -205,7 +205,7 @@ func (c *Graph) collect(nodes G.Nodes) {
 		if v.role == assign {
 			v.operands = v.operands[1:] // its target need not have a value yet
 		}
-		if r, operands := correction(v.node); r != nil {
+		if r, operands := shared.correction(v.node); r != nil {
 			v.rule, v.operands = r, nil
 			for _, n := range operands {
 				v.operands = append(v.operands, add(n))
@@ -213,7 +213,12 @@ func (c *Graph) collect(nodes G.Nodes) {
 		}
 	}
 	slices.SortStableFunc(c.all, func(a, b *vertex) int { return cmp.Compare(rank(a.node), rank(b.node)) })
-	for i, v := range c.all {
+	c.setOrder(c.all)
+}
+
+func (c *Graph) setOrder(all []*vertex) {
+	c.all = all
+	for i, v := range all {
 		v.index = int32(i)
 	}
 }
@@ -271,7 +276,7 @@ func (c *Graph) chooseResults(g, whole *G.ExprGraph) error {
 
 // gradientOf returns the vertex that computes v's gradient, or nil.
 func (c *Graph) gradientOf(v *vertex) *vertex {
-	if v == nil || v.standsFor != nil {
+	if v == nil || v.isPrivate {
 		return nil
 	}
 	return cmp.Or(v.standIn, c.byNode[v.node.Deriv()])
@@ -284,7 +289,7 @@ func (c *Graph) chooseGradients() {
 		listed[n] = true
 	}
 	for _, v := range c.all {
-		if c.Trace && !v.isSkipped {
+		if c.Trace && !v.isSkipped && (!v.isPrivate || v.standsFor != nil) {
 			v.fate = fresh
 		}
 	}
@@ -314,12 +319,12 @@ func (c *Graph) chooseGradients() {
 	for _, v := range accumulated {
 		// A variable with no gradient of its own reads this node, and a solver overwrites it.
 		v.fate = held
-		if v.standsFor == nil && slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !isAddedTo[n] }) {
+		if !v.isPrivate && slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !isAddedTo[n] }) {
 			v.fate = fresh
 		}
 	}
 	for _, v := range c.all {
-		if v.isAmbiguous {
+		if v.isAmbiguous && !slices.Contains(c.Outputs, v.node) {
 			v.fate = dropped
 		}
 	}

@@ -28,7 +28,7 @@ func (c *Graph) findWarnings(whole *G.ExprGraph) {
 			"The variables that it depends on keep the first cost's gradient. If the later call was for any of them, %s", secondGradRemedy)
 	}
 	for _, v := range c.all {
-		if !v.needed || v.fromGradient || v.standsFor != nil {
+		if !v.needed || v.fromGradient {
 			continue
 		}
 		switch kind := typeName(v.node.Op()); {

@@ -69,7 +69,7 @@ func wrongNormGradient(grad, divisor *G.Node) (rule, G.Nodes) {
 }
 
 // wrongPowGradient finds the gradients of z = xʸ, which are (grad * y) * xʸ⁻¹ and (grad * z) * log x.
-func wrongPowGradient(n *G.Node) (rule, G.Nodes) {
+func (s sharers) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 	scaled, slope := operandsOf(n, "⊙")
 	grad, factor := operandsOf(scaled, "⊙")
 	if grad == nil || len(grad.DerivOf()) == 0 {
@@ -83,7 +83,7 @@ func wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 		return nil, nil
 	}
 	if root, _ := constantOf(factor); root != 0 { // the slope is then right, but for that of a norm
-		if !isNormRoot(x, factor, grad) {
+		if !s.isNormRoot(x, factor, grad) {
 			return nil, nil
 		}
 		return productWhere(func(_ *formula, sum, _ ir.Ref) ir.Ref { return sum }), G.Nodes{scaled, slope, x}
@@ -94,11 +94,11 @@ func wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 }
 
 // isNormRoot reports whether grad is the gradient of a steep norm that is the given power of a sum.
-func isNormRoot(sum, root, grad *G.Node) bool {
+func (s sharers) isNormRoot(sum, root, grad *G.Node) bool {
 	if under(sum, "sumOp") == nil {
 		return false
 	}
-	for _, n := range grad.DerivOf() {
+	for _, n := range s.using(grad, sum) {
 		if x, y := operandsOf(n, "^"); x == sum && y == root {
 			return isSteepNorm(n)
 		}
