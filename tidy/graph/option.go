@@ -41,11 +41,11 @@ func Outputs(nodes ...*G.Node) Option {
 // its gradient after a run. The run then frees nothing early.
 func TraceExec() Option { return Option{apply: func(s *lower.Settings) { s.Trace = true }} }
 
-// Fast gives up stock's last bits for speed. Products use fused multiply-add, sums
-// may add in another order, and exp, log, tanh and sigmoid are within 4 epsilons of
-// the truth. A product of k terms is within k epsilons of the sum of their sizes.
+// Fast gives up stock's last bits for speed. Products use fused multiply-add, and one of k terms is
+// within k epsilons of the sum of their sizes. Sums may add in another order, and long ones of float32s
+// are taken in float64. Exp, log, tanh and sigmoid are within 4 epsilons of the truth.
 //
-// Results still repeat, whatever the threads. Without AVX2 it changes nothing on the host.
+// Results still repeat, whatever the threads. Without AVX2, only float32 sums and norms change on the host.
 // On a GPU it lets cuBLAS round the factors of a float32 product to TF32, which has 11 bits.
 func Fast() Option { return Option{apply: func(s *lower.Settings) { s.Fast = true }} }
 

@@ -79,6 +79,9 @@ func (c *Graph) Accumulated() map[*G.Node]bool {
 		for _, n := range v.addsTo {
 			adds[n] = true
 		}
+		if v.standsFor != nil && v.needed {
+			adds[v.standsFor.node] = true
+		}
 	}
 	for _, n := range c.learned {
 		adds[n] = true
