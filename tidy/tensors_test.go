@@ -96,12 +96,12 @@ func TestABufferWhoseHeaderWasNeverSeenGoesToTheCollector(t *testing.T) {
 	testkit.Balanced(t)
 	var column tensor.Tensor
 	do(t, func(*tidy.Scope) {
-		m := tidy.New(tensor.WithShape(2, 2), tensor.WithBacking([]int{1, 2, 3, 4}))
+		m := tidy.New(tensor.WithShape(2, 2), tensor.WithBacking([]int64{1, 2, 3, 4}))
 		column = must(m.Slice(nil, tensor.S(1))).Materialize()
 		require.NoError(t, tensor.Copy(must(column.Slice(tensor.S(0, 2))), column))
 	})
 	require.Equal(t, int64(16), tidy.Memory().UnscopedBytes)
-	require.Equal(t, []int{2, 4}, column.Data())
+	require.Equal(t, []int64{2, 4}, column.Data())
 }
 
 func TestAHeaderThatHasOtherDataNowIsLeftAlone(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 )
 
 func losses(t *testing.T, s settings) (all []float64, output string) {
-	if testkit.Race {
-		t.Skip("it takes minutes under the race detector")
+	if testkit.Slow {
+		t.Skip("it takes minutes under the race detector or an emulator")
 	}
 	var out strings.Builder
 	require.NoError(t, run(s, &out))

@@ -35,6 +35,9 @@ func readText(name string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = f.Close() }() // it is only read
+	if info, err := f.Stat(); err == nil && info.IsDir() { // Windows would say "Incorrect function"
+		return "", fmt.Errorf("%s is a directory", name)
+	}
 	raw, err := io.ReadAll(io.LimitReader(transform.NewReader(f, encoding.BOMOverride(encoding.UTF8.NewDecoder())), mostBytes+1))
 	if err != nil {
 		return "", err
