@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -225,6 +226,9 @@ func TestEveryOperationEqualsTheTapeMachine(t *testing.T) {
 	var forwardOnly []string
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		t.Run(name, func(t *testing.T) {
+			if name == "Tensordot" && strconv.IntSize == 32 {
+				t.Skip("with 32 bits, stock overwrites its own list of axes")
+			}
 			for _, dt := range []tensor.Dtype{G.Float32, G.Float64} {
 				for mode := range 4 {
 					backward, eval := mode&1 != 0, mode&2 != 0

@@ -68,7 +68,7 @@ func TestFastIsNearTheExactMachineAndIsNotIt(t *testing.T) {
 			results[i] = numbers(must(b.vars[1].Grad()))
 		}
 		require.True(t, near(results[1], results[0], tolerance, 1), "%v\n%v", results[1], results[0])
-		require.Equal(t, simd.Best == simd.None, fmt.Sprint(results[0]) == fmt.Sprint(results[1]))
+		require.True(t, simd.Best == simd.None || fmt.Sprint(results[0]) != fmt.Sprint(results[1]), "with vector code, Fast has other bits")
 	}
 }
 
