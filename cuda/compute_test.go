@@ -2,6 +2,7 @@ package cuda_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -88,6 +89,14 @@ func TestTheOtherUnaryOperationsReductionsAndProducts(t *testing.T) {
 			holds(t, made(cuda.MatMul(x, upload(d, dt, []int{3, 1}, 4, 2, 1))), []int{2, 1}, 5, 186)
 		}
 	})
+}
+
+func TestSumsOfMillionsOfFloat32sAreAccurate(t *testing.T) {
+	gputest.Need(t)
+	const n = 4 << 20
+	x := made(gputest.Open(t).Upload(tensor.New(tensor.WithShape(n, 3), tensor.WithBacking(slices.Repeat([]float32{0.6}, 3*n)))))
+	holds(t, made(tensor.Sum(x)), []int{}, 0.6*3*n)
+	holds(t, made(tensor.Sum(x, 0)), []int{3}, 0.6*n, 0.6*n, 0.6*n)
 }
 
 func TestMatMulOnTheHostIsTrackedAndLeavesItsOperands(t *testing.T) {

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Tests package cuda through the real gorgonia.org/cu, against the test
 # libcuda.so.1 and libcublas.so.12 in internal/driver/testdriver.
-# It needs Linux and a C compiler, and no GPU.
+# They run the kernels' real PTX on the processor. It needs Linux and a C compiler,
+# and no GPU.
 #
 #   cuda/test.sh [go test flags]   run the tests
 #   cuda/test.sh -- COMMAND...     run a command that builds and runs with -tags tidycuda
@@ -33,12 +34,16 @@ trap 'rm -rf "$lib"' EXIT
 nm -D --defined-only "$stub" | awk '$2 == "T" && $3 ~ /^cu/ { print "__attribute__((weak)) int " $3 "(void) { return 801; }" }' >"$lib/weak.c"
 source=$root/internal/driver/testdriver/libcuda
 build() {
-	"${CC:-cc}" -shared -fPIC -O2 -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition -Wall -Wextra -Werror -pthread \
-		-I"$(dirname "$header")" -I"$root/cuda/internal/kernels/source" -Wl,-soname,"$1" -o "$lib/$1" "${@:2}"
+	"${CC:-cc}" -shared -fPIC -O3 -march=native -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition -Wall -Wextra -Werror -pthread \
+		-I"$(dirname "$header")" -Wl,-soname,"$1" -o "$lib/$1" "${@:2}"
 }
-build libcuda.so.1 "$source/libcuda.c" "$source/kernels.c" "$lib/weak.c" -lm
+build libcuda.so.1 "$source"/{libcuda,modules,kernels,gemm}.c "$lib/weak.c" -lm -ldl
 build libcublas.so.12 "$source/libcublas.c" "$lib/libcuda.so.1"
 ln -s libcublas.so.12 "$lib/libcublas.so.13" # so that NVIDIA's is not found first
+
+# The driver compiles PTX when a program loads it.
+go build -C "$root" -o "$lib/ptxcc" ./internal/driver/testdriver/ptx/ptxcc
+export TIDY_TEST_PTXCC="${lib@Q}/ptxcc ${root@Q}/.cache/ptx"
 
 export CGO_ENABLED=1
 export CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations '-I$root/cuda/compat' '-I$(dirname "$header")'"
@@ -49,6 +54,6 @@ if [ "${1:-}" = -- ]; then
 	"$@"
 else
 	cd "$root"
-	go test -tags tidycuda -count=1 "$@" ./cuda/... ./examples/device
+	go test -tags tidycuda -count=1 "$@" ./cuda/... ./internal/driver/... ./examples/device
 	go test -tags tidycuda -count=1 "$@" -run GPU ./tidy/graph ./bench ./examples/train ./examples/gpt
 fi

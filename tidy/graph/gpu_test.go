@@ -49,9 +49,13 @@ func state(vars G.Nodes) (all [][]float64) {
 }
 
 func requireNear(t require.TestingT, dt tensor.Dtype, want, got [][]float64, about ...any) {
-	require.Len(t, got, len(want), about...)
+	requireWithin(t, tolerances[dt], want, got, append(about, dt)...)
+}
+
+func requireWithin(t require.TestingT, tolerance float64, want, got [][]float64, about ...any) {
+	require.Len(t, got, len(want), "%v", about)
 	for i := range want {
-		require.True(t, near(got[i], want[i], tolerances[dt], 0.1), "%v, %v, list %d:\ngot  %.6g\nwant %.6g", about, dt, i, got[i], want[i])
+		require.True(t, near(got[i], want[i], tolerance, 0.1), "%v, list %d:\ngot  %.6g\nwant %.6g", about, i, got[i], want[i])
 	}
 }
 
@@ -127,23 +131,29 @@ func TestOnAGPUEverySolverTakesItsTextbookStep(t *testing.T) {
 }
 
 func TestOnAGPUResultsDependOnNeitherFusionNorReplay(t *testing.T) {
-	train := func(t *testing.T, d *cuda.Device, dt tensor.Dtype, opts ...graph.Option) (all [][]float64) {
+	train := func(t *testing.T, d *cuda.Device, dt tensor.Dtype, opts ...graph.Option) (steps [][][]float64) {
 		b, loss := everything(dt)
 		vm, solver := trainer(d, b, opts...), G.NewMomentum()
 		for i := range 3 {
 			G.WithLearnRate(0.01 / float64(1+i))(solver)
 			disposesAll(t, func() { run(t, vm) })
-			all = append(append(all, numbers(loss.Value())), state(b.vars)...)
+			steps = append(steps, append(state(b.vars), numbers(loss.Value())))
 			require.NoError(t, ours.step(solver, b.vars))
 		}
-		return all
+		return steps
 	}
 	for _, dt := range []tensor.Dtype{G.Float32, G.Float64} {
 		t.Run(dt.String(), func(t *testing.T) {
 			gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) {
 				got := train(t, d, dt)
 				require.True(t, fmt.Sprint(got) == fmt.Sprint(train(t, d, dt, graph.TraceExec())))
-				requireNear(t, dt, train(t, host, dt), got)
+				for step, want := range train(t, host, dt) {
+					tolerance := tolerances[dt]
+					if step > 0 && dt == G.Float32 { // its weights already differ from the host's, and training magnifies that
+						tolerance = 1e-3
+					}
+					requireWithin(t, tolerance, want, got[step], "step", step)
+				}
 			})
 		})
 	}
@@ -291,4 +301,59 @@ func TestSeveralMachinesShareAGPUWhileItIsCleaned(t *testing.T) {
 		close(done)
 		cleaner.Wait()
 	})
+}
+
+func TestOnAGPUConvTypeOutOfRangeIsAsOnTheHost(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t)
+	for _, to := range []tensor.Dtype{tensor.Int32, tensor.Int64, tensor.Int, tensor.Float32} {
+		convert := func(d *cuda.Device) string {
+			b := newBuilder(G.Float64)
+			x := b.fixed(tensor.New(tensor.WithBacking([]float64{-2.9, math.NaN(), 3e9, -3e9, 1e300, math.Inf(-1)})))
+			y := G.Must(G.ConvType(x, G.Float64, to))
+			vm := must(graph.NewMachine(b.g, graph.On(d)))
+			require.Empty(t, vm.Plan().OnHost)
+			run(t, vm)
+			return fmt.Sprint(y.Value().Data())
+		}
+		require.Regexp(t, `^\[-2(\.9)? `, convert(d))
+		require.Equal(t, convert(host), convert(d), to)
+	}
+}
+
+func TestOnAGPUMeansAndNormsOfLargeConstantsAreRight(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t)
+	mean := func(along ...int) func(*builder, node) (node, error) {
+		return func(_ *builder, x node) (node, error) { return G.Mean(x, along...) }
+	}
+	ones := func(b *builder) node { return b.fixed(tensor.Ones(G.Float32, 1, 2, 1, 1)) }
+	zeros := func(b *builder) node { return b.fixed(tensor.New(tensor.Of(G.Float32), tensor.WithShape(1, 2, 1, 1))) }
+	batchNorm := func(b *builder, x node) (node, error) {
+		y, _, _, _, err := G.BatchNorm(x, ones(b), zeros(b), 0.9, 1e-5)
+		return y, err
+	}
+	groupNorm := func(b *builder, x node) (node, error) { return G.GroupNorm(x, ones(b), zeros(b), 1, 2, 1e-5) }
+	for _, c := range []struct {
+		name            string
+		apply           func(*builder, node) (node, error)
+		x               float32
+		shape           []int
+		want, tolerance float64
+	}{
+		{"Mean", mean(), 0.6, []int{12 << 20}, 0.6, 1e-6},
+		{"Mean along axis 0", mean(0), 0.6, []int{1 << 20, 3}, 0.6, 1e-6},
+		{"BatchNorm", batchNorm, 0.7, []int{64, 2, 56, 56}, 0, 1e-3},
+		{"BatchNorm", batchNorm, 100.1, []int{4, 2, 28, 28}, 0, 1e-3},
+		{"BatchNorm", batchNorm, 100.1, []int{64, 2, 56, 56}, 0, 1e-3},
+		{"GroupNorm", groupNorm, 0.7, []int{64, 2, 56, 56}, 0, 1e-3},
+		{"GroupNorm", groupNorm, 100.1, []int{4, 2, 28, 28}, 0, 1e-3},
+	} {
+		b := newBuilder(G.Float32)
+		x := tensor.New(tensor.WithShape(c.shape...), tensor.WithBacking(slices.Repeat([]float32{c.x}, tensor.ProdInts(c.shape))))
+		y := must(c.apply(b, b.fixed(x)))
+		run(t, must(graph.NewMachine(b.g, graph.On(d))))
+		got := numbers(y.Value())
+		assert.InDeltaSlice(t, []float64{c.want, c.want}, []float64{slices.Min(got), slices.Max(got)}, c.tolerance, "%s of %v in %v", c.name, c.x, c.shape)
+	}
 }

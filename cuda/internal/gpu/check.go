@@ -67,26 +67,35 @@ func (d *Device) try(t ir.Type, write func(*sample), means Means) (*runner, erro
 	if err != nil {
 		return nil, err
 	}
-	const mostRuns = 100
-	_, err = unscoped.Make("cuda self-check", func() (struct{}, error) {
-		for run := range uint64(mostRuns) {
-			wasCaptured := r.isCaptured()
-			if err := r.compare(s, rand.New(rand.NewPCG(run, 0))); err != nil || !means.Replay || wasCaptured {
-				return struct{}{}, err
-			}
-			time.Sleep(time.Duration(run/2) * 10 * time.Microsecond) // the device may be busy
-		}
-		return struct{}{}, errors.New("no capture succeeded")
-	})
+	_, err = unscoped.Make("cuda self-check", func() (struct{}, error) { return struct{}{}, r.compareUntilReplayed(s, means.Replay) })
 	return r, errors.Join(err, r.Close())
 }
 
-// isCaptured reports whether the last run was a replay.
-func (r *runner) isCaptured() bool {
+// compareUntilReplayed gives up soon if captures fail. It waits much longer while none can begin,
+// since another Device of the same GPU may be loading its kernels or cuBLAS, which takes seconds.
+func (r *runner) compareUntilReplayed(s *sample, replays bool) error {
+	const mostTries, mostRuns, longestPause = 100, 20_000, 3 * time.Millisecond
+	for run, tries := 0, 0; tries < mostTries && run < mostRuns; run++ {
+		last := r.lastRecording()
+		if err := r.compare(s, rand.New(rand.NewPCG(uint64(run), 0))); err != nil || !replays || last.graph != 0 {
+			return err
+		}
+		if !last.wasBusy {
+			tries++
+		}
+		time.Sleep(min(time.Duration(run/2)*10*time.Microsecond, longestPause))
+	}
+	return errors.New("no capture succeeded")
+}
+
+// lastRecording returns a copy of that of the last run, if there is one.
+func (r *runner) lastRecording() recording {
 	r.device.queuing.Lock()
 	defer r.device.queuing.Unlock()
-	seen := r.legs[0].seen
-	return seen != nil && len(*seen) > 0 && (*seen)[0].graph != 0
+	if seen := r.legs[0].seen; seen != nil && len(*seen) > 0 {
+		return *(*seen)[0]
+	}
+	return recording{}
 }
 
 var onHost = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}

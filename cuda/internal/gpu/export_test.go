@@ -16,6 +16,27 @@ func Shrink(t *testing.T) {
 	t.Cleanup(func() { mostElements, mostColumns, leastStaging, mostStaging = elements, columns, least, most })
 }
 
+// busy refuses so many captures, as a context does while another goroutine waits for all of it.
+type busy struct {
+	driver.Compute
+	refusals int
+}
+
+func (b *busy) Capture(record func(driver.Stream) error) (driver.Graph, error) {
+	if b.refusals > 0 {
+		b.refusals--
+		return 0, driver.ErrBusy
+	}
+	return b.Compute.Capture(record)
+}
+
+// CheckWhileBusy repeats the self-check of c's device, which refuses its first so many captures.
+func CheckWhileBusy(c backend.Compiled, refusals int) (Means, error) {
+	d := c.(*runner).device
+	d.proven, d.compute = nil, &busy{d.compute, refusals}
+	return d.start()
+}
+
 // Apart gives each buffer of a run that has begun an allocation of just its size, until free
 // is called. The test driver and compute-sanitizer then know its bounds.
 func Apart(t *testing.T, c backend.Compiled) (free func()) {

@@ -171,8 +171,8 @@ func TestProductsOfEveryLayoutAndConvolutionsInPieces(t *testing.T) {
 func TestTheSelfCheckNamesEachKernelThatIsWrong(t *testing.T) {
 	gputest.NeedControl(t)
 	d := gputest.Open(t, cuda.NoCaching())
-	for k, name := range kernels.Names {
-		mend := testdriver.Break(testdriver.Fault(k))
+	for _, name := range kernels.Names {
+		mend := testdriver.BreakKernel(name)
 		err := start(d)
 		if mend(); name == "chain" { // whose links, unwritten, are poison: no picks
 			name = "scatter32"
@@ -183,6 +183,15 @@ func TestTheSelfCheckNamesEachKernelThatIsWrong(t *testing.T) {
 	require.NoError(t, tidy.Do(func(*tidy.Scope) error { return start(d) }, tidy.Limit(0)), "the check is under no limit")
 	require.Zero(t, d.Usage().Reserved)
 	require.Zero(t, tidy.Memory().Buffers)
+}
+
+func TestTheSelfCheckOfReplayWaitsForABusyDevice(t *testing.T) {
+	gputest.Need(t)
+	c, err := offload.Behind(gputest.Open(t)).Compile(backend.Job{Program: new(ir.Program)})
+	require.NoError(t, err)
+	means, err := gpu.CheckWhileBusy(c, 150)
+	require.NoError(t, err)
+	require.True(t, means.Replay)
 }
 
 func TestAPartThatFailsItsCheckIsNotUsed(t *testing.T) {

@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
@@ -38,6 +39,28 @@ func (e *emitter) convert(to, from ir.View) error {
 	return e.move(to, from, numeric[e.TypeOf(from)])
 }
 
+// outOfRange asks the host's kernel what a float becomes when an integer cannot hold it. Go leaves that
+// to the processor: amd64 gives the least integer, and arm64 the nearest, or 0 for a NaN.
+func outOfRange(to, from kernels.Type) kernels.OutOfRange {
+	switch [2]kernels.Type{to, from} {
+	case [2]kernels.Type{kernels.Int32, kernels.Float32}:
+		return outOfRangeOnHost[int32, float32]()
+	case [2]kernels.Type{kernels.Int32, kernels.Float64}:
+		return outOfRangeOnHost[int32, float64]()
+	case [2]kernels.Type{kernels.Int64, kernels.Float32}:
+		return outOfRangeOnHost[int64, float32]()
+	case [2]kernels.Type{kernels.Int64, kernels.Float64}:
+		return outOfRangeOnHost[int64, float64]()
+	}
+	return kernels.OutOfRange{}
+}
+
+func outOfRangeOnHost[To int32 | int64, From float32 | float64]() kernels.OutOfRange {
+	var got [3]To
+	kernel.Convert(got[:], []From{From(math.NaN()), From(math.Inf(1)), From(math.Inf(-1))})
+	return kernels.OutOfRange{NaN: int64(got[0]), High: int64(got[1]), Low: int64(got[2])}
+}
+
 // move reads from as the given type.
 func (e *emitter) move(to, from ir.View, as kernels.Type) error {
 	size := e.TypeOf(to).Size
@@ -49,7 +72,7 @@ func (e *emitter) move(to, from ir.View, as kernels.Type) error {
 		return errTypes
 	}
 	return inPieces([]ir.View{to, from}, func(views []ir.View) error {
-		p := &kernels.Move{ToType: toType, FromType: as}
+		p := &kernels.Move{ToType: toType, FromType: as, OutOfRange: outOfRange(toType, as)}
 		e.point(&p.To.Address, views[0])
 		e.point(&p.From.Address, views[1])
 		if size == 16 {

@@ -32,7 +32,8 @@ const mostRecordings = 4
 type recording struct {
 	key         []driver.Pointer
 	graph       driver.Graph
-	runs, after int // it is captured once it has run so often
+	runs, after int  // it is captured once it has run so often
+	wasBusy     bool // its last capture could not begin
 }
 
 // recordings are all of a runner's. They do not reach it, so that its cleanup can have them.
@@ -115,8 +116,9 @@ func (d *Device) find(r *runner, b *batch, memory []backend.Memory) *recording {
 // capture waits twice as long after each failure.
 func (d *Device) capture(rec *recording, launch func(driver.Stream) error) error {
 	graph, err := d.compute.Capture(launch)
+	rec.wasBusy = errors.Is(err, driver.ErrBusy)
 	switch {
-	case errors.Is(err, driver.ErrBusy):
+	case rec.wasBusy:
 		return nil
 	case err != nil:
 		rec.after = 2 * rec.runs

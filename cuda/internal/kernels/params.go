@@ -194,9 +194,13 @@ const (
 	Truth
 )
 
+// OutOfRange is what a conversion to an integer gives for the floats that it cannot hold.
+type OutOfRange struct{ NaN, High, Low int64 }
+
 // Move copies or converts Count elements.
 type Move struct {
 	To, From         Operand
+	OutOfRange       OutOfRange
 	Count            uint32
 	ToType, FromType Type
 	Shape            Shape

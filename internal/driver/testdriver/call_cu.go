@@ -22,3 +22,9 @@ func call(name string, argument int) int {
 	defer C.free(unsafe.Pointer(text))
 	return int(C.call(text, C.long(argument)))
 }
+
+func callWithText(name, argument string) {
+	text := C.CString(argument)
+	defer C.free(unsafe.Pointer(text))
+	call(name, int(uintptr(unsafe.Pointer(text))))
+}

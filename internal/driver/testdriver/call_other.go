@@ -3,3 +3,5 @@
 package testdriver
 
 func call(string, int) int { return -1 }
+
+func callWithText(string, string) {}

@@ -27,6 +27,15 @@ func (Controls) Audit() (problems []string) {
 	return problems
 }
 
+// LastMisuse describes the latest misuse, such as a kernel's bad address or a race between its threads.
+func LastMisuse() string {
+	var text []byte
+	for b := call("last_misuse", 0); b > 0; b = call("last_misuse", len(text)) {
+		text = append(text, byte(b))
+	}
+	return string(text)
+}
+
 // Held counts the allocations, graphs and other things that have not been given back.
 func Held() int { return call("leaks", 0) }
 
@@ -52,22 +61,29 @@ func Count(fn func()) (c Counts) {
 	return c
 }
 
-// Fault is a way for the driver to go wrong. One that is not negative is a kernels.Kernel that gives wrong numbers.
+// Fault is a way for the driver to go wrong.
 type Fault int
 
-// The other faults.
+// The faults.
 const (
 	WrongBLAS Fault = -2 - iota
 	WrongReplay
 	RuinedCaptures
 	NoKernelsRun // for counting what would take the processor too long
 	NoBLAS
+	wrongKernel
 )
 
 // Break has the driver go wrong until mend is called.
 func Break(f Fault) (mend func()) {
 	was := call("break", int(f))
 	return func() { call("break", was) }
+}
+
+// BreakKernel has the kernel of that name give wrong numbers until mend is called.
+func BreakKernel(name string) (mend func()) {
+	callWithText("name_kernel", name)
+	return Break(wrongKernel)
 }
 
 // SetCapacity gives each device so many bytes until restore is called.

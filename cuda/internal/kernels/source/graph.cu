@@ -1,10 +1,8 @@
-// The kernels of graphs. nvcc turns this file into graph.ptx, and the test driver compiles it as C.
+// The kernels of graphs. nvcc turns this file into graph.ptx.
 //
-// No thread talks to another: there is no shared memory, shuffle, atomic or vector load. So a
-// loop that runs the threads one by one gives the same answer, and tests the very code. Every
-// access to device memory goes through AT, which the test driver checks. Indices are below 2^31.
+// No thread talks to another: there is no shared memory, shuffle, atomic or vector load. So the
+// test driver, which runs the PTX one thread after another, gives the same answer. Indices are below 2^31.
 
-#ifdef __CUDACC__
 #define KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(256) name(const Params p)
 // This one has few enough registers that several blocks wait for memory at once.
 #define LEAN_KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(256, 16 / sizeof(T)) name(const Params p)
@@ -13,7 +11,6 @@
 #define UNROLL _Pragma("unroll")
 #define UNROLL4 _Pragma("unroll 4")
 #define AT(type, address, i) ((type *)__cvta_global_to_generic(address))[i]
-#endif
 
 #include "params.h"
 
@@ -45,8 +42,9 @@ HELPER u32 take(u32 *index, Axis axis) {
 	LANES offset[v] += rest[v] * operand.strides[d]; \
 }
 
-// FAIL keeps the first kernel's code. The threads of one kernel all write the same.
-#define FAIL(failure) if (!AT(u32, failure.status, 0)) AT(u32, failure.status, 0) = failure.code
+// FAIL keeps the first kernel's code. The threads of one kernel all write the same, and by PTX's
+// memory model volatile accesses do not race.
+#define FAIL(failure) if (!AT(volatile u32, failure.status, 0)) AT(volatile u32, failure.status, 0) = failure.code
 
 #include "moves.h"
 

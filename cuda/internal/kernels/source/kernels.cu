@@ -1,12 +1,9 @@
-// The device kernels. nvcc turns this file into kernels.ptx, and the test driver
-// compiles it as C. internal/driver/kernels.go describes the parameters, which are
-// all 8 bytes wide because cu's Launch copies that much for each.
+// The device kernels. nvcc turns this file into kernels.ptx. internal/driver/kernels.go
+// describes the parameters, which are all 8 bytes wide because cu's Launch copies that much for each.
 
 typedef unsigned long long u64;
 
-#ifdef __CUDACC__
 #define KERNEL extern "C" __global__
-#endif
 
 #define PARAMETERS u64 op, u64 count, void *dst, const void *a, const void *b, u64 scalar
 

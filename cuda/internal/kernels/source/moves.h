@@ -19,7 +19,8 @@ HELPER void store(u32 type, u64 address, u32 i, u64 bits) {
 	}
 }
 
-RARE u64 convert(u32 to, u32 from, u64 bits) {
+// convert gives one of its last three arguments for a float that is not in the range of an integer type.
+RARE u64 convert(u32 to, u32 from, u64 bits, i64 ofNaN, i64 ofHigh, i64 ofLow) {
 	union { u32 bits; float x; } narrow = {(u32)bits};
 	union { u64 bits; double x; } wide = {bits};
 	int isWhole = from >= INT32;
@@ -30,7 +31,9 @@ RARE u64 convert(u32 to, u32 from, u64 bits) {
 	case FLOAT64: wide.x = isWhole ? (double)whole : x; return wide.bits;
 	case TRUTH: return isWhole ? whole != 0 : x != 0;
 	}
-	return isWhole ? whole : (i64)x;
+	if (isWhole) return whole;
+	double bound = to == INT32 ? 2147483648.0 : 9223372036854775808.0;
+	return x != x ? ofNaN : x >= bound ? ofHigh : trunc(x) < -bound ? ofLow : (i64)x;
 }
 
 KERNEL(move, Move) {
@@ -41,7 +44,7 @@ KERNEL(move, Move) {
 	LOCATE(from, index, p.shape, p.from)
 	LOCATE(to, index, p.shape, p.to)
 	LANES bits[v] = load(p.fromType, p.from.address, from[v]);
-	if (p.fromType >= FLOAT32) LANES bits[v] = convert(p.toType, p.fromType, bits[v]);
+	if (p.fromType >= FLOAT32) LANES bits[v] = convert(p.toType, p.fromType, bits[v], p.ofNaN, p.ofHigh, p.ofLow);
 	LANES if (first + v * blockDim.x < p.count) store(p.toType, p.to.address, to[v], bits[v]);
 }
 

@@ -34,7 +34,7 @@ typedef struct {
 } Pass;
 
 enum { NOTHING, BYTES1, BYTES2, BYTES4, BYTES8, FLOAT32, FLOAT64, INT32, INT64, TRUTH };
-typedef struct { Operand to, from; u32 count, toType, fromType; Shape shape; } Move;
+typedef struct { Operand to, from; i64 ofNaN, ofHigh, ofLow; u32 count, toType, fromType; Shape shape; } Move;
 
 typedef struct {
 	u64 to, from, indices, links;

@@ -32,21 +32,23 @@ KERNEL(TYPED(refold), Slide) {
 	AT(T, p.to, image * p.imageStride + channel * p.channelStride + y * p.plane[1].size + x) = sum;
 }
 
+// pool adds in float64, since a window may be a whole image.
 KERNEL(TYPED(pool), Slide) {
 	u32 t = THREAD, plane = t, height = p.plane[0].size, width = p.plane[1].size;
 	if (t >= p.count) return;
 	u32 left = take(&plane, p.places[1]) * p.stride[1].size - p.pad[1];
 	u32 top = take(&plane, p.places[0]) * p.stride[0].size - p.pad[0];
-	T sum = 0, best = sizeof(T) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
+	double sum = 0;
+	T best = sizeof(T) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
 	int winner = -1;
 	for (u32 y = top; y != top + p.size[0].size; y++)
 		for (u32 x = left; y < height && x != left + p.size[1].size; x++) {
 			if (x >= width) continue;
 			T pixel = AT(T, p.from, (plane * height + y) * width + x);
-			sum += pixel;
-			if (winner < 0 || pixel > best || best != best) best = pixel, winner = y * width + x;
+			if (p.isMean) sum += pixel;
+			else if (winner < 0 || pixel > best || best != best) best = pixel, winner = y * width + x;
 		}
-	AT(T, p.to, t) = p.isMean ? sum / (p.size[0].size * p.size[1].size) : best;
+	AT(T, p.to, t) = p.isMean ? (T)sum / (p.size[0].size * p.size[1].size) : best;
 	if (p.winners) AT(int, p.winners, t) = winner;
 }
 

@@ -5,10 +5,12 @@
 //   - each thread has its own stack of contexts, and calls need the right one;
 //   - a stream runs its work only when something waits for it, and reads pinned memory only then;
 //   - new memory is poisoned, and an address that has been freed is never valid again;
+//   - a kernel is its real PTX, and fails on a bad address or a race between its threads;
 //   - there are two devices, of TIDY_TEST_CAPACITY bytes each, or none if that is 0.
 //
-// Where a call fails, or ruins a capture, it answers as an H100's driver does. cuInit gives
-// TIDY_TEST_INIT, and cuModuleLoadData TIDY_TEST_LOAD, if those are set.
+// Where a call fails, or ruins a capture, it answers as an H100's driver does. Calls that may wait for
+// the whole context, and were not tried on one, ruin a capture too. cuInit gives TIDY_TEST_INIT, and
+// cuModuleLoadData TIDY_TEST_LOAD, if those are set.
 //
 // It counts misuse and leaks, and can fail any call: see the tidy_test functions.
 #include <sys/mman.h>
@@ -21,21 +23,23 @@ enum { DEVICES = 2, MOST_CONTEXTS = 16 };
 enum { CALLS, MEMORY_CALLS, KERNELS, LAUNCHES, REPLAYS, CAPTURES, BYTES_UP, BYTES_DOWN, BINDS, COUNTERS };
 static long counts[COUNTERS];
 
-// What tidy_test_break takes, besides the number of a kernel.
-enum { BREAK_NOTHING = -1, BREAK_BLAS = -2, BREAK_REPLAY = -3, RUIN_CAPTURES = -4, SKIP_KERNELS = -5, HIDE_BLAS = -6 };
+// What tidy_test_break takes.
+enum { BREAK_NOTHING = -1, BREAK_BLAS = -2, BREAK_REPLAY = -3, RUIN_CAPTURES = -4, SKIP_KERNELS = -5, HIDE_BLAS = -6, BREAK_KERNEL = -7 };
 static int broken = BREAK_NOTHING;
+static char brokenKernel[64];
 
 static struct CUctx_st contexts[DEVICES];
 static struct resource *resources;
 static size_t capacity;
 static int initialised, fail_in, misuses;
+static char lastMisuse[4096];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread CUcontext stack[MOST_CONTEXTS];
 static __thread int depth;
 
 static void unlock(int *held) { (void)held; pthread_mutex_unlock(&lock); }
 #define LOCK int held __attribute__((cleanup(unlock))) = pthread_mutex_lock(&lock)
-#define MISUSE(result, why) (misuses++, fprintf(stderr, "test libcuda: %s: %s\n", __func__, why), result)
+#define MISUSE(result, why) (note_misuse(__func__, why), result)
 #define CALL \
 	LOCK; \
 	counts[CALLS]++; \
@@ -48,6 +52,12 @@ static void unlock(int *held) { (void)held; pthread_mutex_unlock(&lock); }
 #define FIND(name, kind, handle) \
 	struct resource *name = find(kind, (void *)(handle), current); \
 	if (!name) return MISUSE(CUDA_ERROR_INVALID_HANDLE, "a handle that is freed, unknown or of another context")
+
+static void note_misuse(const char *where, const char *why) {
+	misuses++;
+	snprintf(lastMisuse, sizeof lastMisuse, "%s", why);
+	fprintf(stderr, "test driver: %s: %s\n", where, why);
+}
 
 static struct resource *create(enum kind kind, CUcontext context) {
 	struct resource *r = calloc(1, sizeof *r);
@@ -80,9 +90,17 @@ struct resource *memory_at(enum kind kind, CUcontext context, u64 address, u64 s
 }
 
 // translate returns where size bytes of device memory really are, or NULL.
-static void *translate(CUcontext context, u64 address, u64 size) {
+void *translate(CUcontext context, u64 address, u64 size) {
 	struct resource *r = memory_at(MEMORY, context, address, size);
 	return r ? r->data + (address - (u64)r->handle) : NULL;
+}
+
+// ruin_captures does what a wait for the whole context does to them, and reports whether there were any.
+static int ruin_captures(CUcontext context) {
+	int found = 0;
+	for (struct resource *r = resources; r; r = r->next)
+		if (r->capture && r->context == context) found = r->capture->ruined = 1;
+	return found;
 }
 
 static int transfer(CUcontext c, struct work *w) {
@@ -94,9 +112,12 @@ static int transfer(CUcontext c, struct work *w) {
 }
 
 static CUresult perform(CUcontext c, struct work *w) {
-	int ok = w->what < LAUNCH ? transfer(c, w) : broken == SKIP_KERNELS ? 1 :
-		w->what == GEMM ? run_gemm(c, &w->gemm, broken == BREAK_BLAS) : run_kernel(c, w, broken == function_number(w->function));
-	return ok ? CUDA_SUCCESS : MISUSE(CUDA_ERROR_ILLEGAL_ADDRESS, "queued work uses memory that is freed, misaligned or on another device");
+	const char *why;
+	if (w->what < LAUNCH) why = transfer(c, w) ? NULL : "a copy uses memory that is freed or on another device";
+	else if (broken == SKIP_KERNELS) why = NULL;
+	else if (w->what == GEMM) why = run_gemm(c, &w->gemm, broken == BREAK_BLAS);
+	else why = run_kernel(c, w, broken == BREAK_KERNEL && !strcmp(w->kernel->name, brokenKernel));
+	return why ? MISUSE(CUDA_ERROR_ILLEGAL_ADDRESS, why) : CUDA_SUCCESS;
 }
 
 static CUresult drain(struct resource *s) {
@@ -139,13 +160,14 @@ CUresult test_queue(CUstream stream, const struct work *work) { return enqueue(s
 CUresult test_create_blas(void **handle) {
 	CALL_IN_CONTEXT;
 	if (broken == HIDE_BLAS) return CUDA_ERROR_NOT_SUPPORTED;
+	ruin_captures(current);
 	*handle = create(BLAS, current)->handle;
 	return CUDA_SUCCESS;
 }
 
-CUresult test_destroy_blas(void *handle) { CALL_IN_CONTEXT; FIND(r, BLAS, handle); return destroy(r); }
+CUresult test_destroy_blas(void *handle) { CALL_IN_CONTEXT; FIND(r, BLAS, handle); ruin_captures(current); return destroy(r); }
 
-int test_misuse(const char *where, const char *why) { LOCK; return misuses++, fprintf(stderr, "test libcublas: %s: %s\n", where, why); }
+int test_misuse(const char *where, const char *why) { LOCK; return note_misuse(where, why), 0; }
 
 static CUresult forced(const char *variable) { return getenv(variable) ? atoi(getenv(variable)) : 0; }
 
@@ -175,6 +197,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 	CALL;
 	if (!contexts[device].retained) return MISUSE(CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
+	ruin_captures(&contexts[device]);
 	contexts[device].retained--;
 	return CUDA_SUCCESS;
 }
@@ -195,10 +218,8 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 
 CUresult cuCtxSynchronize(void) {
 	CALL_IN_CONTEXT;
+	if (ruin_captures(current)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 	CUresult result = CUDA_SUCCESS;
-	for (struct resource *r = resources; r; r = r->next)
-		if (r->capture && r->context == current) r->capture->ruined = 1, result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-	if (result) return result;
 	for (struct resource *r = resources; r; r = r->next)
 		if (r->kind == STREAM && r->context == current && drain(r)) result = CUDA_ERROR_ILLEGAL_ADDRESS;
 	return result;
@@ -219,6 +240,7 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
 	// The range is never unmapped, so a stale address is never a valid one again.
 	r->handle = mmap(NULL, size + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	r->data = memset(malloc(size), 0xff, size);
+	watch_region(&r->region, (u64)r->handle, size, r->data);
 	current->used += r->size = size;
 	*pointer = (CUdeviceptr)r->handle;
 	return CUDA_SUCCESS;
@@ -230,6 +252,7 @@ CUresult cuMemFree(CUdeviceptr pointer) {
 	struct resource *r = find(MEMORY, (void *)pointer, current);
 	if (!r) return MISUSE(CUDA_ERROR_INVALID_VALUE, "memory that is freed, unknown or of another context");
 	current->used -= r->size;
+	forget_region(&r->region);
 	return destroy(r);
 }
 
@@ -237,12 +260,13 @@ CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
 	CALL_IN_CONTEXT;
 	counts[MEMORY_CALLS]++;
 	if (size == 0 || flags) return MISUSE(CUDA_ERROR_INVALID_VALUE, "no bytes, or flags");
+	ruin_captures(current);
 	struct resource *r = create(PINNED, current);
 	*pointer = r->handle = r->data = memset(malloc(r->size = size), 0xff, size);
 	return CUDA_SUCCESS;
 }
 
-CUresult cuMemFreeHost(void *pointer) { CALL_IN_CONTEXT; counts[MEMORY_CALLS]++; FIND(r, PINNED, pointer); return destroy(r); }
+CUresult cuMemFreeHost(void *pointer) { CALL_IN_CONTEXT; counts[MEMORY_CALLS]++; FIND(r, PINNED, pointer); ruin_captures(current); return destroy(r); }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream) {
 	return enqueue(stream, (struct work){.what = UPLOAD, .dst = dst, .src = (u64)src, .size = size});
@@ -262,9 +286,10 @@ CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUst
 
 CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **params, void **extra) {
-	if (gx == 0 || bx == 0 || bx > 1024 || gy * gz * by * bz != 1 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
-	struct work w = {.what = LAUNCH, .function = f, .blocks = gx, .threads = bx};
-	for (unsigned i = 0; i < f->count; i++) memcpy((char *)w.args + i * f->size, params[i], f->size);
+	const struct kernel *k = (const struct kernel *)f;
+	if (gx == 0 || bx == 0 || bx > k->mostThreads || gy * gz * by * bz != 1 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
+	struct work w = {.what = LAUNCH, .kernel = k, .blocks = gx, .threads = bx};
+	for (int i = 0; k->params[i].size; i++) memcpy((char *)w.args + k->params[i].offset, params[i], k->params[i].size);
 	return enqueue(stream, w);
 }
 
@@ -324,7 +349,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 
 CUresult cuGraphDestroy(CUgraph graph) { CALL_IN_CONTEXT; FIND(g, GRAPH, graph); return destroy(g); }
 
-CUresult cuGraphExecDestroy(CUgraphExec exec) { CALL_IN_CONTEXT; FIND(e, EXEC, exec); return destroy(e); }
+CUresult cuGraphExecDestroy(CUgraphExec exec) { CALL_IN_CONTEXT; FIND(e, EXEC, exec); ruin_captures(current); return destroy(e); }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
 	CALL_IN_CONTEXT;
@@ -353,9 +378,12 @@ CUresult cuEventDestroy(CUevent event) { CALL_IN_CONTEXT; FIND(e, EVENT, event);
 CUresult cuModuleLoadData(CUmodule *module, const void *ptx) {
 	CALL_IN_CONTEXT;
 	if (forced("TIDY_TEST_LOAD")) return forced("TIDY_TEST_LOAD");
-	if (!strstr(ptx, ".target sm_")) return CUDA_ERROR_INVALID_PTX;
+	ruin_captures(current);
+	const char *why;
+	const struct kernel *kernels = load_kernels(ptx, &why);
+	if (!kernels) return MISUSE(CUDA_ERROR_INVALID_PTX, why);
 	struct resource *m = create(MODULE, current);
-	m->data = strdup(ptx);
+	m->kernels = kernels;
 	*module = m->handle;
 	return CUDA_SUCCESS;
 }
@@ -363,12 +391,13 @@ CUresult cuModuleLoadData(CUmodule *module, const void *ptx) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
 	CALL_IN_CONTEXT;
 	FIND(m, MODULE, module);
-	char entry[128];
-	snprintf(entry, sizeof entry, ".entry %s(", name);
-	return strstr(m->data, entry) && (*function = function_named(name)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+	ruin_captures(current); // it may load the kernel only now
+	for (const struct kernel *k = m->kernels; k->name; k++)
+		if (!strcmp(k->name, name)) return *function = (CUfunction)k, CUDA_SUCCESS;
+	return CUDA_ERROR_NOT_FOUND;
 }
 
-CUresult cuModuleUnload(CUmodule module) { CALL_IN_CONTEXT; FIND(m, MODULE, module); return destroy(m); }
+CUresult cuModuleUnload(CUmodule module) { CALL_IN_CONTEXT; FIND(m, MODULE, module); ruin_captures(current); return destroy(m); }
 
 // The hooks take and return a long.
 
@@ -377,6 +406,9 @@ long tidy_test_fail_in(long n) { LOCK; int pending = fail_in > 0; fail_in = n; r
 
 // tidy_test_misuses returns the misuses since it was last called, double frees among them.
 long tidy_test_misuses(long unused) { LOCK; (void)unused; int n = misuses; misuses = 0; return n; }
+
+// tidy_test_last_misuse returns a byte of the latest misuse's description.
+long tidy_test_last_misuse(long index) { LOCK; return (unsigned char)lastMisuse[index]; }
 
 long tidy_test_count(long counter) { LOCK; return counts[counter]; }
 
@@ -388,6 +420,9 @@ long tidy_test_break(long part) {
 	long was = broken;
 	return broken = part, was;
 }
+
+// tidy_test_name_kernel takes a string, and has BREAK_KERNEL break the kernel of that name.
+long tidy_test_name_kernel(long name) { LOCK; return snprintf(brokenKernel, sizeof brokenKernel, "%s", (const char *)name); }
 
 // tidy_test_capacity sets each device's, and returns the one before.
 long tidy_test_capacity(long bytes) { LOCK; long was = capacity; return capacity = bytes, was; }

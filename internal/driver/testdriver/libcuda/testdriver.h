@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef unsigned long long u64;
+#include "../ptx/include/machine.h"
 
 struct CUctx_st { int retained; size_t used; };
 
@@ -17,7 +17,9 @@ struct resource {
 	CUcontext context;
 	void *handle;
 	size_t size;              // of memory
-	char *data;               // of memory; a module's PTX
+	char *data;               // of memory
+	struct region region;     // of device memory
+	const void *kernels;      // of a module
 	struct work *head, *tail; // of a stream or a graph
 	u64 queued, finished;     // of a stream
 	unsigned flags;           // of a stream
@@ -34,25 +36,23 @@ struct work {
 	enum { UPLOAD, DOWNLOAD, COPY, SET, LAUNCH, GEMM } what;
 	u64 dst, src, size;
 	int isPinned; // the host's side of a copy
-	CUfunction function;
+	const struct kernel *kernel;
 	unsigned blocks, threads;
-	union { u64 args[4096 / 8]; struct gemm gemm; }; // as much as a GPU takes
+	union { _Alignas(16) u64 args[4096 / 8]; struct gemm gemm; }; // as much as a GPU takes
 };
 
-struct CUfunc_st {
-	const char *name;
-	void (*run)(const void *args);
-	unsigned count, size; // of its parameters
-};
+// modules.c. If it cannot load them, it says why.
+const struct kernel *load_kernels(const char *ptx, const char **why);
 
-// kernels.c
-CUfunction function_named(const char *name);
-int function_number(CUfunction f);
-int run_kernel(CUcontext context, const struct work *w, int isBroken);
-int run_gemm(CUcontext context, const struct gemm *g, int isBroken);
+// kernels.c and gemm.c. A run returns what went wrong, or NULL.
+void watch_region(struct region *r, u64 address, u64 size, char *data);
+void forget_region(struct region *r);
+const char *run_kernel(CUcontext context, struct work *w, int isBroken);
+const char *run_gemm(CUcontext context, const struct gemm *g, int isBroken);
 
 // libcuda.c
 struct resource *memory_at(enum kind kind, CUcontext context, u64 address, u64 size);
+void *translate(CUcontext context, u64 address, u64 size);
 CUresult test_queue(CUstream stream, const struct work *work);
 CUresult test_create_blas(void **handle);
 CUresult test_destroy_blas(void *handle);
