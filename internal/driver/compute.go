@@ -24,7 +24,7 @@ type Compute interface {
 
 	// Capture returns what record queues on its stream as a graph, and runs none of it.
 	// Other code in the process can ruin a capture, and a later one may then succeed.
-	// While the device is being waited for, it returns ErrBusy at once.
+	// While a call that could ruin it is under way, such as Sync, Load or OpenBLAS, it returns ErrBusy at once.
 	Capture(record func(Stream) error) (Graph, error)
 	Replay(g Graph, s Stream) error
 	DestroyGraph(g Graph) error

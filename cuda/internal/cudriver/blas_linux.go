@@ -61,6 +61,7 @@ import (
 )
 
 type blas struct {
+	context   *context
 	library   C.library
 	handle    C.handle
 	workspace driver.Pointer
@@ -80,8 +81,9 @@ func status(code C.int) error {
 
 // OpenBLAS takes the newest library that starts. One that is newer than the driver does not.
 func (c *context) OpenBLAS(workspace driver.Pointer, size int64) (_ driver.BLAS, err error) {
+	defer c.excludeCaptures()()
 	for _, name := range []string{"libcublas.so.13", "libcublas.so.12"} {
-		b := &blas{workspace: workspace, size: size}
+		b := &blas{context: c, workspace: workspace, size: size}
 		text := C.CString(name)
 		why := C.openLibrary(&b.library, text)
 		if C.free(unsafe.Pointer(text)); why != nil {
@@ -95,7 +97,10 @@ func (c *context) OpenBLAS(workspace driver.Pointer, size int64) (_ driver.BLAS,
 	return nil, err
 }
 
-func (b *blas) Close() error { return status(C.destroyHandle(&b.library, b.handle)) }
+func (b *blas) Close() error {
+	defer b.context.excludeCaptures()()
+	return status(C.destroyHandle(&b.library, b.handle))
+}
 
 func (b *blas) Gemm(g *driver.Gemm, s driver.Stream) error {
 	if s != b.stream {

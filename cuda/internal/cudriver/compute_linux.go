@@ -74,6 +74,7 @@ func (c *context) Load() error {
 	if err := findCalls(); err != nil {
 		return err
 	}
+	defer c.excludeCaptures()()
 	if c.graphModule == nil {
 		module, err := cu.LoadData(kernels.GraphPTX)
 		if err != nil {
@@ -96,6 +97,7 @@ func (c *context) Start(kernel, blocks int, params unsafe.Pointer, s driver.Stre
 }
 
 func (c *context) AllocPinned(size int) ([]byte, error) {
+	defer c.excludeCaptures()()
 	var p unsafe.Pointer
 	if err := result(C.allocPinned(&p, C.size_t(size))); err != nil {
 		return nil, err
@@ -104,6 +106,7 @@ func (c *context) AllocPinned(size int) ([]byte, error) {
 }
 
 func (c *context) FreePinned(pinned []byte) error {
+	defer c.excludeCaptures()()
 	return result(C.freePinned(unsafe.Pointer(&pinned[0])))
 }
 
@@ -155,4 +158,7 @@ func (c *context) Replay(g driver.Graph, s driver.Stream) error {
 	return result(C.replay(C.handle(g), C.handle(s)))
 }
 
-func (c *context) DestroyGraph(g driver.Graph) error { return result(C.destroyExec(C.handle(g))) }
+func (c *context) DestroyGraph(g driver.Graph) error {
+	defer c.excludeCaptures()()
+	return result(C.destroyExec(C.handle(g)))
+}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
-	"sync"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -41,6 +40,7 @@ func (Driver) Open(ordinal int) (driver.Context, error) {
 		return nil, coded(err)
 	}
 	c := &context{device: device, primary: primary, kernels: map[driver.Kernel]cu.Function{}}
+	defer c.excludeCaptures()()
 	err = c.Bind(func() error {
 		module, err := cu.LoadData(kernels.PTX)
 		if err != nil {
@@ -79,15 +79,6 @@ func coded(err error) error {
 	return err
 }
 
-// A wait for a whole context fails during a capture, and ruins it. So captures hold the
-// device's lock, and such waits hold it for reading. Devices of one ordinal share a context.
-var captureLocks sync.Map
-
-func (c *context) captureLock() *sync.RWMutex {
-	lock, _ := captureLocks.LoadOrStore(c.device, new(sync.RWMutex))
-	return lock.(*sync.RWMutex)
-}
-
 // Bind pushes and pops, so a context that the caller had made current stays so.
 func (c *context) Bind(fn func() error) error {
 	runtime.LockOSThread()
@@ -105,6 +96,7 @@ func (c *context) Bind(fn func() error) error {
 }
 
 func (c *context) Close() (err error) {
+	defer c.excludeCaptures()()
 	if c.captureStream != nil {
 		err = driver.Insist(func() error { return c.DestroyStream(rewrap[driver.Stream](*c.captureStream)) })
 	}
@@ -150,9 +142,7 @@ func (c *context) DestroyStream(s driver.Stream) error {
 func (c *context) SyncStream(s driver.Stream) error { return c.Bind(rewrap[cu.Stream](s).Synchronize) }
 
 func (c *context) Sync() error {
-	lock := c.captureLock()
-	lock.RLock()
-	defer lock.RUnlock()
+	defer c.excludeCaptures()()
 	return c.Bind(cu.Synchronize)
 }
 
