@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"runtime"
+
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
@@ -48,7 +50,10 @@ func (c elementwise) mapStrided() (tensor.Tensor, error) {
 
 // fuses reports whether the call adds a product to its target with one rounding, as stock's loop then does.
 func (c *elementwise) fuses() bool {
-	return kernel.MayFuse && c.incr != nil && c.kernel == ir.Mul && c.form != oneTensor && c.a.Size() > 1
+	if !kernel.MayFuse || c.incr == nil || c.kernel != ir.Mul || c.form == oneTensor || c.a.Size() == 1 {
+		return false
+	}
+	return runtime.GOARCH != "amd64" || c.form != twoTensors // there it folds the second load into the product instead
 }
 
 // mapping is one ir.Map over tensors.
