@@ -37,7 +37,7 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 			return reduceAxis(ir.Folds{First: folds.Last}, run, Over(d.Dtype(), []int{d.Size()}, d.Raw, Stock), 0)
 		}
 		if d == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
-			return stock(o, func() (tensor.Tensor, error) { return run(ts[0], along...) }, ts[0])
+			return stock(o, func() (tensor.Tensor, error) { return run(notAView(ts[0]), along...) }, ts[0])
 		}
 		from := d
 		for done, axis := range axes {
@@ -56,7 +56,7 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 
 func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tensor.Tensor, error) {
 	if !isFloat(d) {
-		return alongAnyAxis(options{}, d, axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) { return run(t, axis) })
+		return alongAnyAxis(d, axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) { return run(notAView(t), axis) })
 	}
 	shape := slices.Clone(d.Shape())
 	shape[axis] = 1
@@ -87,14 +87,14 @@ func isLongSum(folds ir.Folds, d *tensor.Dense, terms int) bool {
 
 // alongAnyAxis runs one of stock's reductions. That steps wrongly along an axis
 // that is neither one of the first two nor the last, so it gets that as the second of three.
-func alongAnyAxis(o options, a tensor.Tensor, axis int, run func(tensor.Tensor, int) (tensor.Tensor, error)) (tensor.Tensor, error) {
+func alongAnyAxis(a tensor.Tensor, axis int, run func(tensor.Tensor, int) (tensor.Tensor, error)) (tensor.Tensor, error) {
 	d := plain(a)
 	if d == nil || axis < 2 || axis >= d.Dims()-1 {
-		return stock(o, func() (tensor.Tensor, error) { return run(a, axis) }, a)
+		return stock(options{}, func() (tensor.Tensor, error) { return run(a, axis) }, a)
 	}
 	shape := d.Shape()
 	three := Over(d.Dtype(), []int{shape[:axis].TotalSize(), shape[axis], shape[axis+1:].TotalSize()}, d.Raw, Stock)
-	r, err := stock(o, func() (tensor.Tensor, error) { return run(three, 1) }, three)
+	r, err := stock(options{}, func() (tensor.Tensor, error) { return run(three, 1) }, three)
 	if err != nil {
 		return nil, err
 	}
@@ -103,20 +103,37 @@ func alongAnyAxis(o options, a tensor.Tensor, axis int, run func(tensor.Tensor, 
 
 // Reduce is StdEng's, on any axis.
 func (*Engine) Reduce(fn any, a tensor.Tensor, axis int, initial any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
-		return alongAnyAxis(o, ts[0], axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) {
-			return std.Reduce(fn, t, axis, initial, opts...)
-		})
-	}, a)
+	return reduceBy(a, axis, opts, func(t tensor.Tensor, axis int) (tensor.Tensor, error) { return std.Reduce(fn, t, axis, initial) })
 }
 
 // OptimizedReduce is StdEng's, on any axis.
 func (*Engine) OptimizedReduce(a tensor.Tensor, axis int, first, last, middle, initial any, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return reduceBy(a, axis, opts, func(t tensor.Tensor, axis int) (tensor.Tensor, error) {
+		return std.OptimizedReduce(t, axis, first, last, middle, initial)
+	})
+}
+
+// reduceBy runs a reduction with the caller's function, and delivers its result.
+func reduceBy(a tensor.Tensor, axis int, opts []tensor.FuncOpt, run func(tensor.Tensor, int) (tensor.Tensor, error)) (tensor.Tensor, error) {
 	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
-		return alongAnyAxis(o, ts[0], axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) {
-			return std.OptimizedReduce(t, axis, first, last, middle, initial, opts...)
-		})
+		if axis < 0 {
+			return nil, errNoAxis("Reduce", a.Shape(), axis)
+		}
+		r, err := alongAnyAxis(ts[0], axis, run)
+		if err != nil {
+			return nil, err
+		}
+		o.unsafe = false
+		return deliver(o, a, r.(*tensor.Dense))
 	}, a)
+}
+
+// notAView saves the copy that stock makes of a plain view, and leaves in the scope.
+func notAView(t tensor.Tensor) tensor.Tensor {
+	if d := contiguous(t); d != nil && d.IsView() {
+		return Over(d.Dtype(), d.Shape(), d.Raw, Stock)
+	}
+	return t
 }
 
 // Argmax is StdEng's.

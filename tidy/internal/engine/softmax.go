@@ -7,23 +7,20 @@ import (
 	"github.com/tensortidy/tensortidy/internal/kernel"
 )
 
-// softmax serves floats with no mask, and leaves the rest to run. As on stock, it
-// writes to a target only if it is given UseUnsafe too.
+// softmax serves floats, and leaves the rest to run. As on stock, a mask changes nothing.
 func softmax(op ir.SoftMax, axis int, opts []tensor.FuncOpt, run func() (tensor.Tensor, error), operands ...tensor.Tensor) (tensor.Tensor, error) {
 	first := operands[0]
+	for i, t := range operands {
+		operands[i] = unmasked(t)
+	}
 	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		x, _ := ts[0].(*tensor.Dense)
 		grad, _ := ts[len(ts)-1].(*tensor.Dense)
 		if !isFloat(x) || !isFloat(grad) || x.Dims() == 0 || !Plain(x) || !Plain(grad) || x.Dtype() != grad.Dtype() || !x.Shape().Eq(grad.Shape()) {
 			return stock(o, run, ts...)
 		}
-		if !o.unsafe {
-			o = options{}
-		} else if o.incr != nil {
-			o.reuse, o.incr = o.incr, nil
-		}
-		r := plain(o.reuse)
-		isDirect := alike(x, r) && !clash(r, x) && !clash(r, grad)
+		r := contiguous(o.target(first))
+		isDirect := o.incr == nil && alike(x, r) && !clash(r, x) && !clash(r, grad)
 		if !isDirect {
 			var err error
 			if r, err = Result(x.Dtype(), x.Shape(), true); err != nil {
@@ -67,4 +64,14 @@ func (*Engine) SoftMaxB(out, grad tensor.Tensor, axis int, opts ...tensor.FuncOp
 // LogSoftMaxB is StdEng's.
 func (*Engine) LogSoftMaxB(out, grad tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 	return softmax(ir.SoftMax{Log: true, Gradient: true}, axis, opts, func() (tensor.Tensor, error) { return std.LogSoftMaxB(out, grad, axis, opts...) }, out, grad)
+}
+
+// unmasked returns t, or a header over its data that has no mask.
+func unmasked(t tensor.Tensor) tensor.Tensor {
+	if d, ok := t.(*tensor.Dense); ok && hasMask(d) && denseErr(d) == nil {
+		d = Private(d, Tracked)
+		headerOf(d).mask = nil
+		return d
+	}
+	return t
 }
