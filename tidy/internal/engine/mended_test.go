@@ -251,3 +251,10 @@ func TestArithmeticAndJoinsReadASliceOfATransposedTensor(t *testing.T) {
 		})
 	}
 }
+
+func TestALongSumOfAColumnMajorTensorIsAccurate(t *testing.T) {
+	const rows, columns = 1024, 2048
+	x := tracked(slices.Repeat([]float32{0.6}, rows*columns), rows, columns)
+	tensor.AsFortran(nil)(x)
+	require.InEpsilon(t, 0.6*rows*columns, get(x.Sum()).Data(), 1e-4)
+}

@@ -32,11 +32,11 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 	isWhole := len(along) == 0 || len(along) == a.Dims() && slices.IsSorted(along)
 	needsCopy := func(d *tensor.Dense) bool { return isScattered(d) && (!isWhole || d.IsMaterializable() || hasGaps(d)) }
 	return onCopies(needsCopy, nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
-		d := plain(ts[0])
+		d := strided(ts[0])
 		if d != nil && isWhole && isLongSum(folds, d, d.Size()) && (len(along) == 0 || slices.Equal(along, ir.Axes(d.Dims()))) {
 			return reduceAxis(ir.Folds{First: folds.Last}, run, Over(d.Dtype(), []int{d.Size()}, d.Raw, Stock), 0)
 		}
-		if d == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
+		if plain(d) == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
 			return stock(o, func() (tensor.Tensor, error) { return run(notAView(ts[0]), along...) }, ts[0])
 		}
 		from := d
