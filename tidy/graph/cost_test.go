@@ -147,10 +147,17 @@ func TestAMachineThatIsClosedOrCollectedDoesNotSpoilAnothersBudget(t *testing.T)
 		require.ErrorContains(t, err, "8 of the results of the graph's other machines: Close those")
 		require.Greater(t, plain.Plan().PeakBytes, peak)
 		require.NoError(t, inspector.Close())
+		run(t, plain)
+		require.NotNil(t, layers[0].Value(), "it may still be read")
 		run(t, fitted)
 		require.Equal(t, peak, plain.Plan().PeakBytes)
 		require.Nil(t, layers[0].Value())
 	}
+
+	run(t, inspector)
+	require.NoError(t, inspector.Close())
+	runtime.GC()
+	require.Equal(t, peak, plain.Plan().PeakBytes)
 
 	must(graph.NewMachine(b.g, graph.Outputs(layers...)))
 	require.Eventually(t, func() bool {

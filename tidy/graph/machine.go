@@ -52,7 +52,7 @@ func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 		m.run.stream.seed = *settings.Seed
 	}
 	if err := m.run.replan(); err != nil {
-		surveyed.Close()
+		surveyed.Abandon()
 		return nil, err
 	}
 	if settings.Seed != nil && m.run.Draws {
@@ -90,8 +90,9 @@ func (m *Machine) Run(ctx context.Context) (err error) {
 // Reset does nothing, since no run depends on the one before.
 func (m *Machine) Reset() {}
 
-// Close lets the graph's other machines stop keeping this one's results up to date, and gives back
-// the recordings of a GPU's runs. It holds nothing else, and can still run, which opens it again.
+// Close gives back the recordings of a GPU's runs now, and not when the machine is collected. The graph's other
+// machines stop keeping its results up to date once it is collected, or when a Budget needs the room.
+// It holds nothing else, and can still run, which opens it again.
 func (m *Machine) Close() error {
 	if !m.running.CompareAndSwap(false, true) {
 		return nil // they are in use

@@ -71,7 +71,7 @@ func (r *run) replan() error {
 		r.Runner, err = backend.NewRunner(b, plan.Make(&p.Program, plan.Options{Budget: r.graph.Budget}), calls)
 	}
 	if err == nil {
-		if err = r.checkBudget(p.Borrowed()); err != nil && p.Borrowed() > 0 && r.graph.ForgetOrphans() {
+		if err = r.checkBudget(p.Borrowed()); err != nil && p.Borrowed() > 0 && r.graph.ForgetFinished() {
 			return r.replan()
 		} else if err != nil {
 			r.graph.ForgetForms() // or no call would run again, to show that its result has shrunk

@@ -55,8 +55,10 @@ func itself(_ *builder, x node) node { return x }
 
 func eachPartOfAWideConcatGetsItsOwnGradient(t *testing.T, d *cuda.Device) {
 	twice := func(_ *builder, x node) node { return G.Must(G.Mul(x, G.NewConstant(2.0))) }
+	// A Sub leaves behind a node that nothing reads.
+	less := func(b *builder, x node) node { return G.Must(G.Sub(x, b.fixed(b.value(-1, x.Shape()...)))) }
 	for _, c := range [][2]int{{2, 256}, {3, 128}, {8, 64}, {3, 768}, {258, 1}} {
-		for times, through := range map[float64]func(*builder, node) node{1: itself, 2: twice} {
+		for times, through := range map[float64]func(*builder, node) node{1: less, 2: twice} {
 			for name, machine := range map[string]func(j joinedParts) (*G.ExprGraph, graph.Option, float64){
 				"added up": func(j joinedParts) (*G.ExprGraph, graph.Option, float64) {
 					return j.g, graph.BindDualValues(j.vars...), 2
@@ -108,6 +110,27 @@ func TestANodeThatStandsForDifferentGradientsIsNeverRead(t *testing.T) {
 	require.ErrorContains(t, ours.machine(j.g).RunAll(), refusal)
 }
 
+func TestAMachineWithoutDualValuesLeavesAnothersSumAlone(t *testing.T) {
+	j := newJoinedParts(2, 256, itself)
+	validation := must(graph.NewMachine(j.g, graph.EvalMode()))
+	run(t, validation)
+	training := ours.machine(j.g, j.vars...)
+	for runs := 1.0; runs < 3; runs++ {
+		run(t, training)
+		run(t, validation)
+		j.requireGradients(t, runs)
+	}
+}
+
+func TestVariablesWhoseSpoiledGradientsAreEqualStillShareTheirNode(t *testing.T) {
+	b := newBuilder(G.Float64)
+	sums := G.Must(G.Sum(G.Must(G.Add(b.v(3, 2), b.v(3, 2))), 1))
+	var read G.Value
+	G.Read(must(G.Grad(sumOf(G.HadamardProd(b.fixed(matrix(1, 1, 2, 3)), sums)), b.vars...))[1], &read)
+	run(t, ours.machine(b.g))
+	require.Equal(t, []float64{1, 1, 2, 2, 3, 3}, numbers(read))
+}
+
 // A bidirectional layer: the gradients of its two weights differ in a later operand, so each has a node.
 func TestLaterNodesReadAGradientThatWasSpoiledAtAConcat(t *testing.T) {
 	b := newBuilder(G.Float64)
@@ -151,7 +174,9 @@ func TestGradientsOfRandomGraphsOfWideConcatsAgreeWithBackprop(t *testing.T) {
 			nodes, terms := G.Nodes{b.v(128), b.v(128), b.v(128)}, G.Nodes{}
 			pick := func() node { return nodes[r.IntN(len(nodes))] }
 			for range 2 + r.IntN(8) {
-				switch r.IntN(5) {
+				switch r.IntN(7) {
+				case 5, 6:
+					nodes = append(nodes, G.Must(G.Sub(pick(), pick())))
 				case 0:
 					nodes = append(nodes, G.Must(G.Add(pick(), pick())))
 				case 1:
@@ -286,6 +311,7 @@ func TestASecondGradThatIsSurelyWrongIsRefused(t *testing.T) {
 		slope := must(G.Grad(first, b.vars[0]))[0]
 		second(b, square, first)
 		require.ErrorContains(t, ours.machine(b.g).RunAll(), "Grad was called again", name)
+		require.ErrorContains(t, ours.machine(b.g.SubgraphRoots(slope)).RunAll(), "Grad was called again", "both calls returned this node")
 		run(t, ours.machine(b.g.SubgraphRoots(first, slope)))
 		require.Equal(t, []float64{4, 4}, gradOf(b.vars[0]), "the first cost alone still runs")
 	}
@@ -298,6 +324,36 @@ func TestASecondGradThatIsSurelyWrongIsRefused(t *testing.T) {
 	must(G.Grad(sumOf(G.Square(fake)), generator))
 	must(G.Grad(G.Must(G.Add(sumOf(G.Cube(fake)), sumOf(G.Square(judge(b.fixed(b.value(-1, 3, 3))))))), discriminator))
 	require.ErrorContains(t, ours.machine(b.g).RunAll(), "Grad was called again")
+}
+
+// Gorgonia builds -(-g) as g, so an operand's gradient can be older than its user's.
+func TestOneGradIsNeverTakenForTwo(t *testing.T) {
+	for seed := range uint64(testkit.Trials(600)) {
+		var first [][]float64
+		bothWays(t, G.Float64, func(b *builder) node {
+			r := rand.New(rand.NewPCG(seed, 1))
+			nodes := G.Nodes{b.v(3), b.v(3)}
+			if seed%2 == 0 {
+				nodes = G.Nodes{G.Must(G.Sum(nodes[0])), G.Must(G.Mean(nodes[1]))}
+			}
+			last := G.Must(G.Sub(nodes[0], nodes[1]))
+			for range 1 + r.IntN(8) {
+				other := nodes[r.IntN(len(nodes))]
+				nodes = append(nodes, last)
+				last = G.Must([]func(x, y node) (node, error){
+					G.Add, G.Sub, G.HadamardProd, func(x, y node) (node, error) { return G.Sub(y, x) },
+					func(x, _ node) (node, error) { return G.Neg(x) }, func(x, _ node) (node, error) { return G.Cos(x) },
+				}[r.IntN(6)](last, other))
+			}
+			return G.Must(G.Sum(last))
+		}, func(gradients [][]float64) {
+			if first == nil {
+				first = gradients
+				return
+			}
+			requireNear(t, G.Float64, gradients, first, "seed", seed)
+		})
+	}
 }
 
 func TestBackpropIsTheRemedyForASecondCost(t *testing.T) {
@@ -321,6 +377,14 @@ func TestASecondGradThatMayBeRightRunsWithAWarning(t *testing.T) {
 	run(t, vm)
 	require.Equal(t, [][]float64{{2, 4}, {1, 4}}, [][]float64{gradOf(trunk), gradOf(probe)})
 
+	b = newBuilder(G.Float64) // the trunk's gradient is spoiled too
+	trunk, probe = b.v(2, 2), b.v(2)
+	features = G.Must(G.Sum(trunk, 1))
+	must(G.Grad(sumOf(G.HadamardProd(b.fixed(matrix(1, 1, 2)), features)), trunk))
+	must(G.Grad(sumOf(G.HadamardProd(features, probe)), probe))
+	run(t, ours.machine(b.g))
+	require.Equal(t, []float64{1, 1, 2, 2}, gradOf(trunk))
+
 	b = newBuilder(G.Float64) // two models that share only their input
 	x := b.fixed(vector(1, 2))
 	for range 2 {
@@ -341,7 +405,9 @@ func bothWays(t *testing.T, dt tensor.Dtype, lay func(b *builder) node, check fu
 			must(G.Grad(cost, b.vars...))
 			opt = graph.Option{}
 		}
-		run(t, must(graph.NewMachine(b.g, opt)))
+		vm := must(graph.NewMachine(b.g, opt))
+		require.Empty(t, vm.Plan().Warnings)
+		run(t, vm)
 		var all [][]float64
 		for _, n := range b.vars {
 			all = append(all, gradOf(n))

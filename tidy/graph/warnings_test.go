@@ -83,6 +83,22 @@ func TestAModelThatTheBuilderSpoilsDrawsItsWarningAndARightOneNone(t *testing.T)
 			}
 			return G.Must(G.ReduceAdd(rows))
 		}},
+		"eight heads of 64": {"merged-slices", func(b *builder) node {
+			x, w, heads := b.projected(512), b.v(64, 2), G.Nodes{}
+			for head := range 8 {
+				heads = append(heads, G.Must(G.Mul(columns(x, 64*head, 64*head+64), w)))
+			}
+			return G.Must(G.ReduceAdd(heads))
+		}},
+		"halves that are swapped": {"merged-slices", func(b *builder) node {
+			x := b.projected(512)
+			return G.Must(G.Concat(1, G.Must(G.Neg(columns(x, 256, 512))), columns(x, 0, 256)))
+		}},
+		"a last token, two heads": {"", func(b *builder) node { return both(columns(b.projected(512), 511, 512)) }},
+		"a fused weight": {"merged-slices", func(b *builder) node {
+			x, w := b.v(2, 3), b.v(3, 512)
+			return G.Must(G.Mul(G.Must(G.Mul(x, columns(w, 0, 256))), G.Must(G.Transpose(G.Must(G.Mul(x, columns(w, 256, 512)))))))
+		}},
 		"unnamed variables": {"unnamed-twins", func(b *builder) node {
 			b.vars = G.Nodes{G.NodeFromAny(b.g, vector(1, 2))}
 			return G.Must(G.Add(b.vars[0], G.NodeFromAny(b.g, vector(3, 4))))
@@ -109,18 +125,29 @@ func TestAModelThatTheBuilderSpoilsDrawsItsWarningAndARightOneNone(t *testing.T)
 			return must(out, err)
 		}},
 
-		"three parts of 100":       {"", attention(100)},
-		"four gates of 100":        {"", gates(100)},
-		"four gates of 64":         {"", gates(64)},
-		"256 steps of an input":    {"", recurrence(256)},
-		"a first token":            {"", func(b *builder) node { return columns(b.projected(512), 0, 1) }},
-		"a first token, two heads": {"", func(b *builder) node { return both(columns(b.projected(512), 0, 1)) }},
-		"a prefix":                 {"", func(b *builder) node { return G.Must(G.Rectify(columns(b.projected(512), 0, 256))) }},
-		"the mean of a prefix":     {"", func(b *builder) node { return both(G.Must(G.Mean(columns(b.projected(1024), 0, 256), 1))) }},
+		"three parts of 100":                         {"", attention(100)},
+		"four gates of 100":                          {"", gates(100)},
+		"four gates of 64":                           {"", gates(64)},
+		"256 steps of an input":                      {"", recurrence(256)},
+		"a first token":                              {"", func(b *builder) node { return columns(b.projected(512), 0, 1) }},
+		"a first token, two heads":                   {"", func(b *builder) node { return both(columns(b.projected(512), 0, 1)) }},
+		"a prefix":                                   {"", func(b *builder) node { return G.Must(G.Rectify(columns(b.projected(512), 0, 256))) }},
+		"the mean of a prefix":                       {"", func(b *builder) node { return both(G.Must(G.Mean(columns(b.projected(1024), 0, 256), 1))) }},
+		"a prefix through LeakyRelu":                 {"", func(b *builder) node { return G.Must(G.LeakyRelu(columns(b.projected(512), 0, 256), 0.1)) }},
+		"a prefix through Mish":                      {"", func(b *builder) node { return G.Must(G.Mish(columns(b.projected(512), 0, 256))) }},
+		"a prefix through Tanh, which is read twice": {"", func(b *builder) node { return both(G.Must(G.Tanh(columns(b.projected(512), 0, 256)))) }},
+		"a corner of a mask in two layers": {"", func(b *builder) node {
+			mask, h := b.fixed(b.value(-1, 2, 1024)), b.v(2, 256)
+			for range 2 {
+				h = G.Must(G.Tanh(G.Must(G.Add(h, columns(mask, 0, 256)))))
+			}
+			return h
+		}},
+		"a norm of a Rectify": {"", func(b *builder) node { return G.Must(G.Norm(G.Must(G.Rectify(b.v(2, 3))), 1, 1)) }},
 		"a prefix with a bias": {"", func(b *builder) node {
 			return G.Must(G.BroadcastAdd(columns(b.projected(1024), 0, 128), b.v(128), nil, []byte{0}))
 		}},
-		"a prefix of a table of positions": {"", func(b *builder) node { return both(G.Must(G.Slice(b.v(1024, 2), G.S(0, 128)))) }},
+		"a prefix of a table of positions": {"", func(b *builder) node { return both(G.Must(G.Slice(b.v(1024, 2), G.S(0, 256)))) }},
 		"a prefix of what is read whole too": {"", func(b *builder) node {
 			x := b.projected(512)
 			return G.Must(G.Add(G.Must(G.Sum(both(columns(x, 0, 256)))), G.Must(G.Sum(x))))

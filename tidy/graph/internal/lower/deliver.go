@@ -27,7 +27,9 @@ func (b *builder) deliver(v *vertex) error {
 	for _, n := range v.addsTo {
 		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.moved(n)}, x)
 	}
-	if of := v.standsFor; of != nil && v.addsTo == nil && !of.isLearned {
+	if of := v.standsFor; of != nil && v.addsTo == nil && b.graph.notes.mayStandIn(of.node) {
+		notes := b.graph.notes
+		b.assume(func() bool { return notes.mayStandIn(of.node) })
 		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.moved(of.node)}, x)
 	}
 	if v.isPrivate {

@@ -58,9 +58,7 @@ func (c *Graph) warnOfMergedSlices(whole *G.ExprGraph) {
 	}
 	readers := c.readers()
 	for _, l := range lines {
-		if of := c.byNode[l.of]; of != nil && !readers.readWhole(of, len(cuts[l])) {
-			c.warnOfMergedAmong(whole, readers, cuts[l])
-		}
+		c.warnOfMergedAmong(whole, readers, cuts[l])
 	}
 }
 
@@ -79,18 +77,32 @@ func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, cuts []*v
 		return before > 0 && starts[before-1].end > start
 	}
 	const many = 8 // rows that are looked up in a table
-	isSplit := isTiling(pieces)
+	of, tiles := c.byNode[pieces[0].of], isTiling(pieces)
 	isLookup := len(pieces) >= many && starts[len(starts)-1].start-starts[0].start >= hashedBounds
+	if of == nil {
+		return
+	}
+	isGiven, isReadWhole := sourceOf(of).isGiven(), readers.readWhole(of, len(cuts))
+	seemsMerged := func(v *vertex, p piece) bool {
+		isRemade := c.isMadeMoreOftenThanItsOperand(whole, v.node)
+		switch width := p.end - p.start; {
+		case tiles && isRemade && c.timesMade(whole, v.node)*max(width, hashedBounds) == p.length():
+			return true // once for each part
+		case isReadWhole:
+			return false
+		case tiles && (len(pieces) > 1 || readers.meetsItself(v)):
+			return true
+		case !isLookup && (isGiven || width == 1):
+			return false // a first token, or a part of a mask or of a table of positions, is all that many a right program reads
+		}
+		return isRemade || readers.readTwice(v, tiles)
+	}
 	for i, v := range cuts {
 		p := pieces[i]
-		// One position, or a part of a data set or of a table of positions, is often all that a right program reads.
-		if !v.needed || !isSplit && !isLookup && (p.end-p.start == 1 || readers.source(c.byNode[p.of]).isGiven()) {
+		if !v.needed || !seemsMerged(v, p) {
 			continue
 		}
-		if !readers.readTwice(v, isSplit) && !c.isMadeMoreOftenThanItsOperand(whole, v.node) {
-			continue
-		}
-		for shift := hashedBounds; p.end+shift <= p.length(); shift += hashedBounds {
+		for shift := -p.start / hashedBounds * hashedBounds; p.end+shift <= p.length(); shift += hashedBounds {
 			if !isRead(p.start+shift, p.end+shift) {
 				c.warn("merged-slices", v, "it is %d:%d on axis %d of a node of shape %v, and nothing reads %d:%d. "+
 					"Gorgonia takes slices whose bounds differ by a multiple of 256 for one node. "+
@@ -128,8 +140,8 @@ func (c *Graph) readers() readers {
 	}
 	for _, v := range slices.Backward(c.all) {
 		isAuthors := v.byAuthor || len(all[v.index]) > 0 || v.users == 0 && !isGradient(v.node)
-		if v.fromGradient || !isAuthors || v.role != computed || typeName(v.node.Op()) == "sizeOp" || isComparison(v.node) {
-			continue // Rectify compares what it then multiplies
+		if v.fromGradient || !isAuthors || v.role != computed || typeName(v.node.Op()) == "sizeOp" || isExtraReadOfAnActivation(v, all[v.index]) {
+			continue
 		}
 		for _, child := range *childrenOf(v.node) {
 			if operand := c.byNode[child]; operand != nil {
@@ -138,6 +150,12 @@ func (c *Graph) readers() readers {
 		}
 	}
 	return all
+}
+
+// isExtraReadOfAnActivation reports whether v is a node by which Rectify, LeakyRelu or Mish reads its operand once more.
+func isExtraReadOfAnActivation(v *vertex, readers []*vertex) bool {
+	_, mask := operandsOf(v.node, "⊙")
+	return isComparison(v.node) || is(mask, "<") || is(v.node, "softplus") && slices.ContainsFunc(readers, func(r *vertex) bool { return r != nil && is(r.node, "tanh") })
 }
 
 func isComparison(n *G.Node) bool {
@@ -153,8 +171,8 @@ func isView(n *G.Node) bool {
 	return false
 }
 
-// source returns what v is a view of, or else v.
-func (readers) source(v *vertex) *vertex {
+// sourceOf returns what v is a view of, or else v.
+func sourceOf(v *vertex) *vertex {
 	for isView(v.node) && len(v.operands) == 1 {
 		v = v.operands[0]
 	}
@@ -173,18 +191,30 @@ func (r readers) readWhole(v *vertex, known int) bool {
 }
 
 // readTwice reports whether a slice has several readers. What merged slices go through alike is merged too,
-// so it looks through the other axes' slices, and for parts of a split through all views and functions.
+// so it looks through the other axes' slices, and for parts of a split through all views.
 func (r readers) readTwice(v *vertex, isSplit bool) bool {
 	for len(r[v.index]) == 1 {
 		next := r[v.index][0]
-		if next == nil {
-			return false
-		}
-		kind := typeName(next.node.Op())
-		if kind != "sliceOp" && (!isSplit || !isView(next.node) && kind != "elemUnaryOp") {
+		if next == nil || typeName(next.node.Op()) != "sliceOp" && (!isSplit || !isView(next.node)) {
 			return false
 		}
 		v = next
 	}
 	return len(r[v.index]) > 1
+}
+
+// meetsItself reports whether a chain of single readers leads from v to a node that is both operands of
+// another, perhaps transposed as one. That is where parts that went through the same layer come together.
+func (r readers) meetsItself(v *vertex) bool {
+	for len(r[v.index]) == 1 && r[v.index][0] != nil {
+		v = r[v.index][0]
+	}
+	isV := func(operand *G.Node) bool { return operand == v.node || under(operand, "transposeOp") == v.node }
+	return slices.ContainsFunc(r[v.index], func(reader *vertex) bool {
+		if reader == nil {
+			return false
+		}
+		operands := *childrenOf(reader.node)
+		return len(operands) > 1 && isV(operands[0]) && isV(operands[1])
+	})
 }

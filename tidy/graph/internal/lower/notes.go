@@ -3,6 +3,7 @@ package lower
 import (
 	"runtime"
 	"sync"
+	"weak"
 
 	G "gorgonia.org/gorgonia"
 
@@ -16,10 +17,15 @@ type notes struct {
 	newest int64           // the greatest id that a machine has seen
 	seeds  map[uint64]bool // those of the machines that draw
 
-	// Every machine keeps the results of the others up to date. Those are the inner nodes that they give a value, other than by tracing.
-	shown   map[int64]int  // by id: how many open machines have it for a result
-	orphans map[int64]bool // the results of machines that were collected without being closed, which may still be read
-	version int            // changes with either
+	// Every machine keeps the results of the others up to date. Those are the inner nodes that they give a value, other
+	// than by tracing. A machine's results count until it is both closed and collected. Once it is one of the two, a budget may drop them.
+	shown   map[int64]int                  // by id: how many claims have it
+	closed  map[*claim]weak.Pointer[Graph] // of the machines that are closed
+	orphans map[int64]bool                 // the results of the machines that were collected without being closed
+	version int                            // changes with shown and orphans
+
+	// A variable whose gradient has no node is given the gradient itself, unless some machine adds its gradients up there.
+	accumulated, standsIn map[int64]bool
 }
 
 var graphNotes weakmap.Map[G.ExprGraph, notes]
@@ -27,8 +33,8 @@ var graphNotes weakmap.Map[G.ExprGraph, notes]
 // claim is one machine's results, in its graph's notes.
 type claim struct {
 	*notes
-	results []int64
-	isOpen  bool
+	results   []int64
+	isCounted bool
 }
 
 func (c *Graph) takeNotes(whole *G.ExprGraph) {
@@ -48,35 +54,50 @@ func (c *Graph) takeNotes(whole *G.ExprGraph) {
 		}
 	}
 	n.mu.Lock()
+	defer n.mu.Unlock()
 	if n.newest = max(n.newest, newest); n.shown == nil {
-		n.shown, n.orphans = map[int64]int{}, map[int64]bool{}
+		n.shown, n.orphans, n.closed = map[int64]int{}, map[int64]bool{}, map[*claim]weak.Pointer[Graph]{}
+		n.accumulated, n.standsIn = map[int64]bool{}, map[int64]bool{}
 	}
-	n.mu.Unlock()
-	c.Open()
-	runtime.AddCleanup(c, (*claim).orphan, c.notes)
+	c.notes.count(true)
+	runtime.AddCleanup(c, (*claim).collected, c.notes)
 }
 
 // Open has the graph's other machines keep this one's results up to date.
-func (c *Graph) Open() { c.notes.set(true) }
-
-// Close lets them stop.
-func (c *Graph) Close() { c.notes.set(false) }
-
-func (c *claim) set(isOpen bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.setLocked(isOpen)
+func (c *Graph) Open() {
+	c.notes.mu.Lock()
+	defer c.notes.mu.Unlock()
+	delete(c.notes.closed, c.notes)
+	c.notes.count(true)
 }
 
-func (c *claim) setLocked(isOpen bool) {
-	if c.isOpen == isOpen {
+// Close lets them stop, once the machine is collected or a budget needs the room.
+func (c *Graph) Close() {
+	c.notes.mu.Lock()
+	defer c.notes.mu.Unlock()
+	if c.notes.isCounted {
+		c.notes.closed[c.notes] = weak.Make(c)
+	}
+}
+
+// Abandon has them stop now, for a machine that could not be made.
+func (c *Graph) Abandon() {
+	c.notes.mu.Lock()
+	defer c.notes.mu.Unlock()
+	c.notes.count(false)
+}
+
+// count adds the results to those that are shown, or takes them out. The caller holds the lock.
+func (c *claim) count(isCounted bool) {
+	if c.isCounted == isCounted {
 		return
 	}
-	c.isOpen = isOpen
+	c.isCounted = isCounted
+	delete(c.closed, c)
 	for _, id := range c.results {
 		before := c.shown[id]
 		switch {
-		case isOpen:
+		case isCounted:
 			c.shown[id]++
 		case before > 1:
 			c.shown[id]--
@@ -89,23 +110,26 @@ func (c *claim) setLocked(isOpen bool) {
 	}
 }
 
-func (c *claim) orphan() {
+func (c *claim) collected() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, id := range c.results {
-		if c.isOpen {
+	if _, isClosed := c.closed[c]; c.isCounted && !isClosed {
+		for _, id := range c.results {
 			c.orphans[id] = true
 		}
 	}
-	c.setLocked(false)
+	c.count(false)
 }
 
-// ForgetOrphans gives up the results of the machines that were collected, and reports whether there were any.
-func (c *Graph) ForgetOrphans() bool {
+// ForgetFinished gives up the results of the machines that are closed or collected, and reports whether there were any.
+func (c *Graph) ForgetFinished() bool {
 	n := c.notes
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	hadAny := len(n.orphans) > 0
+	hadAny := len(n.orphans)+len(n.closed) > 0
+	for finished := range n.closed {
+		finished.count(false)
+	}
 	if clear(n.orphans); hadAny {
 		n.version++
 	}
@@ -118,10 +142,48 @@ func (n *notes) shows(node *G.Node) bool {
 	return n.shown[node.ID()] > 0 || n.orphans[node.ID()]
 }
 
-func (n *notes) currentVersion() int {
+// currentVersion returns the version. With sweep, it first forgets the machines that are closed and collected, whose cleanups may be yet to run.
+func (n *notes) currentVersion(sweep bool) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if sweep {
+		for finished, machine := range n.closed {
+			if machine.Value() == nil {
+				finished.count(false)
+			}
+		}
+	}
 	return n.version
+}
+
+// noteAccumulated notes the nodes that the machine adds gradients to. A sum must not start from what a stand-in has left.
+func (c *Graph) noteAccumulated() {
+	n := c.notes
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	note := func(nodes G.Nodes) {
+		for _, node := range nodes {
+			if n.accumulated[node.ID()] = true; n.standsIn[node.ID()] {
+				delete(n.standsIn, node.ID())
+				BindGradient(node, nil)
+			}
+		}
+	}
+	note(c.learned)
+	for _, v := range c.all {
+		note(v.addsTo)
+	}
+}
+
+// mayStandIn reports whether a run may write over a node's own gradient, and if so notes that it will.
+func (n *notes) mayStandIn(node *G.Node) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.accumulated[node.ID()] {
+		return false
+	}
+	n.standsIn[node.ID()] = true
+	return true
 }
 
 // NoteSeed warns if another machine that draws on the graph has had this one's seed.

@@ -97,13 +97,13 @@ func differentiatedOperands(n *G.Node) (operands G.Nodes) {
 	return operands
 }
 
-// upstream returns some nodes, and all that their gradients are taken back to.
-func upstream(nodes ...*G.Node) map[*G.Node]bool {
+// upstream returns some nodes, and all that they lead to by a choice of their operands.
+func upstream(operands func(*G.Node) G.Nodes, nodes ...*G.Node) map[*G.Node]bool {
 	found := map[*G.Node]bool{}
 	for todo := slices.Clone(nodes); len(todo) > 0; {
 		n := todo[len(todo)-1]
 		if todo = todo[:len(todo)-1]; !found[n] {
-			found[n], todo = true, append(todo, differentiatedOperands(n)...)
+			found[n], todo = true, append(todo, operands(n)...)
 		}
 	}
 	return found

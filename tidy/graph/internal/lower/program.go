@@ -97,7 +97,7 @@ func (p *Program) Holds() bool {
 			return false
 		}
 	}
-	if version := p.graph.notes.currentVersion(); version != p.version {
+	if version := p.graph.notes.currentVersion(len(p.borrowed) > 0); version != p.version {
 		if slices.ContainsFunc(p.hidden, p.graph.isWatched) || slices.ContainsFunc(p.borrowed, func(v *vertex) bool { return !p.graph.isWatched(v) }) {
 			return false
 		}

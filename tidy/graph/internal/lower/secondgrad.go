@@ -1,7 +1,7 @@
 package lower
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -13,8 +13,36 @@ import (
 
 const secondGradRemedy = "give each cost a machine of its own with graph.Backprop, or a graph of its own"
 
-// findSecondGrad sets secondGrad to a node that was passed over, if that bears on the gradient of a variable.
-func (c *Graph) findSecondGrad() {
+// secondGrad is what a later call has passed over.
+type secondGrad struct {
+	doubtful map[*G.Node]bool // the nodes whose gradient is the earlier cost's, though the later depends on them too
+	wrong    G.Nodes          // the variables that the later call was surely for
+}
+
+// checkSecondGrad refuses the gradients that are surely wrong, and notes those that may be.
+func (c *Graph) checkSecondGrad(isWhole bool) {
+	seen := c
+	isCost := func(v *vertex) bool { return v.node.Deriv() != nil && rank(v.node.Deriv()) < 0 && !v.feedsOn }
+	if !isWhole && !slices.ContainsFunc(c.all, isCost) {
+		// A subgraph of gradients alone does not say which cost they are meant for, so all count.
+		if costs := c.costsOfGradients(); len(costs) > 0 {
+			seen = new(Graph)
+			seen.collect(costs)
+		}
+	}
+	found := seen.findSecondGrad()
+	c.doubtful = found.doubtful
+	for n := range c.doubtful {
+		c.hasNestedCosts = c.hasNestedCosts || !n.IsVar() && rank(n.Deriv()) < 0
+	}
+	for _, n := range found.wrong {
+		if g := c.byNode[n.Deriv()]; g != nil && g.role == computed {
+			g.refuse("gorgonia.Grad was called again, and passed over the nodes that already had a gradient, so this one is wrong for the later cost: " + secondGradRemedy)
+		}
+	}
+}
+
+func (c *Graph) findSecondGrad() secondGrad {
 	var doubtful, certain G.Nodes
 	note := func(operand *G.Node, isCertain bool) {
 		if doubtful = append(doubtful, operand); isCertain && !operand.IsVar() {
@@ -22,10 +50,14 @@ func (c *Graph) findSecondGrad() {
 		}
 	}
 	costs := 0
-	for _, g := range c.all {
-		for i, n := range g.node.DerivOf() {
-			if v := c.byNode[n]; v != nil {
-				v.turn = int32(i)
+	isNumbered := map[*G.Node]bool{}
+	for _, v := range c.all {
+		if g := v.node.Deriv(); g != nil && len(g.DerivOf()) > 1 && !isNumbered[g] {
+			isNumbered[g] = true
+			for i, n := range g.DerivOf() {
+				if sharer := c.byNode[n]; sharer != nil {
+					sharer.turn = int32(i)
+				}
 			}
 		}
 	}
@@ -36,7 +68,7 @@ func (c *Graph) findSecondGrad() {
 		if !v.feedsOn {
 			costs++
 		}
-		isEarlier := func(child *G.Node) bool { return child.Deriv() != nil && c.compareTurns(child, v.node) < 0 }
+		isEarlier := func(child *G.Node) bool { return child.Deriv() != nil && c.isEarlier(child, v.node) }
 		if !slices.ContainsFunc(*childrenOf(v.node), isEarlier) || typeName(v.node.Op()) == "" { // a user's gradient need not depend on the result's
 			continue
 		}
@@ -53,21 +85,32 @@ func (c *Graph) findSecondGrad() {
 		c.findMissingTerms(note)
 	}
 	if doubtful == nil {
-		return
+		return secondGrad{}
 	}
-	c.secondGrad, c.doubted = doubtful[0], c.gradientsUpstream(doubtful)
-	why := "gorgonia.Grad was called again, and passed over the nodes that already had a gradient, so this one is wrong for the later cost: " + secondGradRemedy
-	for _, g := range slices.Concat(c.gradientsUpstream(certain), c.laterGradientsUpstream(doubtful)) {
-		g.refuse(why)
-	}
+	return secondGrad{upstream(differentiatedOperands, doubtful...), append(variablesUpstream(certain), c.laterVariablesUpstream(doubtful)...)}
 }
 
-// compareTurns orders two nodes by when they were given their gradients. In one call, a node comes before its operands.
-func (c *Graph) compareTurns(a, b *G.Node) int {
-	if a.Deriv() == b.Deriv() && c.byNode[a.Deriv()] != nil {
-		return cmp.Compare(c.byNode[a].turn, c.byNode[b].turn)
+// isEarlier reports whether an operand was given its gradient before its user was, which one call never does.
+func (c *Graph) isEarlier(operand, user *G.Node) bool {
+	if operand.Deriv() == user.Deriv() {
+		return c.byNode[operand].turn < c.byNode[user].turn
 	}
-	return cmp.Compare(rank(a.Deriv()), rank(b.Deriv()))
+	return rank(operand.Deriv()) < ageOfGradient(user)
+}
+
+// ageOfGradient returns the rank of the oldest node that n's gradient can pass on to an operand. Gorgonia builds -(-g) as g.
+func ageOfGradient(n *G.Node) int64 {
+	if negated, _ := operandsOf(n.Deriv(), "neg"); negated != nil {
+		return rank(negated)
+	}
+	return rank(n.Deriv())
+}
+
+// operandsOfTheSameGrad leaves out of n's differentiated operands those whose gradient is plainly an earlier call's.
+func operandsOfTheSameGrad(n *G.Node) G.Nodes {
+	return slices.DeleteFunc(differentiatedOperands(n), func(operand *G.Node) bool {
+		return typeName(n.Op()) != "" && rank(operand.Deriv()) < ageOfGradient(n)
+	})
 }
 
 // findMissingTerms notes the operands of costs whose gradient is the sum of fewer terms than they have users.
@@ -89,7 +132,7 @@ func (c *Graph) findMissingTerms(note func(operand *G.Node, isCertain bool)) {
 			if u.count == 0 {
 				operands = append(operands, n)
 			}
-			of[n] = users{u.count + 1, u.hasCost || rank(v.node.Deriv()) < 0, u.hasFork || len(all) > 1}
+			of[n] = users{u.count + 1, u.hasCost || ageOfGradient(v.node) < 0, u.hasFork || len(all) > 1}
 		}
 	}
 	for _, n := range operands {
@@ -103,19 +146,14 @@ func (c *Graph) findMissingTerms(note func(operand *G.Node, isCertain bool)) {
 	}
 }
 
-// gradientsUpstream returns the gradients of the variables that some nodes depend on, if they are computed in this graph.
-func (c *Graph) gradientsUpstream(nodes G.Nodes) (gradients []*vertex) {
-	for n := range upstream(nodes...) {
-		if g := c.byNode[n.Deriv()]; n.IsVar() && g != nil && g.role == computed {
-			gradients = append(gradients, g)
-		}
-	}
-	return gradients
+// variablesUpstream returns the variables with gradients that some nodes depend on.
+func variablesUpstream(nodes G.Nodes) G.Nodes {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(upstream(differentiatedOperands, nodes...))), func(n *G.Node) bool { return !n.IsVar() })
 }
 
-// laterGradientsUpstream returns those of them that the later call made, which lack what it dropped.
-// They are newer than a gradient that it dropped, which a discriminator's are after its generator's.
-func (c *Graph) laterGradientsUpstream(passedOver G.Nodes) []*vertex {
+// laterVariablesUpstream returns those of them whose gradients the later call made, which lack what it dropped.
+// They are newer than a gradient that it dropped, as a discriminator's are after its generator's.
+func (c *Graph) laterVariablesUpstream(passedOver G.Nodes) G.Nodes {
 	isPassedOver := map[*G.Node]bool{}
 	for _, n := range passedOver {
 		isPassedOver[n] = !n.IsVar()
@@ -124,10 +162,10 @@ func (c *Graph) laterGradientsUpstream(passedOver G.Nodes) []*vertex {
 	var newest int64
 	for _, v := range c.all {
 		for _, child := range *childrenOf(v.node) {
-			if isPassedOver[child] && v.node.Deriv() != nil && rank(child.Deriv()) < rank(v.node.Deriv()) {
-				inner, newest = append(inner, child), max(newest, rank(v.node.Deriv()))
+			if isPassedOver[child] && v.node.Deriv() != nil && rank(child.Deriv()) < ageOfGradient(v.node) {
+				inner, newest = append(inner, child), max(newest, ageOfGradient(v.node))
 			}
 		}
 	}
-	return slices.DeleteFunc(c.gradientsUpstream(inner), func(g *vertex) bool { return rank(g.node) < newest })
+	return slices.DeleteFunc(variablesUpstream(inner), func(n *G.Node) bool { return rank(n.Deriv()) < newest })
 }

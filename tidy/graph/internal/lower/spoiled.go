@@ -13,7 +13,7 @@ import (
 // built from the wrong one's shape, or is merged with another gradient's. Such a gradient, and all that
 // are taken from it, come from a differentiation of the program itself, as under Backprop.
 
-// findSpoiled returns the nodes that G.Grad gave a spoiled gradient, each with its cost, or with nil if it has several.
+// findSpoiled returns the nodes that G.Grad gave a spoiled gradient, each with its cost, or with nil if that is in doubt.
 func (c *Graph) findSpoiled() map[*G.Node]*G.Node {
 	var first G.Nodes
 	var cuts map[piece]bool
@@ -35,13 +35,17 @@ func (c *Graph) findSpoiled() map[*G.Node]*G.Node {
 	if first == nil {
 		return nil
 	}
-	costs, spoiled := map[*G.Node]*G.Node{}, upstream(first...)
+	costs, spoiled := map[*G.Node]*G.Node{}, upstream(differentiatedOperands, first...)
+	for n := range spoiled {
+		costs[n] = nil
+	}
+	isTaken := map[*G.Node]bool{}
 	for _, cost := range c.costsOfGradients() {
-		for n := range upstream(cost) {
-			if _, isTaken := costs[n]; isTaken {
+		for n := range upstream(operandsOfTheSameGrad, cost) {
+			if isTaken[n] {
 				costs[n] = nil
 			} else if spoiled[n] {
-				costs[n] = cost
+				costs[n], isTaken[n] = cost, true
 			}
 		}
 	}
@@ -127,7 +131,7 @@ func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 			}
 		}
 		sharers := g.node.DerivOf()
-		if !slices.ContainsFunc(sharers, isSpoiled) || g.role != computed {
+		if !slices.ContainsFunc(sharers, isSpoiled) || g.role != computed || g.isRefused {
 			all = append(all, g)
 			continue
 		}
@@ -141,15 +145,16 @@ func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 		variables := slices.DeleteFunc(slices.Clone(sharers), func(n *G.Node) bool { return !n.IsVar() })
 		slices.SortFunc(variables, func(a, b *G.Node) int { return cmp.Compare(a.ID(), b.ID()) })
 		owner := slices.Concat(variables, sharers[:1])[0]
-		if g.isAmbiguous = len(variables) > 1 && slices.ContainsFunc(variables, isSpoiled); g.isAmbiguous {
-			owner = nil
+		tops := topsOf(sharers)
+		other := slices.IndexFunc(variables, func(n *G.Node) bool { return tops[n] != tops[owner] })
+		if g.isAmbiguous = other >= 0 && slices.ContainsFunc(variables, isSpoiled); g.isAmbiguous {
 			g.refuse(fmt.Sprintf("gorgonia.Grad returned this one node for both %q and %q, whose gradients it spoils at a Concat or a Sum: "+
-				"read each variable's Grad() after the run, and move them with graph.Step", title(variables[0]), title(variables[1])))
+				"read each variable's Grad() after the run, and move them with graph.Step", title(owner), title(variables[other])))
 		} else {
 			give(g, owner)
 		}
 		for _, n := range sharers {
-			if v := c.byNode[n]; v != nil && n != owner && (owner == nil || isSpoiled(owner) || isSpoiled(n)) {
+			if v := c.byNode[n]; v != nil && (g.isAmbiguous || tops[n] != tops[owner] && (isSpoiled(owner) || isSpoiled(n))) {
 				v.standIn = &vertex{node: g.node, fromGradient: true, isPrivate: true, standsFor: v}
 				standIns = append(standIns, v.standIn)
 				give(v.standIn, n)
@@ -162,11 +167,29 @@ func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 	c.setOrder(append(all, standIns...))
 }
 
+// topsOf takes nodes that have one gradient node, in the order in which they got it. It gives each the first of them
+// from which that gradient came down through additions alone. Nodes with the same top truly have the same gradient.
+func topsOf(sharers G.Nodes) map[*G.Node]*G.Node {
+	tops := make(map[*G.Node]*G.Node, len(sharers))
+	for _, n := range sharers {
+		if tops[n] == nil {
+			tops[n] = n
+		}
+		if first, last := operandsOf(n, "+"); first != nil {
+			tops[first], tops[last] = tops[n], tops[n]
+		} else if first, _ := operandsOf(n, "-"); first != nil {
+			tops[first] = tops[n]
+		}
+	}
+	return tops
+}
+
 // gradientBuilders returns the gradients, and the nodes that they are computed from.
 func (c *Graph) gradientBuilders() map[*G.Node]bool {
 	builds := map[*G.Node]bool{}
+	isLeftOver := func(v *vertex) bool { return v.users == 0 && v.fate == dropped && isGradient(v.node) }
 	for _, v := range slices.Backward(c.all) {
-		if builds[v.node] = builds[v.node] || len(v.node.DerivOf()) > 0; builds[v.node] {
+		if builds[v.node] = builds[v.node] || len(v.node.DerivOf()) > 0 || isLeftOver(v); builds[v.node] {
 			for _, child := range *childrenOf(v.node) {
 				builds[child] = true
 			}
@@ -177,7 +200,7 @@ func (c *Graph) gradientBuilders() map[*G.Node]bool {
 
 // rederive has g compute the gradient of a cost for n.
 func (c *Graph) rederive(g *vertex, n, cost *G.Node) {
-	if cost == nil || c.secondGrad != nil {
+	if cost == nil || c.hasNestedCosts {
 		g.refuse(fmt.Sprintf("Gorgonia's gradient of %q is wrong, and with several costs the graph does not show which was meant: use graph.Backprop", title(n)))
 		return
 	}
@@ -188,7 +211,9 @@ func (c *Graph) rederive(g *vertex, n, cost *G.Node) {
 	}
 }
 
-func (v *vertex) refuse(why string) { v.rule, v.operands, v.rederives = refusal(why), nil, nil }
+func (v *vertex) refuse(why string) {
+	v.rule, v.operands, v.rederives, v.isRefused = refusal(why), nil, nil, true
+}
 
 // rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.
 func (b *builder) rederived(v, of *vertex, cost, seed *value) (value, error) {

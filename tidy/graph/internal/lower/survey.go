@@ -36,8 +36,8 @@ type Graph struct {
 	modes   []userMode
 	learned G.Nodes // by Backprop; a variable among them need not be in the subgraph
 
-	secondGrad *G.Node   // a node that a later G.Grad passed over
-	doubted    []*vertex // the gradients of the variables that such nodes depend on
+	doubtful       map[*G.Node]bool // the nodes whose gradient a later G.Grad may have been meant to replace
+	hasNestedCosts bool             // a later cost depends on an earlier one
 
 	described bool // the vertices know their nearest variables
 }
@@ -91,10 +91,11 @@ type vertex struct {
 	standIn     *vertex // its gradient, if that has no node of its own
 	standsFor   *vertex // it is that of this node
 
-	needed bool
-	fate   fate
-	addsTo G.Nodes // the nodes whose own gradient this is added to
-	seen   *Form   // what Do last returned, if that was not as declared
+	isRefused bool // its rule is an error
+	needed    bool
+	fate      fate
+	addsTo    G.Nodes // the nodes whose own gradient this is added to
+	seen      *Form   // what Do last returned, if that was not as declared
 
 	isLearned bool   // by Backprop
 	stage     *stage // for the gradient of its call
@@ -120,8 +121,8 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 		c.collect(slices.Concat(nodes, costs))
 	}
 	c.findOrigins()
-	c.findSecondGrad()
 	whole := c.wholeGraph()
+	c.checkSecondGrad(whole == g)
 	if err := c.chooseResults(g, whole); err != nil {
 		return nil, err
 	}
@@ -132,6 +133,7 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 	c.takeNotes(whole)
 	c.chooseGradients()
 	c.markNeeded()
+	c.noteAccumulated()
 	c.findWarnings(whole)
 	return c, nil
 }

@@ -23,9 +23,9 @@ func (c *Graph) warn(kind string, about *vertex, format string, args ...any) {
 func (c *Graph) findWarnings(whole *G.ExprGraph) {
 	c.warnOfMergedSlices(whole)
 	c.warnOfTwins(whole)
-	if slices.ContainsFunc(c.doubted, func(g *vertex) bool { return g.needed }) {
-		c.warn("second-grad", c.byNode[c.secondGrad], "gorgonia.Grad was called again, and passed over this node because it had a gradient. "+
-			"The variables that it depends on keep the first cost's gradient. If the later call was for any of them, %s", secondGradRemedy)
+	if i := slices.IndexFunc(c.all, c.hasDoubtfulGradient); i >= 0 {
+		c.warn("second-grad", c.all[i], "gorgonia.Grad was called again, and passed over the nodes that already had a gradient, "+
+			"so this variable keeps the first cost's. If the later call was for it too, %s", secondGradRemedy)
 	}
 	for _, v := range c.all {
 		if !v.needed || v.fromGradient {
@@ -45,6 +45,10 @@ func (c *Graph) findWarnings(whole *G.ExprGraph) {
 				"pass your own, with a length of 1 on every other axis")
 		}
 	}
+}
+
+func (c *Graph) hasDoubtfulGradient(v *vertex) bool {
+	return c.doubtful[v.node] && v.role == variable && c.Computes(v.node.Deriv())
 }
 
 // merges names the operations whose hash leaves out something that tells two of them apart.
@@ -131,10 +135,16 @@ func (c *Graph) warnOfTwins(whole *G.ExprGraph) {
 // isOddNormOfSigned reports whether n is the root of a norm with an odd p, whose operand is not plainly positive.
 func isOddNormOfSigned(n *G.Node) bool {
 	x, p := normOf(n)
-	if x == nil || int(p)%2 == 0 || typeName(x.Op()) == "softmaxOp" {
+	if x == nil || int(p)%2 == 0 || typeName(x.Op()) == "softmaxOp" || isRectified(x) {
 		return false
 	}
 	return !slices.ContainsFunc([]string{"abs", "square", "sqrt", "exp", "sigmoid", "softplus"}, func(f string) bool { return is(x, f) })
+}
+
+// isRectified reports whether n is a Rectify.
+func isRectified(n *G.Node) bool {
+	_, mask := operandsOf(n, "⊙")
+	return is(mask, ">=")
 }
 
 // hasDefaultScale reports whether n multiplies a batch norm by the scale that G.BatchNorm makes, where that is not one for each channel.
