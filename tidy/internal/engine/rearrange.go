@@ -19,7 +19,7 @@ func (*Engine) Transpose(a tensor.Tensor, strides []int) error {
 		return err
 	}
 	d := strided(a)
-	if d == nil || d.DataOrder().IsColMajor() {
+	if d == nil {
 		return std.Transpose(a, strides)
 	}
 	from, _ := layoutOf(d)

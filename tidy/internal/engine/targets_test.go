@@ -52,7 +52,6 @@ var differences = []difference{
 	{"`Copy` between", wrong, func(s *setting) bool {
 		return s.is("Copy") && s.targetOverlaps() && (s.target.RequiresIterator() || s.operands[0].RequiresIterator())
 	}},
-	{"`Transpose` of a column-major matrix", wrong, func(s *setting) bool { return s.is("Transpose") && s.takes(columnMajor) }},
 	{"`Transpose` of a column-major row", panics, func(s *setting) bool {
 		return s.is("Transpose") && s.operands[0].layout.name == columnMajor && len(s.shape) == 2 && slices.Contains(s.shape, 1)
 	}},
