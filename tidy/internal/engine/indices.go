@@ -54,7 +54,7 @@ func (*Engine) SelectByIndices(a, indices tensor.Tensor, axis int, opts ...tenso
 	}, a, indices)
 }
 
-// SelectByIndicesB is StdEng's, on any axis. As there, UseUnsafe changes nothing.
+// SelectByIndicesB is StdEng's, on any axis. As there, it adds to a tensor that is given for reuse, and UseUnsafe changes nothing.
 func (*Engine) SelectByIndicesB(input, grad, indices tensor.Tensor, axis int, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
 	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		s, err := selectionOf(ts[0], ts[2], axis)
@@ -68,7 +68,9 @@ func (*Engine) SelectByIndicesB(input, grad, indices tensor.Tensor, axis int, op
 		if g.Dtype() != input.Dtype() || g.Size() != s.picked.TotalSize() {
 			return nil, fmt.Errorf("tidy: ByIndicesB: the gradient is a %v of shape %v, not a %v of shape %v", g.Dtype(), g.Shape(), input.Dtype(), s.picked)
 		}
-		o.unsafe = false
+		if o.unsafe = false; o.incr == nil {
+			o = options{incr: o.reuse}
+		}
 		var r *tensor.Dense
 		to := strided(o.incr)
 		// Stock adds each row to the target in turn, which is accurate unless the sums are long.

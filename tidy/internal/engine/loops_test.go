@@ -134,6 +134,7 @@ type operation struct {
 	accepts  accepts
 	floats   bool // it takes no integers
 	compares bool
+	adds     bool         // to the target of WithReuse too
 	gives    tensor.Dtype // if not the operands' type
 	problem  func(r *rand.Rand, dt tensor.Dtype, shape []int) *problem
 }
@@ -494,7 +495,7 @@ func selections() []operation {
 				},
 			}
 		}),
-		onAnAxis(operation{name: "ByIndicesB", accepts: anyOptions}, func(r *rand.Rand, _ tensor.Dtype, shape []int, axis int) *problem {
+		onAnAxis(operation{name: "ByIndicesB", accepts: anyOptions, adds: true}, func(r *rand.Rand, _ tensor.Dtype, shape []int, axis int) *problem {
 			indices := someIndices(r, shape[axis])
 			return &problem{
 				shapes: [][]int{shape, at(shape, axis, len(indices))}, inPlace: -1,

@@ -422,7 +422,7 @@ func (s *setting) judge(mode engine.Mode) (outcome, string, *tensor.Dense) {
 		in = append(in, p.array())
 	}
 	want := s.want(in)
-	if s.has("Incr") {
+	if s.has("Incr") || s.op.adds && s.has("Reuse") {
 		want.data = mapped(s.target.array().data, func(i int, x float64) float64 { return x + want.data[i] })
 	}
 	buffers := tracker.Memory().Buffers
