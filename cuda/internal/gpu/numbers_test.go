@@ -119,7 +119,7 @@ func printed(t ir.Type, raw []byte) string {
 	case ir.Int64:
 		return fmt.Sprint(kernel.Elements[int64](raw))
 	}
-	return fmt.Sprint(raw)
+	return fmt.Sprintf("%d", raw)
 }
 
 func applying(f ir.Func) (e ir.Expr) {

@@ -10,7 +10,7 @@ import (
 
 // translator writes the C for a module. This file has its declarations and functions.
 type translator struct {
-	strings.Builder
+	out       strings.Builder
 	functions map[string]function // those declared so far
 	scopes    []map[string]symbol // the module's, and then each open block's
 
@@ -48,10 +48,10 @@ func translate(m module) string {
 		})
 	}
 	t.printf("const struct kernel kernels[] = {\n%s{0}};", kernels.String())
-	return t.String()
+	return t.out.String()
 }
 
-func (t *translator) printf(format string, args ...any) { fmt.Fprintf(t, format+"\n", args...) }
+func (t *translator) printf(format string, args ...any) { fmt.Fprintf(&t.out, format+"\n", args...) }
 
 func (t *translator) refuse(format string, args ...any) { refuse(t.line, format, args...) }
 
