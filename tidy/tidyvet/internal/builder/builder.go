@@ -148,7 +148,7 @@ func variadic(call *ssa.Call) (args []ssa.Value, ok bool) {
 		return nil, isNil
 	}
 	array, ok := list.X.(*ssa.Alloc)
-	if !ok || array.Comment != "varargs" {
+	if !ok || array.Comment != "varargs" || array.Pos() < call.Pos() { // a variable may have that name too
 		return nil, false
 	}
 	for _, use := range *array.Referrers() { // each element is stored once, in order

@@ -72,24 +72,42 @@ func (l loop) defines(v ssa.Value) bool {
 	return ok && l.header.Dominates(instr.Block())
 }
 
-// turns returns the counters of the loop's first turns. One whose end is unknown is taken to have two.
-func (l loop) turns() (turns []counters) {
-	const mostTurns = 257 // which show a collision of any counter that moves in equal steps
-	back := slices.Index(l.header.Preds, l.latch)
-	testsLast := len(l.latch.Succs) == 2 && l.latch.Succs[0] == l.header // as a range over an integer does
-	turn := l.enter(1-back, nil)
-	for len(turns) < mostTurns {
-		goesOn, isKnown := true, true
-		if !testsLast {
-			goesOn, isKnown = turn.decide(l.header)
-		} else if len(turns) > 0 {
-			goesOn, isKnown = turns[len(turns)-1].decide(l.latch)
+// exit is a block whose branch can leave a loop.
+type exit struct {
+	block    *ssa.BasicBlock
+	leavesIf bool
+}
+
+// exits returns the ways out of the loop, other than on an error or by a panic.
+func (l loop) exits() (exits []exit) {
+	body := reach(l.latch, predecessorsUpTo(l.header))
+	for block := range body {
+		for _, next := range successorsOnSuccess(block) {
+			if _, panics := next.Instrs[len(next.Instrs)-1].(*ssa.Panic); !body[next] && !panics {
+				exits = append(exits, exit{block, block.Succs[0] == next})
+			}
 		}
-		if isKnown && !goesOn || !isKnown && len(turns) >= 2 {
-			break
+	}
+	return exits
+}
+
+// turns returns the counters of the first turns on which the loop runs a block. A loop whose end is unknown is taken to have two.
+func (l loop) turns(block *ssa.BasicBlock) (turns []counters) {
+	limit := 257 // turns, which show a collision of any counter that moves in equal steps
+	back, exits := slices.Index(l.header.Preds, l.latch), l.exits()
+	for turn := l.enter(1-back, nil); len(turns) < limit; turn = l.enter(back, turn) {
+		for _, e := range exits {
+			switch outcome, isKnown := turn.decide(e.block); {
+			case !isKnown:
+				limit = min(limit, 2)
+			case outcome != e.leavesIf:
+			case e.block != block && e.block.Dominates(block):
+				return turns
+			default: // it leaves after the block
+				limit = min(limit, len(turns)+1)
+			}
 		}
 		turns = append(turns, turn)
-		turn = l.enter(back, turn)
 	}
 	return turns
 }

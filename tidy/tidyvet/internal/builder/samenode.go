@@ -49,10 +49,7 @@ func leadsTo(a, b *ssa.BasicBlock) bool {
 		if block == b {
 			return nil
 		}
-		next := block.Succs
-		if test := comparisonOf(block); test != nil && test.Op == token.NEQ && types.Identical(test.X.Type(), types.Universe.Lookup("error").Type()) {
-			next = next[1:]
-		}
+		next := successorsOnSuccess(block)
 		_, returns := block.Instrs[len(block.Instrs)-1].(*ssa.Return)
 		escapes = escapes || returns || slices.ContainsFunc(next, func(to *ssa.BasicBlock) bool { return to != a && to.Dominates(a) })
 		return next
@@ -101,12 +98,7 @@ func sameVariable(x, y ssa.Value) bool {
 func changesBetween(from, to ssa.Instruction, x ssa.Value) bool {
 	start, end := from.Block(), to.Block()
 	after := reach(start, func(b *ssa.BasicBlock) []*ssa.BasicBlock { return b.Succs })
-	before := reach(end, func(b *ssa.BasicBlock) []*ssa.BasicBlock {
-		if b == start {
-			return nil
-		}
-		return b.Preds
-	})
+	before := reach(end, predecessorsUpTo(start))
 	for block := range before {
 		instrs := block.Instrs
 		if block == end {
@@ -159,4 +151,22 @@ func reach(from *ssa.BasicBlock, next func(*ssa.BasicBlock) []*ssa.BasicBlock) m
 		}
 	}
 	return reached
+}
+
+// predecessorsUpTo returns the edges along which reach goes backwards, and no further than start.
+func predecessorsUpTo(start *ssa.BasicBlock) func(*ssa.BasicBlock) []*ssa.BasicBlock {
+	return func(block *ssa.BasicBlock) []*ssa.BasicBlock {
+		if block == start {
+			return nil
+		}
+		return block.Preds
+	}
+}
+
+// successorsOnSuccess returns the blocks that can follow one, except the body of an "if err != nil".
+func successorsOnSuccess(block *ssa.BasicBlock) []*ssa.BasicBlock {
+	if test := comparisonOf(block); test != nil && test.Op == token.NEQ && types.Identical(test.X.Type(), types.Universe.Lookup("error").Type()) {
+		return block.Succs[1:]
+	}
+	return block.Succs
 }

@@ -39,7 +39,7 @@ func slicingOf(call *ssa.Call) slicing {
 		if !l.keepsNode(call) {
 			break
 		}
-		for _, turn := range l.turns() {
+		for _, turn := range l.turns(call.Block()) {
 			spans := spansIn(turn)
 			if i := slices.IndexFunc(spans, l.varies); i >= 0 {
 				spans = spans[:i] // the later axes slice another node on each turn

@@ -128,3 +128,46 @@ func (m *model) rightLoops(a, b, c, d, e, f, g, h *G.Node, xs G.Nodes, order []i
 		G.Slice(m.loss, G.S(i*256, (i+1)*256))
 	}
 }
+
+func loopsThatEndEarly(a, b, c, d, e, f *G.Node, n int) {
+	for t := 0; t < 1000 && t < n; t++ {
+		G.Slice(a, G.S(t))
+	}
+	for t := range 1000 {
+		if t >= n {
+			break
+		}
+		G.Slice(b, G.S(t))
+	}
+	for t := 0; t < 1000; t++ {
+		G.Slice(c, G.S(t))
+		if t == 255 {
+			break
+		}
+	}
+	for t := 0; ; t++ {
+		if t == 256 {
+			break
+		}
+		G.Slice(d, G.S(t))
+	}
+	for t := 0; ; t++ {
+		G.Slice(e, G.S(t)) // want `256:257 returns the slice 0:1`
+		if t == 256 {
+			break
+		}
+	}
+	for t := range 300 {
+		if n < 0 {
+			panic(n)
+		}
+		G.Slice(f, G.S(t)) // want `256:257 returns the slice 0:1`
+	}
+}
+
+// Package ssa gives this name to the array behind a variadic call.
+func arrayNamedLikeArguments(x *G.Node) tensor.Slice {
+	var varargs [2]tensor.Slice
+	G.Slice(x, varargs[:]...)
+	return varargs[0]
+}
