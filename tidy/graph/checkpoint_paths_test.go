@@ -87,3 +87,9 @@ func TestSaveTakesTheLongestNames(t *testing.T) {
 		require.Len(t, must(os.ReadDir(folder)), 1)
 	}
 }
+
+// An unset flag gives an empty path.
+func TestSaveSaysThatAPathIsEmpty(t *testing.T) {
+	save, _ := saver(t)
+	require.ErrorContains(t, save(""), "the path is empty")
+}

@@ -57,6 +57,8 @@ func replaceFile(path string, write func(io.Writer) error) (err error) {
 func checkReplaceable(path string) (fs.FileInfo, error) {
 	old, err := os.Stat(path)
 	switch {
+	case path == "":
+		return nil, errors.New("the path is empty")
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err != nil:
