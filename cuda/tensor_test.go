@@ -111,7 +111,8 @@ func TestOperationsEqualTheHosts(t *testing.T) {
 				exact(name+" unsafe", func(x, y tensor.Tensor) (tensor.Tensor, error) { return x, errorOf(op(x, y, tensor.UseUnsafe())) })
 				exact(name+" reuse", func(x, y tensor.Tensor) (tensor.Tensor, error) { return y, errorOf(op(x, y, tensor.WithReuse(y))) })
 				exact(name+" incr", func(x, y tensor.Tensor) (tensor.Tensor, error) {
-					return y, errorOf(op(x, a.Get(3), tensor.WithIncr(y)))
+					// The product is exact, since the host may fuse it with the addition, as on arm64.
+					return y, errorOf(op(x, reflect.ValueOf(0.25).Convert(dt.Type).Interface(), tensor.WithIncr(y)))
 				})
 			}
 			_, quotient := both(func(_, y tensor.Tensor) (tensor.Tensor, error) {
