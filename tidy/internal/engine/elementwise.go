@@ -51,6 +51,7 @@ const (
 //   - onPlain, which is stock's loop, on the same terms and with options that stock gets right.
 //   - asStock, if a tensor is masked, sparse or empty, or the operands do not match.
 //   - mapStrided, if it has a kernel.
+//   - stock's loop over strides, for arithmetic in place, which so needs no copy.
 //   - staged, which is onPlain on copies, and then deliver.
 type elementwise struct {
 	operation
@@ -140,6 +141,9 @@ func (c *elementwise) evaluate(run stockFunc, opts []tensor.FuncOpt) (tensor.Ten
 	if !c.fresh() {
 		if hasKernel && (Plain(to) || to.Shape().Eq(x.Shape())) { // to reshape any other could move an operand
 			return c.mapStrided()
+		}
+		if !hasKernel && c.suitsStockInPlace(x) {
+			return stock(c.options, func() (tensor.Tensor, error) { return run(x, c.b, c.number, opts) }, x, c.b)
 		}
 		return c.staged(run)
 	}

@@ -15,6 +15,9 @@ import (
 // an operand that the target overlaps in another way than element for element.
 func (c elementwise) mapStrided() (tensor.Tensor, error) {
 	shape := c.a.Shape()
+	if to := c.target(c.a); shape.IsScalar() && to.Shape().TotalSize() == 1 && c.keepsTargetsShape() {
+		shape = to.Shape()
+	}
 	to, err := targetOf(c.options, c.a, c.resultType(), shape)
 	if err != nil {
 		return nil, err
@@ -46,6 +49,18 @@ func (c elementwise) mapStrided() (tensor.Tensor, error) {
 		}
 		return checked(to, m.run(result, m.bind(to, out)))
 	}, c.a, c.b)
+}
+
+// keepsTargetsShape reports whether a scalar result leaves the axes of a target of one element. Stock takes them
+// away, but programs rely on these calls, which it gets wrong, leaving them.
+func (c *elementwise) keepsTargetsShape() bool {
+	switch c.kernel {
+	case ir.Div, ir.Pow, ir.Exp, ir.Log, ir.Log10:
+		return true
+	case ir.Add, ir.Sub, ir.Mul:
+		return c.incr != nil && c.form != oneTensor
+	}
+	return false
 }
 
 // fuses reports whether the call adds a product to its target with one rounding, as stock's loop then does.

@@ -258,3 +258,33 @@ func TestALongSumOfAColumnMajorTensorIsAccurate(t *testing.T) {
 	tensor.AsFortran(nil)(x)
 	require.InEpsilon(t, 0.6*rows*columns, get(x.Sum()).Data(), 1e-4)
 }
+
+func TestALongSumOfAMaskedTensorIsAccurateAndIgnoresTheMaskAsAShortOneDoes(t *testing.T) {
+	for _, n := range []int{4, 1 << 20} {
+		x := tracked(slices.Repeat([]float32{0.6, 0.3}, n), 2, n)
+		require.NoError(t, x.MaskedEqual(float32(0.3)))
+		require.InEpsilon(t, 0.9*float64(n), get(x.Sum()).Data(), 1e-4)
+	}
+}
+
+func TestAScalarResultLeavesTheShapeOfASumOfOneElement(t *testing.T) {
+	sum := tracked([]float32{1}, 1, 1)
+	get(tensor.Mul(tidy.Track(tensor.New(tensor.FromScalar(float32(3)))), float32(2), tensor.WithIncr(sum)))
+	require.Equal(t, []float32{7}, sum.Data())
+	require.Equal(t, 2, sum.Dims())
+}
+
+func TestIntegerArithmeticInPlaceOnAViewTakesNoCopy(t *testing.T) {
+	x := tracked([]int{1, 2, 3, 4, 5, 6}, 2, 3)
+	view := get(x.Slice(nil, tensor.S(1, 3)))
+	require.NoError(t, tidy.Do(func(*tidy.Scope) error {
+		_, err := tensor.Add(view, 10, tensor.UseUnsafe())
+		return err
+	}, tidy.Limit(1)))
+	require.Equal(t, []int{1, 12, 13, 4, 15, 16}, x.Data())
+}
+
+func TestASoftMaxOfAScalarIsAnError(t *testing.T) {
+	_, err := tensor.SoftMax(tidy.Track(tensor.New(tensor.FromScalar(1.0))), 0)
+	require.ErrorContains(t, err, "has no axis 0")
+}

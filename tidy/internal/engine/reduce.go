@@ -30,6 +30,9 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 	along = slices.Clone(along) // stock sorts it in place, and a graph's operation may be shared
 	axes := slices.Sorted(slices.Values(along))
 	isWhole := len(along) == 0 || len(along) == a.Dims() && slices.IsSorted(along)
+	if d, ok := a.(*tensor.Dense); ok && d != nil && isWhole && isLongSum(folds, d, d.Size()) {
+		a = unmasked(a) // stock's Sum ignores a mask too
+	}
 	needsCopy := func(d *tensor.Dense) bool { return isScattered(d) && (!isWhole || d.IsMaterializable() || hasGaps(d)) }
 	return onCopies(needsCopy, nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		d := strided(ts[0])

@@ -16,7 +16,10 @@ func softmax(op ir.SoftMax, axis int, opts []tensor.FuncOpt, run func() (tensor.
 	return onPacked(opts, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		x, _ := ts[0].(*tensor.Dense)
 		grad, _ := ts[len(ts)-1].(*tensor.Dense)
-		if !isFloat(x) || !isFloat(grad) || x.Dims() == 0 || !Plain(x) || !Plain(grad) || x.Dtype() != grad.Dtype() || !x.Shape().Eq(grad.Shape()) {
+		if x != nil && x.Dims() == 0 {
+			return nil, errNoAxis("SoftMax", x.Shape(), axis)
+		}
+		if !isFloat(x) || !isFloat(grad) || !Plain(x) || !Plain(grad) || x.Dtype() != grad.Dtype() || !x.Shape().Eq(grad.Shape()) {
 			return stock(o, run, ts...)
 		}
 		r := contiguous(o.target(first))

@@ -26,6 +26,15 @@ func (c *elementwise) suitsStock(y, to *tensor.Dense) bool {
 	return c.stockObeysOptions(to)
 }
 
+// suitsStockInPlace reports whether the call overwrites its first operand x, and stock's loop over strides does that rightly.
+func (c *elementwise) suitsStockInPlace(x *tensor.Dense) bool {
+	if c.family != arithmetic || c.divides || c.reuse != nil || c.incr != nil || x.Size() == 1 || misleads(x) || x.DataOrder().IsColMajor() {
+		return false
+	}
+	y := strided(c.b)
+	return y == nil || !overlap(x, y) && !misleads(y) && !y.DataOrder().IsColMajor()
+}
+
 // stockObeysOptions reports whether stock does what the options say with a target that overlaps no operand.
 func (c *elementwise) stockObeysOptions(to *tensor.Dense) bool {
 	switch {
