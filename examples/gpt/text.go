@@ -34,7 +34,7 @@ func readText(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = f.Close() }() // it is only read
+	defer func() { _ = f.Close() }()                       // it is only read
 	if info, err := f.Stat(); err == nil && info.IsDir() { // Windows would say "Incorrect function"
 		return "", fmt.Errorf("%s is a directory", name)
 	}
