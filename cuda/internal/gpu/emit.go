@@ -70,9 +70,10 @@ func (e *emitter) emit(step int, in *ir.Instr) error {
 }
 
 func (e *emitter) instr(in *ir.Instr) error {
+	_, adds := in.Op.(ir.AddParts)
 	for i, out := range in.Out {
-		// One that is written whole may be written over an input.
-		if v := e.Values[out.Value]; v.Zeroed && out.Size() < v.Len && (i == 0 || in.Out[i-1].Value != out.Value) {
+		// An output that is written whole needs no zeros, and may be written over an input.
+		if v := e.Values[out.Value]; v.Zeroed && (adds || out.Size() < v.Len) && (i == 0 || in.Out[i-1].Value != out.Value) {
 			all := ir.Whole(out.Value, []int{v.Len})
 			if err := e.move(all, all, kernels.Nothing); err != nil {
 				return err

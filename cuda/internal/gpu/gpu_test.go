@@ -107,6 +107,15 @@ func result(p *ir.Program, op ir.Op, shape []int, in ...ir.View) ir.View {
 	return out
 }
 
+func TestPartsAreAddedToZerosEvenIfTheFirstIsTheWhole(t *testing.T) {
+	gputest.Need(t)
+	agree(t, gputest.Open(t, cuda.NoCaching()), func(p *ir.Program, input func(...int) ir.View) {
+		whole := result(p, ir.AddParts{}, []int{6}, input(6), input(2))
+		p.Values[whole.Value].Zeroed = true
+		p.Instrs[0].Out = append(p.Instrs[0].Out, whole.Slice(0, 3, 2, 1))
+	})
+}
+
 func TestRandomExpressionsFitTheirSlotsOrAreNotFused(t *testing.T) {
 	gputest.Need(t)
 	d := gputest.Open(t)
