@@ -169,6 +169,29 @@ func TestFloat64SinesOfHugeAnglesAreRight(t *testing.T) {
 	require.InEpsilonSlice(t, []float64{-0.8522008497671888, 0.563127779850884}, kernel.Elements[float64](got), 1e-15)
 }
 
+func TestANaNWinsAMaxOrAMinWhereverItIs(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t)
+	var itself ir.Expr
+	itself.Results = []ir.Ref{itself.Input(0)}
+	for _, n := range []int{5, 200} { // in one pass, and in two
+		rows := slices.Repeat([]float64{1}, n*n)
+		for i := range n {
+			rows[i*n+i] = math.NaN()
+		}
+		nans := slices.Repeat([]float64{math.NaN()}, n)
+		for _, c := range []struct{ in, want array }{
+			{arrayOf(ir.Float32, converted[float32](rows), n, n), arrayOf(ir.Float32, converted[float32](nans), n, 1)},
+			{arrayOf(ir.Float64, rows, n, n), arrayOf(ir.Float64, nans, n, 1)},
+		} {
+			for _, fold := range []ir.Fold{ir.MaxFirst, ir.MaxLast, ir.MinFirst, ir.MinLast} {
+				got := once(t, d, ir.Reduce{Expr: itself, Fold: fold}, []array{c.in}, c.want)[0]
+				require.Equal(t, printed(c.want.typ, c.want.bytes), printed(c.want.typ, got), "fold %v", fold)
+			}
+		}
+	}
+}
+
 // filled returns float32s that are all x. Equal terms are the hardest to add, since their rounding errors do not cancel.
 func filled(x float32, shape ...int) array {
 	return arrayOf(ir.Float32, slices.Repeat([]float32{x}, ir.Size(shape)), shape...)
