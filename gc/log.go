@@ -9,9 +9,9 @@ import (
 	"github.com/tensortidy/tensortidy/internal/logs"
 )
 
-// SetLogger directs tensortidy's logging, which is silent until then, but for the
-// warnings of a graph.Plan. Nil silences it again. Collections are logged at Debug, hints and relief of
-// pressure at Info, emergency cleanups and those warnings at Warn and failed frees at Error.
+// SetLogger directs tensortidy's logging. With no logger, or with nil, only the warnings
+// of a graph.Plan are logged, to standard error. Collections are logged at Debug, hints and
+// relief of pressure at Info, emergency cleanups and those warnings at Warn, and failed frees at Error.
 func SetLogger(l *slog.Logger) { logs.Set(l) }
 
 // AllRanks is the HintRank that makes every worker log hints.

@@ -99,10 +99,14 @@ func foldAcross[T Float](f ir.Fold, acc, x []T) {
 	switch f {
 	case ir.Sum, ir.SumFromZero:
 		Binary(ir.Add, acc, acc, x)
-	default:
-		for i, v := range x {
-			acc[i] = extreme(f, acc[i], v)
-		}
+	case ir.MaxFirst:
+		Binary(ir.Max, acc, acc, x)
+	case ir.MaxLast:
+		Binary(ir.Max, acc, x, acc)
+	case ir.MinFirst:
+		Binary(ir.Min, acc, acc, x)
+	case ir.MinLast:
+		Binary(ir.Min, acc, x, acc)
 	}
 }
 

@@ -82,6 +82,14 @@ func operandsOf(n *G.Node, symbol string) (first, last *G.Node) {
 	return children[0], children[len(children)-1]
 }
 
+// firstOperand returns n itself if it has none.
+func firstOperand(n *G.Node) *G.Node {
+	if children := *childrenOf(n); len(children) > 0 {
+		return children[0]
+	}
+	return n
+}
+
 // under returns n's first operand if its operation is of the given type, and otherwise nil.
 func under(n *G.Node, kind string) *G.Node {
 	if n == nil || typeName(n.Op()) != kind {
@@ -208,6 +216,9 @@ func wrongLogSumExp(n *G.Node) rule {
 
 // spoiltCrossEntropy finds (1 - target) * log(1 - p), where p has become a log-softmax.
 func spoiltCrossEntropy(n *G.Node) rule {
+	if !IsConstant(firstOperand(firstOperand(n))) {
+		return nil
+	}
 	complement, log := operandsOf(n, "⊙")
 	if one, _ := operandsOf(complement, "-"); !isNumber(one, 1) {
 		return nil

@@ -25,8 +25,8 @@ func (c *Graph) findOrigins() {
 		for _, child := range *childrenOf(v.node) {
 			operand := c.byNode[child]
 			// G.Grad's 1 - y, x + 1 and p - 1 have the seed's node, but not as a gradient.
-			usesSeed := len(child.DerivOf()) > 0 && isGradient(v.node) && !is(v.node, "+") && !is(v.node, "-")
-			v.fromGradient = v.fromGradient || operand != nil && operand.fromGradient || usesSeed
+			v.fromGradient = v.fromGradient || operand != nil && operand.fromGradient ||
+				len(child.DerivOf()) > 0 && isGradient(v.node) && !is(v.node, "+") && !is(v.node, "-")
 		}
 		v.fromGradient = v.fromGradient || isDerivative(v.node)
 		inGrad = v.fromGradient || inGrad && v.node.Deriv() == nil

@@ -149,10 +149,10 @@ func isRectified(n *G.Node) bool {
 
 // hasDefaultScale reports whether n multiplies a batch norm by the scale that G.BatchNorm makes, where that is not one for each channel.
 func hasDefaultScale(n *G.Node) bool {
-	first, last := operandsOf(n, "⊙")
+	first, last := (*childrenOf(n))[0], (*childrenOf(n))[1]
 	for _, pair := range [][2]*G.Node{{first, last}, {last, first}} {
 		x, scale := under(unspread(pair[0]), "BatchNormOp"), unspread(pair[1])
-		if x != nil && scale.IsVar() && strings.HasSuffix(*nameOf(scale), "_γ") && len(x.Shape()) > 1 && scale.Shape().TotalSize() > x.Shape()[1] {
+		if x != nil && is(n, "⊙") && scale.IsVar() && strings.HasSuffix(*nameOf(scale), "_γ") && len(x.Shape()) > 1 && scale.Shape().TotalSize() > x.Shape()[1] {
 			return true
 		}
 	}

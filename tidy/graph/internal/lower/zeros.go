@@ -25,6 +25,9 @@ func constantOf(n *G.Node) (float64, bool) {
 
 // normOf returns x and p if n is the root that ends G.Norm(x, axis, p), and otherwise nil.
 func normOf(n *G.Node) (x *G.Node, p float64) {
+	if typeName(firstOperand(n).Op()) != "sumOp" { // it is quicker to ask than what n prints
+		return nil, 0
+	}
 	if sum, _ := operandsOf(n, "sqrt"); sum != nil {
 		x, _ = operandsOf(under(sum, "sumOp"), "square")
 		return x, 2
@@ -70,9 +73,12 @@ func wrongNormGradient(grad, divisor *G.Node) (rule, G.Nodes) {
 
 // wrongPowGradient finds the gradients of z = xʸ, which are (grad * y) * xʸ⁻¹ and (grad * z) * log x.
 func (s sharers) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
+	if !isGradient(n) || len(firstOperand(firstOperand(n)).DerivOf()) == 0 {
+		return nil, nil
+	}
 	scaled, slope := operandsOf(n, "⊙")
 	grad, factor := operandsOf(scaled, "⊙")
-	if grad == nil || len(grad.DerivOf()) == 0 {
+	if grad == nil {
 		return nil, nil
 	}
 	if x, _ := operandsOf(factor, "^"); x != nil && factor.Deriv() == grad && (is(slope, "ln") || is(slope, "log1p")) {
