@@ -116,7 +116,7 @@ func takes(v G.Value, f lower.Form, sameShape func(a, b []int) bool) bool {
 }
 
 func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
-	switch own := lower.OwnGradient(d.Node); own.(type) {
+	switch own := r.graph.GradientFor(d); own.(type) {
 	case nil:
 		to.value, err = newSum(d)
 	case G.Scalar:
@@ -165,6 +165,7 @@ func (r *run) deliver(d *lower.Delivery, to *destination) error {
 	to.isNew = false
 	switch {
 	case d.Purpose == lower.Accumulate:
+		r.graph.Delivered(d)
 		if lower.BindGradient(d.Node, to.value); d.Target.GPU != nil {
 			return nil
 		}

@@ -119,7 +119,7 @@ func (r *run) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 		}
 	}
 	if d.Purpose == lower.Accumulate {
-		old = lower.OwnGradient(d.Node)
+		old = r.graph.GradientFor(d)
 	}
 	switch {
 	case old == nil, d.Purpose == lower.Hold && (lower.Defect(old) != nil || !d.Target.Fits(old)):

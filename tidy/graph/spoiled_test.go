@@ -115,11 +115,24 @@ func TestAMachineWithoutDualValuesLeavesAnothersSumAlone(t *testing.T) {
 	validation := must(graph.NewMachine(j.g, graph.EvalMode()))
 	run(t, validation)
 	training := ours.machine(j.g, j.vars...)
+	j.requireGradients(t, 1) // a machine that has not run changes nothing
+	run(t, validation)
+	j.requireGradients(t, 1)
 	for runs := 1.0; runs < 3; runs++ {
 		run(t, training)
 		run(t, validation)
 		j.requireGradients(t, runs)
 	}
+}
+
+func TestASubgraphFindsTheCostBehindTwoMinusSigns(t *testing.T) {
+	b := newBuilder(G.Float64)
+	x, y := b.v(256), b.v(256)
+	positions := tabulate([]int{512}, func(i []int) float64 { return float64(i[0]) }).data
+	term := sumOf(G.HadamardProd(G.Must(G.Concat(0, x, y)), b.fixed(vector(positions...))))
+	grads := must(G.Grad(G.Must(G.Neg(G.Must(G.Sub(G.NewConstant(3.0), term)))), x, y))
+	run(t, ours.machine(b.g.SubgraphRoots(append(grads, x, y)...), x, y))
+	require.Equal(t, positions[256:], gradOf(y))
 }
 
 func TestVariablesWhoseSpoiledGradientsAreEqualStillShareTheirNode(t *testing.T) {
@@ -303,7 +316,10 @@ func TestASecondGradThatIsSurelyWrongIsRefused(t *testing.T) {
 	for name, second := range map[string]func(b *builder, square, first node){
 		"through a node that has a gradient": func(b *builder, square, _ node) { must(G.Grad(sumOf(G.Cube(square)), b.vars[0])) },
 		"straight from that node":            func(b *builder, square, _ node) { must(G.Grad(G.Must(G.Max(square)), b.vars[0])) },
-		"of a multiple of the first cost":    func(b *builder, _, first node) { must(G.Grad(G.Must(G.Neg(first)), b.vars[0])) },
+		"less a share of the first cost": func(b *builder, _, first node) {
+			must(G.Grad(G.Must(G.Sub(cost(b.v(2)), G.Must(G.Mul(first, G.NewConstant(0.5))))), b.vars...))
+		},
+		"of a multiple of the first cost": func(b *builder, _, first node) { must(G.Grad(G.Must(G.Neg(first)), b.vars[0])) },
 	} {
 		b := newBuilder(G.Float64)
 		square := G.Must(G.Square(b.bound(vector(2, 2))))
@@ -384,6 +400,13 @@ func TestASecondGradThatMayBeRightRunsWithAWarning(t *testing.T) {
 	must(G.Grad(sumOf(G.HadamardProd(features, probe)), probe))
 	run(t, ours.machine(b.g))
 	require.Equal(t, []float64{1, 1, 2, 2}, gradOf(trunk))
+
+	b = newBuilder(G.Float64) // the weight's gradient is a sum, but not of its own terms
+	w, input := b.v(2), b.fixed(vector(1, 2))
+	h := G.Must(G.Add(w, input))
+	must(G.Grad(sumOf(G.HadamardProd(h, G.Must(G.Sin(h)))), w))
+	must(G.Grad(G.Must(G.Mul(w, input)), w))
+	require.Equal(t, []string{"second-grad"}, kindsOf(must(graph.NewMachine(b.g))))
 
 	b = newBuilder(G.Float64) // two models that share only their input
 	x := b.fixed(vector(1, 2))

@@ -136,12 +136,16 @@ func TestAModelThatTheBuilderSpoilsDrawsItsWarningAndARightOneNone(t *testing.T)
 		"a prefix through LeakyRelu":                 {"", func(b *builder) node { return G.Must(G.LeakyRelu(columns(b.projected(512), 0, 256), 0.1)) }},
 		"a prefix through Mish":                      {"", func(b *builder) node { return G.Must(G.Mish(columns(b.projected(512), 0, 256))) }},
 		"a prefix through Tanh, which is read twice": {"", func(b *builder) node { return both(G.Must(G.Tanh(columns(b.projected(512), 0, 256)))) }},
-		"a corner of a mask in two layers": {"", func(b *builder) node {
+		"a corner of a mask in four layers": {"", func(b *builder) node {
 			mask, h := b.fixed(b.value(-1, 2, 1024)), b.v(2, 256)
-			for range 2 {
+			for range 4 {
 				h = G.Must(G.Tanh(G.Must(G.Add(h, columns(mask, 0, 256)))))
 			}
 			return h
+		}},
+		"the squared error of a prefix": {"", func(b *builder) node {
+			e := G.Must(G.Sub(columns(b.projected(512), 0, 256), b.v(2, 256)))
+			return G.Must(G.HadamardProd(e, e))
 		}},
 		"a norm of a Rectify": {"", func(b *builder) node { return G.Must(G.Norm(G.Must(G.Rectify(b.v(2, 3))), 1, 1)) }},
 		"a prefix with a bias": {"", func(b *builder) node {

@@ -27,9 +27,7 @@ func (b *builder) deliver(v *vertex) error {
 	for _, n := range v.addsTo {
 		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.moved(n)}, x)
 	}
-	if of := v.standsFor; of != nil && v.addsTo == nil && b.graph.notes.mayStandIn(of.node) {
-		notes := b.graph.notes
-		b.assume(func() bool { return notes.mayStandIn(of.node) })
+	if of := v.standsFor; of != nil && v.addsTo == nil && !of.isLearned && b.mayStandIn(of.node) {
 		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.moved(of.node)}, x)
 	}
 	if v.isPrivate {
@@ -70,6 +68,14 @@ func (b *builder) deliver(v *vertex) error {
 		b.send(Delivery{Purpose: Fresh, Node: v.node}, x)
 	}
 	return nil
+}
+
+// mayStandIn reports whether a run may write over n's own gradient, and has the program assume so much.
+func (b *builder) mayStandIn(n *G.Node) bool {
+	notes := b.graph.notes
+	may := notes.mayStandIn(n)
+	b.assume(func() bool { return notes.mayStandIn(n) == may })
+	return may
 }
 
 // isDelivered reports whether a successful run does anything with v's value.

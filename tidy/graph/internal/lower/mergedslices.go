@@ -86,7 +86,7 @@ func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, cuts []*v
 	seemsMerged := func(v *vertex, p piece) bool {
 		isRemade := c.isMadeMoreOftenThanItsOperand(whole, v.node)
 		switch width := p.end - p.start; {
-		case tiles && isRemade && c.timesMade(whole, v.node)*max(width, hashedBounds) == p.length():
+		case tiles && !isGiven && isRemade && c.timesMade(whole, v.node)*max(width, hashedBounds) == p.length():
 			return true // once for each part
 		case isReadWhole:
 			return false
@@ -206,12 +206,14 @@ func (r readers) readTwice(v *vertex, isSplit bool) bool {
 // meetsItself reports whether a chain of single readers leads from v to a node that is both operands of
 // another, perhaps transposed as one. That is where parts that went through the same layer come together.
 func (r readers) meetsItself(v *vertex) bool {
+	hasLayer := false // after one, a node times itself is a square, as of an error
 	for len(r[v.index]) == 1 && r[v.index][0] != nil {
 		v = r[v.index][0]
+		hasLayer = hasLayer || !isView(v.node) && typeName(v.node.Op()) != "elemUnaryOp"
 	}
 	isV := func(operand *G.Node) bool { return operand == v.node || under(operand, "transposeOp") == v.node }
 	return slices.ContainsFunc(r[v.index], func(reader *vertex) bool {
-		if reader == nil {
+		if reader == nil || hasLayer && is(reader.node, "⊙") {
 			return false
 		}
 		operands := *childrenOf(reader.node)

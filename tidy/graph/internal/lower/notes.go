@@ -24,8 +24,8 @@ type notes struct {
 	orphans map[int64]bool                 // the results of the machines that were collected without being closed
 	version int                            // changes with shown and orphans
 
-	// A variable whose gradient has no node is given the gradient itself, unless some machine adds its gradients up there.
-	accumulated, standsIn map[int64]bool
+	// A node whose gradient has no node of its own is given each run's, unless some machine adds its gradients up there.
+	isSum map[int64]bool // by id, if a run has written the node's own gradient: whether that was added to
 }
 
 var graphNotes weakmap.Map[G.ExprGraph, notes]
@@ -57,7 +57,7 @@ func (c *Graph) takeNotes(whole *G.ExprGraph) {
 	defer n.mu.Unlock()
 	if n.newest = max(n.newest, newest); n.shown == nil {
 		n.shown, n.orphans, n.closed = map[int64]int{}, map[int64]bool{}, map[*claim]weak.Pointer[Graph]{}
-		n.accumulated, n.standsIn = map[int64]bool{}, map[int64]bool{}
+		n.isSum = map[int64]bool{}
 	}
 	c.notes.count(true)
 	runtime.AddCleanup(c, (*claim).collected, c.notes)
@@ -156,34 +156,28 @@ func (n *notes) currentVersion(sweep bool) int {
 	return n.version
 }
 
-// noteAccumulated notes the nodes that the machine adds gradients to. A sum must not start from what a stand-in has left.
-func (c *Graph) noteAccumulated() {
-	n := c.notes
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	note := func(nodes G.Nodes) {
-		for _, node := range nodes {
-			if n.accumulated[node.ID()] = true; n.standsIn[node.ID()] {
-				delete(n.standsIn, node.ID())
-				BindGradient(node, nil)
-			}
-		}
-	}
-	note(c.learned)
-	for _, v := range c.all {
-		note(v.addsTo)
-	}
+// Delivered notes that an Accumulate has been carried out.
+func (c *Graph) Delivered(d *Delivery) {
+	c.notes.mu.Lock()
+	defer c.notes.mu.Unlock()
+	c.notes.isSum[d.Node.ID()] = !d.Replaces
 }
 
-// mayStandIn reports whether a run may write over a node's own gradient, and if so notes that it will.
+// GradientFor returns the gradient that an Accumulate is to write to, or nil for a new one. A sum does not start from what a stand-in has left.
+func (c *Graph) GradientFor(d *Delivery) G.Value {
+	c.notes.mu.Lock()
+	defer c.notes.mu.Unlock()
+	if isSum, isWritten := c.notes.isSum[d.Node.ID()]; isWritten && !isSum && !d.Replaces {
+		return nil
+	}
+	return OwnGradient(d.Node)
+}
+
+// mayStandIn reports whether a run may write over a node's own gradient.
 func (n *notes) mayStandIn(node *G.Node) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.accumulated[node.ID()] {
-		return false
-	}
-	n.standsIn[node.ID()] = true
-	return true
+	return !n.isSum[node.ID()] || OwnGradient(node) == nil
 }
 
 // NoteSeed warns if another machine that draws on the graph has had this one's seed.

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -95,21 +96,30 @@ func (c *Graph) isEarlier(operand, user *G.Node) bool {
 	if operand.Deriv() == user.Deriv() {
 		return c.byNode[operand].turn < c.byNode[user].turn
 	}
-	return rank(operand.Deriv()) < ageOfGradient(user)
+	return rank(operand.Deriv()) < rank(oldestPassed(user, operand))
 }
 
-// ageOfGradient returns the rank of the oldest node that n's gradient can pass on to an operand. Gorgonia builds -(-g) as g.
-func ageOfGradient(n *G.Node) int64 {
-	if negated, _ := operandsOf(n.Deriv(), "neg"); negated != nil {
-		return rank(negated)
+// oldestPassed returns the oldest node that a user's gradient can pass on to an operand. That is
+// the gradient itself, unless the user negates a negation, since Gorgonia builds -(-g) as g.
+func oldestPassed(user, operand *G.Node) *G.Node {
+	if negated, _ := operandsOf(user.Deriv(), "neg"); negated != nil {
+		if _, subtracted := operandsOf(user, "-"); subtracted == operand || is(user, "neg") {
+			return negated
+		}
 	}
-	return rank(n.Deriv())
+	return user.Deriv()
+}
+
+// hasSeed reports whether n's gradient is a leaf, as a cost's is, or the negation of one.
+func hasSeed(n *G.Node) bool {
+	negated, _ := operandsOf(n.Deriv(), "neg")
+	return rank(cmp.Or(negated, n.Deriv())) < 0
 }
 
 // operandsOfTheSameGrad leaves out of n's differentiated operands those whose gradient is plainly an earlier call's.
 func operandsOfTheSameGrad(n *G.Node) G.Nodes {
 	return slices.DeleteFunc(differentiatedOperands(n), func(operand *G.Node) bool {
-		return typeName(n.Op()) != "" && rank(operand.Deriv()) < ageOfGradient(n)
+		return typeName(n.Op()) != "" && rank(operand.Deriv()) < rank(oldestPassed(n, operand))
 	})
 }
 
@@ -121,7 +131,7 @@ func (c *Graph) findMissingTerms(note func(operand *G.Node, isCertain bool)) {
 		hasCost, hasFork bool // one has a leaf for its gradient; one has other operands
 	}
 	var operands G.Nodes
-	of := map[*G.Node]users{}
+	of, isInherited := map[*G.Node]users{}, map[[2]*G.Node]bool{} // the latter by an operand and a user's gradient
 	for _, v := range c.all {
 		if v.node.Deriv() == nil || v.role != computed {
 			continue
@@ -129,15 +139,16 @@ func (c *Graph) findMissingTerms(note func(operand *G.Node, isCertain bool)) {
 		all := differentiatedOperands(v.node)
 		for _, n := range all {
 			u := of[n]
+			isInherited[[2]*G.Node{n, v.node.Deriv()}] = true
 			if u.count == 0 {
 				operands = append(operands, n)
 			}
-			of[n] = users{u.count + 1, u.hasCost || ageOfGradient(v.node) < 0, u.hasFork || len(all) > 1}
+			of[n] = users{u.count + 1, u.hasCost || hasSeed(v.node), u.hasFork || len(all) > 1}
 		}
 	}
 	for _, n := range operands {
 		u, terms := of[n], 1
-		for sum := n.Deriv(); terms < u.count && is(sum, "+"); sum = (*childrenOf(sum))[0] {
+		for sum := n.Deriv(); terms < u.count && is(sum, "+") && !isInherited[[2]*G.Node{n, sum}]; sum = (*childrenOf(sum))[0] {
 			terms++
 		}
 		if u.hasCost && terms < u.count {
@@ -162,8 +173,8 @@ func (c *Graph) laterVariablesUpstream(passedOver G.Nodes) G.Nodes {
 	var newest int64
 	for _, v := range c.all {
 		for _, child := range *childrenOf(v.node) {
-			if isPassedOver[child] && v.node.Deriv() != nil && rank(child.Deriv()) < ageOfGradient(v.node) {
-				inner, newest = append(inner, child), max(newest, ageOfGradient(v.node))
+			if isPassedOver[child] && v.node.Deriv() != nil && rank(child.Deriv()) < rank(oldestPassed(v.node, child)) {
+				inner, newest = append(inner, child), max(newest, rank(oldestPassed(v.node, child)))
 			}
 		}
 	}

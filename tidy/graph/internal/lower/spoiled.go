@@ -91,16 +91,13 @@ func partsWithoutGradient(concat *G.Node, cuts map[piece]bool) (parts G.Nodes) {
 
 // costsOfGradients returns the nodes that the graph's gradients were taken of. A subgraph need not have them.
 func (c *Graph) costsOfGradients() G.Nodes {
-	var all G.Nodes
-	isOperand := map[*G.Node]bool{}
+	var all, operands G.Nodes
 	for _, v := range c.all {
 		for _, n := range v.node.DerivOf() {
-			all = append(all, n)
-			for _, operand := range differentiatedOperands(n) {
-				isOperand[operand] = true
-			}
+			all, operands = append(all, n), append(operands, differentiatedOperands(n)...)
 		}
 	}
+	isOperand := upstream(differentiatedOperands, operands...)
 	return slices.DeleteFunc(all, func(n *G.Node) bool { return isOperand[n] })
 }
 

@@ -133,7 +133,6 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 	c.takeNotes(whole)
 	c.chooseGradients()
 	c.markNeeded()
-	c.noteAccumulated()
 	c.findWarnings(whole)
 	return c, nil
 }
