@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"runtime"
 	"time"
 
@@ -78,7 +79,7 @@ func collectionShare() (share float64, err error) {
 
 func garbagePeak() (ratio float64, err error) {
 	// With a large heap, Go's own collector would not run for a long time.
-	ballast := make([]byte, 32*upperBound)
+	ballast := make([]byte, min(32*upperBound, math.MaxInt/2)) // less with 32 bits
 	defer runtime.KeepAlive(ballast)
 	err = bounded(func() error {
 		if _, err := gc.Configure(gc.Delay(time.Hour)); err != nil {
