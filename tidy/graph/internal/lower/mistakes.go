@@ -16,10 +16,10 @@ import (
 // Gorgonia makes some mistakes while it builds the graph. Where the nodes show one
 // beyond doubt, a rule computes what was meant, or refuses.
 
-// sharers finds the nodes that have a gradient, by an operand of theirs. A sum of thousands of terms gives them all the same one.
-type sharers map[*G.Node]map[*G.Node]G.Nodes
+// gradientIndex finds the nodes that have a gradient, by an operand of theirs. A sum of thousands of terms gives them all the same one.
+type gradientIndex map[*G.Node]map[*G.Node]G.Nodes
 
-func (s sharers) using(grad, operand *G.Node) G.Nodes {
+func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 	all := grad.DerivOf()
 	if len(all) < 8 {
 		return all // the caller checks their operands anyway
@@ -36,7 +36,7 @@ func (s sharers) using(grad, operand *G.Node) G.Nodes {
 }
 
 // correction returns that rule for n and its operands, or nil.
-func (s sharers) correction(n *G.Node) (rule, G.Nodes) {
+func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 	switch typeName(n.Op()) {
 	case "elemBinOp":
 		if grad, divisor := operandsOf(n, "÷"); grad != nil {
@@ -119,7 +119,7 @@ func refusal(why string) rule {
 }
 
 // wrongQuotient finds the gradients of InverseSqrt and Log2, which divide where they should multiply.
-func (s sharers) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
+func (s gradientIndex) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 	var (
 		name    string
 		operand *G.Node
@@ -147,7 +147,7 @@ func (s sharers) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 // wrongOuterGradient finds the gradients of OuterProd(x, y). With G for that of the
 // result, they should be Gy and Gᵀx, and Gorgonia builds Gᵀx and Gᵀy. One such node
 // stands for each place in which its vector is used, so it gets their mean.
-func (s sharers) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
+func (s gradientIndex) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 	operatorOf := func(n *G.Node) int {
 		if typeName(n.Op()) != "linAlgBinOp" {
 			return -1

@@ -96,6 +96,11 @@ func (c *Graph) isEarlier(operand, user *G.Node) bool {
 	if operand.Deriv() == user.Deriv() {
 		return c.byNode[operand].turn < c.byNode[user].turn
 	}
+	return hasOlderGradient(operand, user)
+}
+
+// hasOlderGradient reports whether an operand's gradient is older than any node that its user's can pass on to it.
+func hasOlderGradient(operand, user *G.Node) bool {
 	return rank(operand.Deriv()) < rank(oldestPassed(user, operand))
 }
 
@@ -119,7 +124,7 @@ func hasSeed(n *G.Node) bool {
 // operandsOfTheSameGrad leaves out of n's differentiated operands those whose gradient is plainly an earlier call's.
 func operandsOfTheSameGrad(n *G.Node) G.Nodes {
 	return slices.DeleteFunc(differentiatedOperands(n), func(operand *G.Node) bool {
-		return typeName(n.Op()) != "" && rank(operand.Deriv()) < rank(oldestPassed(n, operand))
+		return typeName(n.Op()) != "" && hasOlderGradient(operand, n)
 	})
 }
 
@@ -173,7 +178,7 @@ func (c *Graph) laterVariablesUpstream(passedOver G.Nodes) G.Nodes {
 	var newest int64
 	for _, v := range c.all {
 		for _, child := range *childrenOf(v.node) {
-			if isPassedOver[child] && v.node.Deriv() != nil && rank(child.Deriv()) < rank(oldestPassed(v.node, child)) {
+			if isPassedOver[child] && v.node.Deriv() != nil && hasOlderGradient(child, v.node) {
 				inner, newest = append(inner, child), max(newest, rank(oldestPassed(v.node, child)))
 			}
 		}

@@ -166,7 +166,7 @@ func IsConstant(n *G.Node) bool { return roleOf(n) == constant }
 // were made. That has each gradient soon after the one that it needs.
 func (c *Graph) collect(nodes G.Nodes) {
 	c.byNode, c.all = make(map[*G.Node]*vertex, len(nodes)), make([]*vertex, 0, len(nodes))
-	room, trains, shared := make([]vertex, 0, len(nodes)), training{}, sharers{}
+	room, trains, shared := make([]vertex, 0, len(nodes)), training{}, gradientIndex{}
 	add := func(n *G.Node) *vertex {
 		v := c.byNode[n]
 		if v == nil {

@@ -72,7 +72,7 @@ func wrongNormGradient(grad, divisor *G.Node) (rule, G.Nodes) {
 }
 
 // wrongPowGradient finds the gradients of z = xʸ, which are (grad * y) * xʸ⁻¹ and (grad * z) * log x.
-func (s sharers) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
+func (s gradientIndex) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 	if !isGradient(n) || len(firstOperand(firstOperand(n)).DerivOf()) == 0 {
 		return nil, nil
 	}
@@ -100,7 +100,7 @@ func (s sharers) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 }
 
 // isNormRoot reports whether grad is the gradient of a steep norm that is the given power of a sum.
-func (s sharers) isNormRoot(sum, root, grad *G.Node) bool {
+func (s gradientIndex) isNormRoot(sum, root, grad *G.Node) bool {
 	if under(sum, "sumOp") == nil {
 		return false
 	}
