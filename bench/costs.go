@@ -11,7 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/bench/harness"
-	"github.com/tensortidy/tensortidy/internal/team"
+	"github.com/tensortidy/tensortidy/internal/cpu/team"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 	"github.com/tensortidy/tensortidy/tidy/seeded"

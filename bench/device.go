@@ -10,8 +10,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/cuda"
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/driver/fake"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver/fake"
 	"github.com/tensortidy/tensortidy/tidy"
 )
 

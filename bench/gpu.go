@@ -11,7 +11,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/bench/harness"
 	"github.com/tensortidy/tensortidy/cuda"
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/tidy"
 )
 

@@ -9,8 +9,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/cuda"
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
 	"github.com/tensortidy/tensortidy/internal/gputest"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 )

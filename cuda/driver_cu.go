@@ -4,7 +4,7 @@ package cuda
 
 import (
 	"github.com/tensortidy/tensortidy/cuda/internal/cudriver"
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 func init() { driver.Use(cudriver.Driver{}) }

@@ -6,7 +6,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // engine is the tensor.Engine of every device tensor. It must not embed StdEng,

@@ -9,8 +9,8 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
-	"github.com/tensortidy/tensortidy/internal/driver"
 	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tracker"
 )

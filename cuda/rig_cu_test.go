@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/cu"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 

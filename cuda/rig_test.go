@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/driver/fake"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver/fake"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 

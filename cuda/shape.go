@@ -6,7 +6,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // Shape returns the length of each dimension.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/seeded"

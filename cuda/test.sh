@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests package cuda through the real gorgonia.org/cu, against the test
-# libcuda.so.1 and libcublas.so.12 in internal/driver/testdriver.
+# libcuda.so.1 and libcublas.so.12 in internal/nvidia/testdriver.
 # They run the kernels' real PTX on the processor. It needs Linux and a C compiler,
 # and no GPU.
 #
@@ -32,7 +32,7 @@ fi
 lib=$(mktemp -d)
 trap 'rm -rf "$lib"' EXIT
 nm -D --defined-only "$stub" | awk '$2 == "T" && $3 ~ /^cu/ { print "__attribute__((weak)) int " $3 "(void) { return 801; }" }' >"$lib/weak.c"
-source=$root/internal/driver/testdriver/libcuda
+source=$root/internal/nvidia/testdriver/libcuda
 build() {
 	"${CC:-cc}" -shared -fPIC -O3 -march=native -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition -Wall -Wextra -Werror -pthread \
 		-I"$(dirname "$header")" -Wl,-soname,"$1" -o "$lib/$1" "${@:2}"
@@ -42,7 +42,7 @@ build libcublas.so.12 "$source/libcublas.c" "$lib/libcuda.so.1"
 ln -s libcublas.so.12 "$lib/libcublas.so.13" # so that NVIDIA's is not found first
 
 # The driver compiles PTX when a program loads it.
-go build -C "$root" -o "$lib/ptxcc" ./internal/driver/testdriver/ptx/ptxcc
+go build -C "$root" -o "$lib/ptxcc" ./internal/nvidia/testdriver/ptx/ptxcc
 export TIDY_TEST_PTXCC="${lib@Q}/ptxcc ${root@Q}/.cache/ptx"
 
 export CGO_ENABLED=1
@@ -54,6 +54,6 @@ if [ "${1:-}" = -- ]; then
 	"$@"
 else
 	cd "$root"
-	go test -tags tidycuda -count=1 "$@" ./cuda/... ./internal/driver/... ./examples/device
+	go test -tags tidycuda -count=1 "$@" ./cuda/... ./internal/nvidia/driver/... ./examples/device
 	go test -tags tidycuda -count=1 "$@" -run GPU ./tidy/graph ./bench ./examples/train ./examples/gpt
 fi

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 

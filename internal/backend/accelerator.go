@@ -1,8 +1,8 @@
 package backend
 
 import (
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 )
 
 // Accelerator is a back end with memory of its own. It takes a whole program at a

@@ -5,7 +5,7 @@ package backend
 import (
 	"errors"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

@@ -1,8 +1,8 @@
 package backend
 
 import (
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 )
 
 // Runner takes one plan through a back end, any number of times. Its user binds

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/gc"
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/tensortidy/tensortidy/internal/team"
+	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
 // WithThreads runs a test with 1, 2 and 7 threads, which share even the least work.

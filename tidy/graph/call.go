@@ -10,8 +10,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/policy"
 	"github.com/tensortidy/tensortidy/tidy"
-	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

@@ -8,9 +8,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

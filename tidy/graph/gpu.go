@@ -9,9 +9,9 @@ import (
 
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
-	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

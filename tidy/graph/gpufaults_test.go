@@ -12,8 +12,8 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/gc"
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
 	"github.com/tensortidy/tensortidy/internal/gputest"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"

@@ -9,7 +9,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/internal/logs"
-	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

@@ -11,8 +11,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/offload"
-	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

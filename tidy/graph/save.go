@@ -11,12 +11,12 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/safetensors"
-	"github.com/tensortidy/tensortidy/tidy/graph/internal/lower"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 )
 
 // Save writes all that training needs in order to go on with the same bits: the model's weights, the

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/units"
 	"github.com/tensortidy/tensortidy/tracker"
 )

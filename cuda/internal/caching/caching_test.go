@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/driver/fake"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver/fake"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tracker"
 )

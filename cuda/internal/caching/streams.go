@@ -3,7 +3,7 @@ package caching
 import (
 	"slices"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // UsedOn notes that work on s uses the block. Once freed, the block is not

@@ -57,7 +57,7 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 type blas struct {

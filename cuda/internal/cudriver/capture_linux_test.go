@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 )
 
 func TestNoCallOfOneDeviceRuinsAnothersCapture(t *testing.T) {

@@ -49,7 +49,7 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 var _ driver.Compute = (*context)(nil)

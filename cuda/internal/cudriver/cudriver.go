@@ -14,8 +14,8 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/driver"
 	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // Driver is the system's libcuda.

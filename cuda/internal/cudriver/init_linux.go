@@ -28,7 +28,7 @@ import "C"
 import (
 	"fmt"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 func initError() error {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/driver/testdriver"
-	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
 )
 
 // The allocator's blocks are rounded up and share allocations, which would hide a kernel that

@@ -13,10 +13,10 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/backend/host"
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
-	"github.com/tensortidy/tensortidy/internal/product"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/host"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/product"
 	"github.com/tensortidy/tensortidy/internal/unscoped"
 )
 

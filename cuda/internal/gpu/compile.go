@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/plan"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 )
 
 // leg is a part of a run for which the host waits once: copies up, commands, and copies down.

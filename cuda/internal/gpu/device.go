@@ -16,8 +16,8 @@ import (
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/driver"
 	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 

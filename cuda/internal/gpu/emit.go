@@ -7,8 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // command is one launch, of a kernel or of cuBLAS.

@@ -1,6 +1,6 @@
 package gpu
 
-import "github.com/tensortidy/tensortidy/internal/ir"
+import "github.com/tensortidy/tensortidy/internal/compile/ir"
 
 // expand writes softmaxes and moments as reductions and maps, which the planner can fuse
 // with their neighbours. It also withdraws the promise that no product is -0.

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // Shrink lowers the sizes at which work is cut into pieces, until the test ends.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 // Cbrt is a function of one float that only this back end has.

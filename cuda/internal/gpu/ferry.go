@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tensortidy/tensortidy/internal/backend/host"
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/host"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // stagingPool keeps pinned memory, which takes milliseconds to allocate. It has

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
 // This file has the instructions that move, pick or draw elements.

@@ -13,9 +13,9 @@ import (
 	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/gputest"
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
 )
 

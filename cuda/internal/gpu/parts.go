@@ -1,6 +1,6 @@
 package gpu
 
-import "github.com/tensortidy/tensortidy/internal/ir"
+import "github.com/tensortidy/tensortidy/internal/compile/ir"
 
 // addParts takes a launch for each part, since the parts may overlap.
 func (e *emitter) addParts(in *ir.Instr) error {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 // This file has the instructions that interpret an expression.

@@ -2,8 +2,8 @@ package gpu
 
 import (
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // product multiplies batches of matrices of any strides, into a dense view.

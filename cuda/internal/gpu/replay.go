@@ -6,9 +6,9 @@ import (
 
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/driver"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // batch is commands that are queued together.

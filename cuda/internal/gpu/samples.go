@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 // sample is a small program for the self-check. Every temporary is a result.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 func (e *emitter) window(in *ir.Instr) error {

@@ -3,7 +3,7 @@ package kernels
 import (
 	"math/bits"
 
-	"github.com/tensortidy/tensortidy/internal/driver"
+	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
 // This file mirrors source/params.h.

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 // reference runs a program in the plainest way. Every value has memory of its own,

@@ -6,8 +6,8 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
 var errMaskedOptions = errors.New("tidy: with a masked tensor this operation gets its options wrong: call it without a target, or copy the tensor to one without a mask")

@@ -5,7 +5,7 @@ package engine
 import (
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 // Add is StdEng's.

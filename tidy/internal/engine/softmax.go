@@ -3,8 +3,8 @@ package engine
 import (
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
-	"github.com/tensortidy/tensortidy/internal/kernel"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
 // softmax serves floats, and leaves the rest to run. As on stock, a mask changes nothing.

@@ -1,4 +1,4 @@
-// The device kernels. nvcc turns this file into kernels.ptx. internal/driver/kernels.go
+// The device kernels. nvcc turns this file into kernels.ptx. internal/nvidia/driver/kernels.go
 // describes the parameters, which are all 8 bytes wide because cu's Launch copies that much for each.
 
 typedef unsigned long long u64;

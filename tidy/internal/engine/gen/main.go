@@ -19,7 +19,7 @@ package engine
 import (
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 `)
 	method := func(name, params, body string) {

@@ -1,0 +1,252 @@
+// Package kernel holds the host's loops over slices. The graph machine and the
+// tensor engine call the same ones, and none allocates.
+//
+// Where its counterpart in Gorgonia is right, each does the same arithmetic in the
+// same order, so the results have the same bits.
+package kernel
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+)
+
+// Float is an element type that has kernels.
+type Float interface{ float32 | float64 }
+
+// Elements returns raw as the numbers that it holds.
+func Elements[T any](raw []byte) []T {
+	var one T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(raw))), len(raw)/int(unsafe.Sizeof(one)))
+}
+
+// Bytes is the reverse of Elements.
+func Bytes[T any](elements []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elements))), len(elements)*int(unsafe.Sizeof(elements[0])))
+}
+
+// lanes is the most elements that a vector has.
+const lanes = simd.VectorBytes / 4
+
+// Binary sets dst[i] to f of a[i] and b[i]. An operand of one element stands for
+// that element throughout. dst may be an operand, but must not overlap one in any other way.
+func Binary[T Float](f ir.Func, dst, a, b []T) {
+	moveA, moveB := len(a) >= len(dst), len(b) >= len(dst)
+	if moveA && moveB {
+		if done := simd.Apply(vectors[f], dst, a, b); done < len(dst) {
+			binary(f, dst[done:], a[done:], b[done:])
+		}
+		return
+	}
+	if !moveA && !moveB {
+		binary(f, dst[:1], a, b)
+		Fill(dst, dst[0])
+		return
+	}
+	number := [1]T{choose(moveA, b, a)[0]} // dst may hold it
+	done := simd.Apply(vectors[f], dst, choose(moveA, a, number[:]), choose(moveA, number[:], b))
+	if done == len(dst) {
+		return
+	}
+	var room [4 * lanes]T
+	spread := room[:min(len(room), len(dst)-done)]
+	for i := range spread {
+		spread[i] = number[0]
+	}
+	for ; done < len(dst); done += len(spread) {
+		end := min(done+len(spread), len(dst))
+		if moveA {
+			binary(f, dst[done:end], a[done:], spread)
+		} else {
+			binary(f, dst[done:end], spread, b[done:])
+		}
+	}
+}
+
+// Unary sets dst[i] to f of a[i], on the terms of Binary.
+func Unary[T Float](f ir.Func, dst, a []T) {
+	if len(a) < len(dst) {
+		unary(f, dst[:1], a)
+		Fill(dst, dst[0])
+		return
+	}
+	op := vectorOf[T](f)
+	if op == 0 {
+		unary(f, dst, a)
+		return
+	}
+	for done := 0; done < len(dst); {
+		done += simd.Apply(op, dst[done:], a[done:], nil)
+		end := min(done+8*lanes, len(dst)) // of the last elements, or past a vector that was refused, as the next may be too
+		unary(f, dst[done:end], a[done:])
+		done = end
+	}
+}
+
+// FastUnary is Unary with our own exp, log, tanh and sigmoid, if the processor has
+// the instructions. An element's result does not depend on its place.
+func FastUnary[T Float](f ir.Func, dst, a []T) {
+	op := fastVectors[f]
+	if op == 0 || simd.Best == simd.None {
+		Unary(f, dst, a)
+		return
+	}
+	n := min(len(dst), len(a))
+	if done := simd.Apply(op, dst[:n], a, nil); done < n {
+		var last [lanes]T
+		copy(last[:], a[done:n])
+		simd.Apply(op, last[:], last[:], nil)
+		copy(dst[done:n], last[:])
+	}
+	if n < len(dst) {
+		Fill(dst, dst[0])
+	}
+}
+
+// EitherUnary is FastUnary if fast, and otherwise Unary.
+func EitherUnary[T Float](fast bool, f ir.Func, dst, a []T) {
+	if fast {
+		FastUnary(f, dst, a)
+	} else {
+		Unary(f, dst, a)
+	}
+}
+
+// MulAdd sets dst[i] to c[i] + a[i]*b[i], on the terms of Binary. It rounds once if MayFuse.
+func MulAdd[T Float](dst, a, b, c []T) {
+	if MayFuse {
+		fused(dst, a, b, c)
+		return
+	}
+	var products [512]T
+	for from := 0; from < len(dst); from += len(products) {
+		n := min(len(products), len(dst)-from)
+		part := func(operand []T) []T {
+			if len(operand) < len(dst) {
+				return operand
+			}
+			return operand[from : from+n]
+		}
+		Binary(ir.Mul, products[:n], part(a), part(b))
+		Binary(ir.Add, dst[from:from+n], part(c), products[:n])
+	}
+}
+
+// fused keeps its operands in registers from one turn to the next, since the
+// compiler for amd64 does not fuse an operation that it can fold a load into.
+func fused[T Float](dst, a, b, c []T) {
+	lastA, lastB, lastC := len(a)-1, len(b)-1, len(c)-1
+	x, y, z := a[0], b[0], c[0]
+	for i := range dst {
+		dst[i] = z + x*y
+		x, y, z = a[min(i+1, lastA)], b[min(i+1, lastB)], c[min(i+1, lastC)]
+	}
+}
+
+// Fill sets every element of dst to x, which holds no pointer.
+func Fill[T any](dst []T, x T) {
+	done := simd.Spread(dst, x)
+	for ; done < len(dst) && done < 32; done++ {
+		dst[done] = x
+	}
+	for done < len(dst) {
+		done += copy(dst[done:], dst[:done])
+	}
+}
+
+func binary[T Float](f ir.Func, dst, a, b []T) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	switch f {
+	case ir.Add:
+		for i := range dst {
+			dst[i] = a[i] + b[i]
+		}
+	case ir.Sub:
+		for i := range dst {
+			dst[i] = a[i] - b[i]
+		}
+	case ir.Mul:
+		for i := range dst {
+			dst[i] = a[i] * b[i]
+		}
+	case ir.Div:
+		for i := range dst {
+			dst[i] = a[i] / b[i]
+		}
+	case ir.Pow:
+		pow := functionsOf[T]().pow
+		for i := range dst {
+			dst[i] = pow(a[i], b[i])
+		}
+	case ir.Min:
+		for i := range dst {
+			dst[i] = choose(b[i] < a[i], b[i], a[i])
+		}
+	case ir.Max:
+		for i := range dst {
+			dst[i] = choose(b[i] > a[i], b[i], a[i])
+		}
+	case ir.Lt:
+		binary(ir.Gt, dst, b, a)
+	case ir.Lte:
+		binary(ir.Gte, dst, b, a)
+	case ir.Gt:
+		for i := range dst {
+			dst[i] = choose[T](a[i] > b[i], 1, 0)
+		}
+	case ir.Gte:
+		for i := range dst {
+			dst[i] = choose[T](a[i] >= b[i], 1, 0)
+		}
+	case ir.Eq:
+		for i := range dst {
+			dst[i] = choose[T](a[i] == b[i], 1, 0)
+		}
+	case ir.Ne:
+		for i := range dst {
+			dst[i] = choose[T](a[i] != b[i], 1, 0)
+		}
+	case ir.Where:
+		for i := range dst {
+			dst[i] = choose(a[i] != 0, b[i], 0)
+		}
+	default:
+		panic("kernel: not a function of two numbers")
+	}
+}
+
+func unary[T Float](f ir.Func, dst, a []T) {
+	a = a[:len(dst)]
+	switch f {
+	case ir.Neg:
+		for i, x := range a {
+			dst[i] = -x
+		}
+	case ir.Abs:
+		for i, x := range a {
+			dst[i] = T(math.Abs(float64(x)))
+		}
+	case ir.Sign:
+		for i, x := range a {
+			dst[i] = choose(x < 0, -1, choose(x > 0, 1, x))
+		}
+	case ir.Sqrt:
+		for i, x := range a {
+			dst[i] = T(math.Sqrt(float64(x)))
+		}
+	default:
+		fn := Function[T](f)
+		for i, x := range a {
+			dst[i] = fn(x)
+		}
+	}
+}
+
+func choose[T any](first bool, a, b T) T {
+	if first {
+		return a
+	}
+	return b
+}

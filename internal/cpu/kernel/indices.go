@@ -1,0 +1,92 @@
+package kernel
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
+
+// Index is an element type that can list positions.
+type Index interface{ int | int32 | int64 }
+
+// CheckIndices returns an error unless every index is a position on an axis of the given length.
+func CheckIndices[I Index](indices []I, length int) error {
+	for i, index := range indices {
+		if index < 0 || int64(index) >= int64(length) {
+			return fmt.Errorf("index %d, at position %d, is outside an axis of length %d", index, i, length)
+		}
+	}
+	return nil
+}
+
+// Gather picks from src, which is groups of length rows of width bytes, the rows
+// of each group that indices list.
+func Gather[I Index](dst, src []byte, indices []I, length, width int) {
+	for ; len(dst) > 0; src = src[length*width:] {
+		for _, index := range indices {
+			dst = dst[copy(dst, src[int(index)*width:][:width]):]
+		}
+	}
+}
+
+// Scatter is the gradient of Gather, with width in elements. scratch has ScatterBytes.
+func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, width int, scratch []byte) {
+	promise := PromiseOf(fast)
+	clear(dst)
+	var frequent []I   // the indices whose sums are long, in order
+	var wide []wideSum // for each of those, a row
+	if most := mostFrequent[T](promise, len(indices), length); most > 0 {
+		wide = Elements[wideSum](scratch)[:most*width]
+		room := Elements[I](scratch[most*width*LongSumBytes:])[:0:most]
+		frequent = frequentIndices(promise, room, indices, Elements[int32](Bytes(dst)))
+	}
+	for ; len(src) > 0; dst = dst[length*width:] {
+		clear(wide[:len(frequent)*width])
+		for _, index := range indices {
+			row := dst[int(index)*width:][:width]
+			Binary(ir.Add, row, row, src[:width])
+			if slot, isFrequent := slices.BinarySearch(frequent, index); isFrequent {
+				for i, term := range src[:width] {
+					wide[slot*width+i].add(float64(term))
+				}
+			}
+			src = src[width:]
+		}
+		for slot, index := range frequent {
+			row := dst[int(index)*width:][:width]
+			for i, sum := range row {
+				row[i] = settle(sum, wide[slot*width+i], promise)
+			}
+		}
+	}
+}
+
+// ScatterBytes returns the scratch that Scatter needs.
+func ScatterBytes[T Float](fast bool, indices, length, width int) int {
+	return mostFrequent[T](PromiseOf(fast), indices, length) * (width*LongSumBytes + 8)
+}
+
+// mostFrequent returns how many of the positions on an axis can each occur so often among some indices that its sum is long.
+func mostFrequent[T Float](promise ir.Promise, indices, length int) int {
+	if !IsLong[T](indices, promise) {
+		return 0
+	}
+	return min(indices/leastLong(promise), length)
+}
+
+// frequentIndices appends those positions in order. It counts in counts, which holds zeros before and after.
+func frequentIndices[I Index](promise ir.Promise, frequent []I, indices []I, counts []int32) []I {
+	least := int32(leastLong(promise))
+	for _, index := range indices {
+		if counts[index] == least-1 {
+			frequent = append(frequent, index)
+		}
+		counts[index] = min(counts[index]+1, least)
+	}
+	for _, index := range indices {
+		counts[index] = 0
+	}
+	slices.Sort(frequent)
+	return frequent
+}

@@ -1,0 +1,171 @@
+package kernel
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+)
+
+// Stock adds float32s one after another, and a long sum then drifts: 12 Mi times 0.6 comes out 11%
+// short. So a long sum is also taken in float64, together with the sum of its terms' sizes. Stock's
+// result stands while it is within the tolerance, and the float64 one replaces it beyond that.
+
+const (
+	sumTolerance = 1e-4 // of the sum of the terms' sizes
+
+	// mostPlainTerms cannot drift past the tolerance, since each addition is off by at most 2⁻²⁴ of those sizes.
+	mostPlainTerms = 1677
+	// leastWideTerms is where a sum that need not have stock's bits is worth taking in float64.
+	leastWideTerms = 256
+)
+
+// IsLong reports whether a sum of so many terms must be taken in float64 too, in order to keep its promise.
+func IsLong[T Float](terms int, promise ir.Promise) bool {
+	return unsafe.Sizeof(T(0)) == 4 && promise != ir.InOrder && terms >= leastLong(promise)
+}
+
+func leastLong(promise ir.Promise) int {
+	return choose(promise == ir.Accurate, leastWideTerms, mostPlainTerms+1)
+}
+
+// MostDrift returns how far a float32 sum of so many terms can be off, over the sum of their sizes.
+func MostDrift(terms int) float64 { return min(float64(terms)*0x1p-24, sumTolerance) }
+
+// PromiseOf returns the promise of a sum under graph.Fast, or without it.
+func PromiseOf(fast bool) ir.Promise { return choose(fast, ir.Accurate, ir.Checked) }
+
+// wideSum is a sum in float64, and the sum of its terms' sizes.
+type wideSum struct{ sum, sizes float64 }
+
+func (w *wideSum) add(term float64) {
+	w.sum += term
+	w.sizes += math.Abs(term)
+}
+
+// addAll adds a run of terms, in any order.
+func (w *wideSum) addAll(x []float32) {
+	if len(x) >= 8*lanes && simd.Best != simd.None {
+		var narrow [lanes]float32
+		var sums, sizes [lanes]float64
+		simd.AddColumns(narrow[:], sums[:], sizes[:], x, len(x)/lanes)
+		for i := range lanes {
+			w.sum, w.sizes = w.sum+sums[i], w.sizes+sizes[i]
+		}
+		x = x[len(x)/lanes*lanes:]
+	}
+	rest := *w // in registers
+	for _, v := range x {
+		rest.add(float64(v))
+	}
+	*w = rest
+}
+
+// settle returns the result of a long sum that came to inOrder when its terms were added one after another.
+func settle[T Float](inOrder T, w wideSum, promise ir.Promise) T {
+	if promise == ir.Accurate || math.Abs(float64(inOrder)-w.sum) > sumTolerance*w.sizes {
+		return T(w.sum)
+	}
+	return inOrder
+}
+
+// lineSum checks the sum of a line that is taken one element at a time, if the line is long.
+type lineSum[T Float] struct {
+	wide    wideSum
+	isLong  bool
+	promise ir.Promise
+}
+
+func newLineSum[T Float](fast bool, terms int) lineSum[T] {
+	return lineSum[T]{isLong: IsLong[T](terms, PromiseOf(fast)), promise: PromiseOf(fast)}
+}
+
+func (s *lineSum[T]) add(term T) {
+	if s.isLong {
+		s.wide.add(float64(term))
+	}
+}
+
+func (s *lineSum[T]) finish(inOrder T) T {
+	if s.isLong {
+		return settle(inOrder, s.wide, s.promise)
+	}
+	return inOrder
+}
+
+// LongSums is Fold for float32 sums that are long. It serves a range of the reduction's results.
+type LongSums struct {
+	sums        []float32
+	wide, sizes []float64
+	first       int // the place of sums[0] among the results
+	promise     ir.Promise
+}
+
+// LongSumBytes is the scratch that LongSums takes for each result.
+const LongSumBytes = 16
+
+// StartLongSums begins the sums dst[first:end].
+func StartLongSums(f ir.Fold, promise ir.Promise, dst []float32, first, end int, scratch []byte) LongSums {
+	n := end - first
+	room := Elements[float64](scratch)[:2*n]
+	clear(room)
+	Fill(dst[first:end], choose(f == ir.Sum, float32(math.Copysign(0, -1)), 0)) // -0 + x is x
+	return LongSums{dst[first:end], room[:n], room[n:], first, promise}
+}
+
+// Add joins a block of the input, on the terms of Fold.
+func (l *LongSums) Add(p *Path, position int, block []float32) {
+	for len(block) > 0 {
+		r := p.Runs(position, len(block))
+		at, x := r.At-l.first, block[:r.Rows*r.Cols]
+		switch {
+		case r.Col == 0 && r.Row == 1:
+			l.addRows(at, r.Rows, x)
+		case r.Col == 1 && r.Row == 0:
+			l.addColumns(at, r.Cols, x)
+		default:
+			for row := range r.Rows {
+				if line := x[row*r.Cols:][:r.Cols]; r.Col == 0 {
+					l.addRows(at+row*r.Row, 1, line)
+				} else {
+					l.addColumns(at+row*r.Row, r.Cols, line)
+				}
+			}
+		}
+		block, position = block[len(x):], position+len(x)
+	}
+}
+
+// addRows adds each of so many rows of x to its own sum, from the one at a place on.
+func (l *LongSums) addRows(at, rows int, x []float32) {
+	if l.promise != ir.Accurate {
+		addRows(false, l.sums[at:][:rows], x)
+	}
+	width := len(x) / rows
+	for row := range rows {
+		w := wideSum{l.wide[at+row], l.sizes[at+row]}
+		w.addAll(x[row*width:][:width])
+		l.wide[at+row], l.sizes[at+row] = w.sum, w.sizes
+	}
+}
+
+// addColumns adds each of so many columns of x to its own sum, from the one at a place on.
+func (l *LongSums) addColumns(at, cols int, x []float32) {
+	sums, wide, sizes := l.sums[at:][:cols], l.wide[at:][:cols], l.sizes[at:][:cols]
+	done := simd.AddColumns(sums, wide, sizes, x, len(x)/cols)
+	for ; done < cols && len(x) > 0; x = x[cols:] {
+		for i := done; i < cols; i++ {
+			sums[i] += x[i]
+			wide[i] += float64(x[i])
+			sizes[i] += math.Abs(float64(x[i]))
+		}
+	}
+}
+
+// Finish writes the results.
+func (l *LongSums) Finish() {
+	for i, sum := range l.sums {
+		l.sums[i] = settle(sum, wideSum{l.wide[i], l.sizes[i]}, l.promise)
+	}
+}

@@ -1,0 +1,235 @@
+package kernel
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+)
+
+// SoftMax carries out op on x, which is groups of size by inner elements, along
+// the axis of length size. first is the first element of the whole tensor, and
+// only a gradient reads grad. dst may be x or grad.
+func SoftMax[T Float](op ir.SoftMax, fast bool, dst, x, grad []T, size, inner int, first T) {
+	if inner == 1 && (!op.Gradient || !MayFuse) {
+		batch := min(max(softMaxBlock/size, 4), softMaxRows) * size
+		for at := 0; at < len(dst); at += batch {
+			end := min(at+batch, len(dst))
+			if op.Gradient {
+				rowGradients(op, fast, dst[at:end], x[at:end], grad[at:end], size)
+			} else {
+				softMaxOfRows(op, fast, dst[at:end], x[at:end], size, first)
+			}
+		}
+		return
+	}
+	span, long := (size-1)*inner+1, newLineSum[T](fast, size)
+	for group := 0; group < len(dst); group += size * inner {
+		for at := group; at < group+inner; at++ {
+			to, from := dst[at:at+span], x[at:at+span]
+			switch {
+			case op.Gradient && op.Log:
+				logSoftMaxGradient(to, from, grad[at:at+span], inner, op.Rows, long)
+			case op.Gradient:
+				softMaxGradient(to, from, grad[at:at+span], inner, long)
+			default:
+				softMax(to, from, inner, shift(from, inner, choose(op.Rows, first, from[0])), op.Log, long)
+			}
+		}
+	}
+}
+
+// shift returns what to subtract from x before exp. Stock takes the greatest of
+// first and all but x[0]. That is as good as x's maximum while it is near it.
+func shift[T Float](x []T, step int, first T) T {
+	const near = 20
+	rest := T(math.Inf(-1))
+	if step == 1 && len(x) > 2*lanes {
+		rest = greatestOf(x[1:])
+	}
+	if rest == 0 || math.IsInf(float64(rest), -1) { // the first of the zeros decides the sign
+		rest = T(math.Inf(-1))
+		for i := step; i < len(x); i += step {
+			rest = choose(x[i] > rest, x[i], rest)
+		}
+	}
+	stock, top := choose(rest > first, rest, first), choose(rest > x[0], rest, x[0])
+	return choose(stock-top <= near && top-stock <= near, stock, top)
+}
+
+// greatestOf passes over NaNs. x is at least a vector long.
+func greatestOf[T Float](x []T) T {
+	best := T(math.Inf(-1))
+	vector := [lanes]T{best, best, best, best, best, best, best, best}
+	rest := x[simd.Fold(simd.Greatest, vector[:], x):]
+	if n := simd.VectorBytes / int(unsafe.Sizeof(best)); len(rest) < n {
+		simd.Fold(simd.Greatest, vector[:], x[len(x)-n:])
+		rest = nil
+	}
+	for _, v := range rest {
+		best = choose(v > best, v, best)
+	}
+	for _, v := range vector {
+		best = max(best, v)
+	}
+	return best
+}
+
+// Rows are taken about so many elements at a time, and at most so many rows.
+const softMaxBlock, softMaxRows = 1024, 64
+
+// rowSums are the sums of a batch of rows, which arrive in pieces.
+type rowSums[T Float] struct {
+	sums         [softMaxRows]T
+	wide         [4]wideSum // long rows come four at a time
+	size         int        // of a row
+	fast, isLong bool
+}
+
+func newRowSums[T Float](fast bool, size int) rowSums[T] {
+	return rowSums[T]{size: size, fast: fast, isLong: IsLong[T](size, PromiseOf(fast))}
+}
+
+// add takes whole rows or a part of one, which begin at a position in the batch.
+func (s *rowSums[T]) add(at int, piece []T) {
+	first, end := at/s.size, (at+len(piece)-1)/s.size+1
+	if !s.isLong || !s.fast {
+		addRows(s.fast, s.sums[first:end], piece)
+	}
+	for row, width := first, len(piece)/(end-first); s.isLong && row < end; row++ {
+		s.wide[row].addAll(Elements[float32](Bytes(piece[(row-first)*width:][:width])))
+	}
+}
+
+// finish returns the sums of so many rows.
+func (s *rowSums[T]) finish(rows int) []T {
+	for row := 0; s.isLong && row < rows; row++ {
+		s.sums[row] = settle(s.sums[row], s.wide[row], PromiseOf(s.fast))
+	}
+	return s.sums[:rows]
+}
+
+func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, first T) {
+	totals := newRowSums[T](fast, size)
+	for at := 0; at < len(x); at += size {
+		row := x[at : at+size]
+		Binary(ir.Sub, dst[at:at+size], row, []T{shift(row, 1, choose(op.Rows, first, row[0]))})
+	}
+	if op.Log {
+		var block [softMaxBlock]T
+		for at := 0; at < len(dst); at += pieceAt(at, size, len(dst)) {
+			piece := block[:pieceAt(at, size, len(dst))]
+			EitherUnary(fast, ir.Exp, piece, dst[at:][:len(piece)])
+			totals.add(at, piece)
+		}
+	} else {
+		EitherUnary(fast, ir.Exp, dst, dst)
+		totals.add(0, dst)
+	}
+	sums := totals.finish(len(x) / size)
+	if op.Log {
+		EitherUnary(fast, ir.Log, sums, sums)
+	} else {
+		Binary(ir.Div, sums, []T{1}, sums)
+	}
+	for i := range sums {
+		row := dst[i*size:][:size]
+		Binary(choose(op.Log, ir.Sub, ir.Mul), row, row, sums[i:i+1])
+	}
+}
+
+// pieceAt returns the length of the piece of some rows that begins at a position and
+// fits in a block: whole rows, or a part of one.
+func pieceAt(at, size, length int) int {
+	if size > softMaxBlock {
+		return min(softMaxBlock, size-at%size)
+	}
+	return min(softMaxBlock/size*size, length-at)
+}
+
+func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int) {
+	var block [softMaxBlock]T
+	totals := newRowSums[T](fast, size)
+	if op.Log {
+		Fill(totals.sums[:len(y)/size], choose(op.Rows, T(math.Copysign(0, -1)), 0))
+		totals.add(0, grad)
+	} else {
+		for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
+			piece := block[:pieceAt(at, size, len(y))]
+			Binary(ir.Mul, piece, y[at:], grad[at:])
+			totals.add(at, piece)
+		}
+	}
+	sums := totals.finish(len(y) / size)
+	for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
+		piece := block[:pieceAt(at, size, len(y))]
+		if op.Log {
+			EitherUnary(fast, ir.Exp, piece, y[at:][:len(piece)])
+		}
+		for done := 0; done < len(piece); done += size {
+			part, sum := piece[done:min(done+size, len(piece))], sums[(at+done)/size:][:1]
+			if op.Log {
+				Binary(ir.Mul, part, part, sum)
+			} else {
+				Binary(ir.Sub, part, grad[at+done:], sum)
+			}
+		}
+		if to := dst[at:][:len(piece)]; op.Log {
+			Binary(ir.Sub, to, grad[at:], piece)
+		} else {
+			Binary(ir.Mul, to, piece, y[at:])
+		}
+	}
+}
+
+func softMax[T Float](dst, x []T, step int, shift T, log bool, long lineSum[T]) {
+	exp := Function[T](ir.Exp)
+	var sum T
+	for i := 0; i < len(x); i += step {
+		z := x[i] - shift
+		e := exp(z)
+		dst[i] = choose(log, z, e)
+		sum += e
+		long.add(e)
+	}
+	sum = long.finish(sum)
+	if log {
+		sum = Function[T](ir.Log)(sum)
+		for i := 0; i < len(x); i += step {
+			dst[i] -= sum
+		}
+		return
+	}
+	sum = 1 / sum
+	for i := 0; i < len(x); i += step {
+		dst[i] *= sum
+	}
+}
+
+func softMaxGradient[T Float](dst, y, grad []T, step int, long lineSum[T]) {
+	var sum T
+	for i := 0; i < len(y); i += step {
+		sum += y[i] * grad[i]
+	}
+	for i := 0; long.isLong && i < len(y); i += step { // apart, so that the compiler fuses the loop above as it does stock's
+		long.add(y[i] * grad[i])
+	}
+	sum = long.finish(sum)
+	for i := 0; i < len(y); i += step {
+		dst[i] = (grad[i] - sum) * y[i]
+	}
+}
+
+func logSoftMaxGradient[T Float](dst, y, grad []T, step int, rows bool, long lineSum[T]) {
+	exp := Function[T](ir.Exp)
+	sum := choose(rows, T(math.Copysign(0, -1)), 0)
+	for i := 0; i < len(y); i += step {
+		sum += grad[i]
+		long.add(grad[i])
+	}
+	sum = long.finish(sum)
+	for i := 0; i < len(y); i += step {
+		dst[i] = grad[i] - exp(y[i])*sum
+	}
+}

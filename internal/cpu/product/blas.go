@@ -1,0 +1,71 @@
+package product
+
+import (
+	"gonum.org/v1/gonum/blas"
+	"gonum.org/v1/gonum/blas/gonum"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
+
+// BLAS is a library that does products.
+type BLAS interface {
+	blas.Float32
+	blas.Float64
+}
+
+func isGonum(lib BLAS) bool {
+	_, ok := lib.(gonum.Implementation)
+	return ok
+}
+
+// forBLAS returns the flag and the leading dimension of a matrix of the given size.
+func (a Matrix[T]) forBLAS(transposed bool, rows, cols int) (blas.Transpose, int) {
+	switch {
+	case transposed && cols == 1:
+		return blas.Trans, rows
+	case transposed:
+		return blas.Trans, a.Col
+	case rows == 1:
+		return blas.NoTrans, cols
+	}
+	return blas.NoTrans, a.Row
+}
+
+// through makes the calls that stock makes.
+func (p *Product[T]) through(lib BLAS) {
+	m, n, k := p.M, p.N, p.K
+	ta, lda := p.A.forBLAS(p.TransA, m, k)
+	tb, ldb := p.B.forBLAS(p.TransB, k, n)
+	rows, cols := m, k // of A as it is stored
+	if p.TransA {
+		rows, cols = k, m
+	}
+	for i := range p.Batch {
+		a, b, c := p.A.Data[i*p.A.Next:], p.B.Data[i*p.B.Next:], p.C[i*m*n:][:m*n]
+		if p.Routine == ir.Gemv {
+			clear(c)
+		}
+		switch c := any(c).(type) {
+		case []float32:
+			x, y := any(a).([]float32), any(b).([]float32)
+			switch p.Routine {
+			case ir.Gemm:
+				lib.Sgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, 0, c, n)
+			case ir.Gemv:
+				lib.Sgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
+			case ir.Inner:
+				c[0] = lib.Sdot(k, x[:k], 1, y[:k], 1)
+			}
+		case []float64:
+			x, y := any(a).([]float64), any(b).([]float64)
+			switch p.Routine {
+			case ir.Gemm:
+				lib.Dgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, 0, c, n)
+			case ir.Gemv:
+				lib.Dgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
+			case ir.Inner:
+				c[0] = lib.Ddot(k, x[:k], 1, y[:k], 1)
+			}
+		}
+	}
+}

@@ -1,0 +1,55 @@
+package product
+
+import (
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+)
+
+// Convolution is the three products that stock has with the columns of some images.
+// It may be used only if [IsOurs].
+//
+// We compute the transposes of stock's, since a row of the columns is then a run
+// of pixels, and a row of the result is one channel of every image.
+type Convolution[T kernel.Float] struct {
+	Images  kernel.Images[T]
+	Filters Matrix[T] // a row for each, with an element for each channel and tap
+	Results Matrix[T] // a row for each filter, with an element for each image and place
+	Count   int       // of filters
+	Fast    bool
+}
+
+func (c *Convolution[T]) job(columns role) (j job[T], depth, places int) {
+	j = job[T]{set: simd.Best, fast: c.Fast, batch: 1, columns: columns, images: c.Images}
+	return j, c.Images.Channels * c.Images.Taps(), c.Images.Count * c.Images.Places()
+}
+
+// ToResults computes the results, whose rows are dense. So are those of the filters.
+func (c *Convolution[T]) ToResults() {
+	j, depth, places := c.job(asB)
+	j.m, j.n, j.k, j.a, j.c = c.Count, places, depth, c.Filters, c.Results
+	if !c.Fast {
+		j.takeDots(ofRows)
+	}
+	j.run()
+}
+
+// ToFilters computes the filters' gradient from that of the results.
+func (c *Convolution[T]) ToFilters() {
+	j, depth, places := c.job(asA)
+	j.m, j.n, j.k, j.b, j.c = depth, c.Count, places, c.Results.transposed(), c.Filters.transposed()
+	j.run()
+	if !c.Fast && !finite(j.c.Data, j.m, j.c.Row) {
+		j.careful = true
+		j.run()
+	}
+}
+
+// ToImages computes the images' gradient from that of the results.
+func (c *Convolution[T]) ToImages() {
+	j, depth, places := c.job(asC)
+	j.m, j.n, j.k, j.a, j.b, j.isWhole = depth, places, c.Count, c.Filters.transposed(), c.Results, true
+	for i := 0; i < c.Count && !c.Fast; i++ {
+		j.careful = j.careful || !finite(c.Filters.from(i, 0).Data, depth, c.Filters.Col)
+	}
+	j.run()
+}

@@ -1,0 +1,88 @@
+package product
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+	"github.com/tensortidy/tensortidy/internal/testkit"
+)
+
+func randomImages[T kernel.Float](r *rand.Rand) kernel.Images[T] {
+	im := kernel.Images[T]{Count: 1 + r.IntN(3), Channels: 1 + r.IntN([]int{3, 40}[r.IntN(2)])}
+	w, isUsual := &im.Window, r.IntN(2) == 0
+	for axis := range 2 {
+		w.Size[axis], w.Stride[axis], w.Dilation[axis], w.Pad[axis] = 1+r.IntN(4), 1+r.IntN(3), 1+r.IntN(2), r.IntN(4)
+		if isUsual {
+			w.Size[axis], w.Stride[axis] = w.Size[axis]|1, 1
+			w.Pad[axis] = w.Size[axis] / 2 * w.Dilation[axis]
+		}
+		reach := w.Dilation[axis]*(w.Size[axis]-1) + 1
+		im.Plane[axis] = max(reach-2*w.Pad[axis], 1) + r.IntN([]int{3, 12, 90 / (im.Channels + 2)}[r.IntN(3)])
+		w.Places[axis] = (im.Plane[axis]+2*w.Pad[axis]-reach)/w.Stride[axis] + 1
+	}
+	im.NextImage, im.NextChannel = im.Channels*im.Plane.Size(), im.Plane.Size()
+	im.Data = numbers[T](r, im.Count*im.NextImage)
+	return im
+}
+
+func TestConvolutionsHaveTheBitsOfColumnsAndGonum(t *testing.T) {
+	if simd.Best == simd.None {
+		t.Skip("there is no Convolution here")
+	}
+	inBothTypes(t, convolvesAsStock[float32], convolvesAsStock[float64])
+}
+
+func convolvesAsStock[T kernel.Float](t *testing.T) {
+	r := rand.New(rand.NewPCG(5, testkit.Seed(t)))
+	for trial := range testkit.Trials(150) {
+		im, count := randomImages[T](r), 1+r.IntN([]int{6, 70}[r.IntN(2)])
+		depth, places := im.Channels*im.Taps(), im.Count*im.Places()
+		filters, grads := operand[T](r, false, 1, count, depth), operand[T](r, r.IntN(2) == 0, 1, count, places)
+		if data := [][]T{im.Data, filters.Data, grads.Data}[trial%3]; trial%10 == 0 {
+			data[r.IntN(len(data))] = T([]float64{math.Inf(1), math.NaN()}[r.IntN(2)])
+		}
+		same := func(what string, want, got []T) {
+			equal := func(x, y T) bool {
+				return math.Float64bits(float64(x)) == math.Float64bits(float64(y)) || math.IsNaN(float64(x)) && math.IsNaN(float64(y))
+			}
+			require.True(t, slices.EqualFunc(want, got, equal), "trial %d, %s: %d filters on %d by %d by %v, %+v", trial, what, count, im.Count, im.Channels, im.Plane, im.Window)
+		}
+		stock := func(op ir.Product, a, b Matrix[T], m, n, k int) []T {
+			return result(t, Product[T]{Product: op, Batch: 1, M: m, N: n, K: k, A: a, B: b}, byGonum)
+		}
+		turned := func(x []T, rows, cols int) []T {
+			y := make([]T, len(x))
+			kernel.CopyMatrix(y, 1, rows, x, cols, 1, rows, cols)
+			return y
+		}
+		columns := Matrix[T]{Data: make([]T, places*depth), Row: depth, Col: 1}
+		for i := range im.Count {
+			kernel.Unfold(columns.Data[i*im.Places()*depth:], im.Data[i*im.NextImage:][:im.NextImage], &im.Window, im.Plane)
+		}
+		byPlace := Matrix[T]{Data: make([]T, places*count), Row: count, Col: 1}
+		kernel.CopyMatrix(byPlace.Data, 1, count, grads.Data, grads.Row, grads.Col, count, places)
+
+		c := Convolution[T]{Images: im, Count: count, Filters: filters, Results: Matrix[T]{Data: numbers[T](r, count*places), Row: places, Col: 1}}
+		c.ToResults()
+		same("results", stock(ir.Product{TransB: true}, columns, filters.transposed(), places, count, depth), turned(c.Results.Data, count, places))
+
+		c.Results, c.Filters = grads, Matrix[T]{Data: numbers[T](r, count*depth), Row: depth, Col: 1}
+		c.ToFilters()
+		same("filters", stock(ir.Product{TransA: true}, byPlace.transposed(), columns, count, depth, places), c.Filters.Data)
+
+		c.Filters, c.Images.Data = filters, numbers[T](r, len(im.Data))
+		c.ToImages()
+		want, gradColumns := make([]T, len(im.Data)), stock(ir.Product{}, byPlace, filters, places, depth, count)
+		for i := range im.Count {
+			kernel.Refold(want[i*im.NextImage:][:im.NextImage], gradColumns[i*im.Places()*depth:], &im.Window, im.Plane)
+		}
+		same("images", want, c.Images.Data)
+	}
+}

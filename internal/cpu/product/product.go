@@ -1,0 +1,125 @@
+// Package product multiplies matrices and convolves images on the host, with the
+// bits that Gonum gives. It adds in Gonum's order, and gains its speed by keeping
+// many sums in registers at once, and by giving each thread other sums.
+package product
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"gonum.org/v1/gonum/blas/gonum"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+)
+
+// Matrix is one of a batch of operands. Element (i, j) of matrix b is Data[b*Next+i*Row+j*Col].
+type Matrix[T kernel.Float] struct {
+	Data           []T
+	Row, Col, Next int
+}
+
+// from returns the part of a from an element on.
+func (a Matrix[T]) from(i, j int) Matrix[T] {
+	a.Data = a.Data[i*a.Row+j*a.Col:]
+	return a
+}
+
+func (a Matrix[T]) transposed() Matrix[T] {
+	a.Row, a.Col = a.Col, a.Row
+	return a
+}
+
+// span returns the data of a batch of matrices, and panics if that is too short.
+func (a Matrix[T]) span(batch, rows, cols int) []T {
+	last := (batch-1)*a.Next + (rows-1)*a.Row + (cols-1)*a.Col
+	_ = a.Data[last]
+	return a.Data[:last+1]
+}
+
+// Product carries out an ir.Product. A is M by K, B is K by N, and C is dense.
+type Product[T kernel.Float] struct {
+	ir.Product
+	Batch, M, N, K int
+	A, B           Matrix[T]
+	C              []T
+	Fast           bool // it may add in any order, with fused multiply-add
+}
+
+// Run leaves the product to lib, unless that is Gonum and our own code is quicker.
+func (p *Product[T]) Run(lib BLAS) {
+	if p.Routine != ir.Gemm || !p.isWorthIt() || !IsOurs(lib) || !p.run(simd.Best) {
+		p.through(lib)
+	}
+}
+
+// isWorthIt leaves out what Gonum does in about a microsecond, the shapes on which packing
+// and padding would be most of the work, and a sparse A, whose zeros Gonum passes over.
+func (p *Product[T]) isWorthIt() bool {
+	m, n, k := int64(p.M), int64(p.N), int64(p.K)
+	if p.TransB && !p.TransA {
+		return m*n*(k+60) > 16_000 && (k <= 32 || m >= 4 && n >= 6 && m*n >= 128)
+	}
+	isRagged := m <= 2 && n < 64 && n%int64(simd.VectorBytes/sizeOf[T]()) != 0 && !p.TransB
+	return m*k*(n+48) > 5000 && !isRagged && !p.isSparse()
+}
+
+// isSparse guesses whether under a thirtieth of the first A is not zero.
+func (p *Product[T]) isSparse() bool {
+	const samples, most = 256, 8
+	if p.M*p.K < 4*samples || p.N < 32 {
+		return false
+	}
+	found, places := 0, rand.NewPCG(1, 1)
+	for s := 0; s < samples && found <= most; s++ {
+		place := places.Uint64()
+		i, k := ((place>>32)*uint64(p.M))>>32, ((place&math.MaxUint32)*uint64(p.K))>>32
+		if p.A.Data[int(i)*p.A.Row+int(k)*p.A.Col] != 0 {
+			found++
+		}
+	}
+	return found <= most
+}
+
+// run reports false if C may not have Gonum's bits. That is so if an operand has an
+// Inf or a NaN, since Gonum passes over zeros, and hands on another NaN.
+func (p *Product[T]) run(set simd.Set) bool {
+	j := job[T]{set: set, fast: p.Fast, batch: p.Batch, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
+	if p.TransB && !p.TransA && !p.Fast {
+		j.takeDots(ofColumns)
+		if j.isWhole && p.K > MostWhole {
+			return false
+		}
+	}
+	return j.run()
+}
+
+// IsOurs reports whether this package's own code stands in for lib.
+func IsOurs(lib BLAS) bool { return simd.Best != simd.None && isGonum(lib) && agrees() }
+
+// agrees tries our products against the Gonum that the program has. Another version
+// of that, or one built without its assembly, may add in another order.
+var agrees = sync.OnceValue(func() bool { return agreesIn[float32]() && agreesIn[float64]() })
+
+func agreesIn[T kernel.Float]() bool {
+	const m, n, k = 65, 65, 87 // four blocks, and every kind of remainder
+	numbers := make([]T, (m+n)*k)
+	for i := range numbers {
+		numbers[i] = T(math.Sqrt(float64(i%101)) - 6)
+	}
+	for _, rows := range []int{3, m} {
+		for _, b := range []Matrix[T]{{numbers[m*k:], n, 1, 0}, {numbers[m*k:], 1, k, 0}} {
+			ours := Product[T]{Product: ir.Product{TransB: b.Row == 1}, Batch: 1, M: rows, N: n, K: k, A: Matrix[T]{numbers, k, 1, 0}, B: b}
+			theirs := ours
+			ours.C, theirs.C = make([]T, rows*n), make([]T, rows*n)
+			theirs.through(gonum.Implementation{})
+			if !ours.run(simd.Best) || !slices.Equal(ours.C, theirs.C) {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,178 @@
+package lower
+
+import (
+	"reflect"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+)
+
+// Call is an instruction that Gorgonia's or a user's code carries out.
+type Call struct {
+	Do       func(...G.Value) (G.Value, error)
+	Operands []Operand
+	Result   Operand // with the form that the rest of the program assumes
+
+	// Foreign says that Do may keep or overwrite its operands, keep what it
+	// allocates, and give another answer when it is called again.
+	Foreign bool
+	// Fills are the operands in which Do may leave a second result.
+	Fills []Fill
+
+	op     G.Op // if Do is its
+	vertex *vertex
+	graph  *Graph
+
+	source, inner int32
+}
+
+// Key is the same for the same call of another lowering.
+func (c *Call) Key() [2]int32 { return [2]int32{c.source, c.inner} }
+
+// Fill is a G.Iop among the gradients, which a user's backward operation writes to.
+type Fill struct {
+	Operand int
+	To      ir.View
+	Node    *G.Node
+}
+
+// As returns the call with the views of an instruction for it, whose values a plan may have replaced.
+func (c Call) As(in *ir.Instr) *Call {
+	c.Operands, c.Fills, c.Result.View = slices.Clone(c.Operands), slices.Clone(c.Fills), in.Out[0]
+	for i := range c.Operands {
+		c.Operands[i].View = in.In[i]
+	}
+	for i := range c.Fills {
+		c.Fills[i].To = in.Out[1+i]
+	}
+	return &c
+}
+
+// Expect has the next Lower assume that the call's result has the form f. It
+// reports false if the call's form is not open to question.
+//
+// Later operations of the same kind are expected to do likewise, or else a chain
+// of them would be lowered once for each.
+func (c *Call) Expect(f Form) bool {
+	v := c.vertex
+	if v == nil {
+		return false
+	}
+	kind, declared := reflect.TypeOf(v.node.Op()), DeclaredForm(v.node)
+	for _, later := range c.graph.all[v.index:] {
+		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && DeclaredForm(later.node).Equal(declared) {
+			later.seen = &f
+		}
+	}
+	v.seen = &f
+	return true
+}
+
+// ForgetForms has the next Lower assume again that each call gives what it declared.
+func (c *Graph) ForgetForms() {
+	for _, v := range c.all {
+		v.seen, v.stage = nil, nil
+	}
+}
+
+// form is what v's Do is expected to return.
+func (v *vertex) form() Form {
+	if v.seen != nil {
+		return *v.seen
+	}
+	return DeclaredForm(v.node)
+}
+
+// Lent returns the value of operand i itself, if it is a variable or a constant that
+// a user's operation does not say it overwrites. Otherwise it returns nil.
+func (c *Call) Lent(i int) G.Value {
+	v := c.vertex
+	if v == nil || typeName(v.node.Op()) != "" || !v.operands[i].isGiven() || v.node.Op().OverwritesInput() == i {
+		return nil
+	}
+	return v.operands[i].node.Value()
+}
+
+// callOperation runs the node's own Do.
+func (b *builder) callOperation(args []*value) value {
+	v := b.at
+	form := v.form()
+	if v.seen == nil && !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == Boxed }) {
+		form.Kind = Boxed
+	}
+	do := func(args ...G.Value) (G.Value, error) { return v.node.Op().Do(args...) }
+	return b.call(Call{Do: do, Foreign: v.foreign, op: v.node.Op(), vertex: v, graph: b.graph}, form, args...)
+}
+
+func (b *builder) call(c Call, result Form, args ...*value) value {
+	var in []ir.View
+	for _, x := range args {
+		operand := b.stored(x)
+		if !c.Foreign && x.kind != Boxed {
+			operand = b.dense(x)
+		}
+		in, c.Operands = append(in, operand.View), append(c.Operands, operand.operand())
+	}
+	y := value{View: ir.Whole(0, result.Shape), dtype: result.Dtype, shown: result.Shape}
+	if result.Kind == Boxed {
+		y.Value = b.Add(ir.Value{Type: ir.Type{Class: ir.Boxed}})
+	} else {
+		y = b.temp(result.Dtype, result.Shape)
+	}
+	y.kind = result.Kind
+	c.Result = y.operand()
+	out := []ir.View{y.View}
+	for _, fill := range c.Fills {
+		out = append(out, fill.To)
+	}
+	if c.source = b.source(); b.owner != nil {
+		c.inner = 1 + b.at.index
+	}
+	for i, x := range args {
+		if c.vertex == nil || x.kind == Boxed || !slices.Contains(c.vertex.operands[i].writers, c.vertex) {
+			continue
+		}
+		filled := b.temp(x.dtype, x.Shape)
+		filled.kind, filled.shown, filled.lowered = x.kind, x.shown, true
+		*x = filled
+		out, c.Fills = append(out, x.View), append(c.Fills, Fill{i, x.View, c.vertex.operands[i].node})
+	}
+	b.emit(ir.Call{Index: len(b.Calls), Pure: c.vertex != nil && isPure(c.vertex.node)}, out, in...)
+	b.Calls = append(b.Calls, c)
+	return y
+}
+
+// unmasked returns the numbers of a masked tensor, for an operation that ignores masks.
+func (b *builder) unmasked(x *value) *value {
+	y := b.call(Call{Do: func(args ...G.Value) (G.Value, error) {
+		d, ok := args[0].(*tensor.Dense)
+		if !ok {
+			return args[0], nil
+		}
+		d = engine.Private(d, engine.Stock)
+		d.SetMask(nil)
+		return d, nil
+	}}, Form{Dense, x.dtype, x.Shape}, x)
+	return &y
+}
+
+// visible returns the least and the greatest of a masked tensor's floats that are
+// not masked, or NaNs if one of those is. For anything else it returns zeros.
+func (b *builder) visible(x *value) value {
+	return b.call(Call{Do: func(args ...G.Value) (G.Value, error) {
+		bounds := make([]float64, 2)
+		if d, ok := args[0].(*tensor.Dense); ok && d.Size() > 0 {
+			it := d.Iterator()
+			for i, valid, err := it.NextValidity(); err == nil; i, valid, err = it.NextValidity() {
+				if x := reflect.ValueOf(d.Get(i)); valid && x.CanFloat() {
+					bounds[0], bounds[1] = min(bounds[0], x.Float()), max(bounds[1], x.Float())
+				}
+			}
+		}
+		return tensor.New(tensor.WithBacking(bounds)), nil
+	}}, Form{Dense, tensor.Float64, []int{2}}, x)
+}

@@ -1,0 +1,160 @@
+package lower
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
+
+// sourceOf returns the source of the instructions for v, or of those that take a gradient back through it.
+func (c *Graph) sourceOf(v *vertex, isBackward bool) int32 {
+	if isBackward {
+		return v.index + int32(len(c.all))
+	}
+	return v.index
+}
+
+func (c *Graph) vertexOf(source int32) *vertex { return c.all[int(source)%len(c.all)] }
+
+// Failure wraps err with what the source of an instruction is, and where in the model.
+func (c *Graph) Failure(source int32, err error) error {
+	v := c.vertexOf(source)
+	about := c.whereabouts(v, v.shape())
+	if isNamed(v.node) && !v.isGiven() {
+		about = operationName(v.node) + ", " + about
+	}
+	return fmt.Errorf("graph: node %q: %w (%s)", title(v.node), err, about)
+}
+
+// Label names the source of an instruction, so that no other node has the same label.
+func (c *Graph) Label(source int32) string {
+	v := c.vertexOf(source)
+	return c.label(source, v.shape())
+}
+
+// BufferLabel is Label for a buffer of so many elements that an instruction writes through a view.
+// A gradient that Backprop makes is no node's value, so it is given its own shape.
+func (c *Graph) BufferLabel(source int32, written ir.View, length int) string {
+	v := c.vertexOf(source)
+	if source == v.index {
+		return c.Label(source)
+	}
+	own := written.Shape
+	if written.Size() != length {
+		own = []int{length}
+	}
+	// An instruction may see it with other axes than the node that it is the gradient of.
+	nodes := append(slices.Clone(v.operands), v)
+	i := slices.IndexFunc(nodes, func(o *vertex) bool { return Congruent(o.shape(), own) })
+	if i < 0 {
+		i = slices.IndexFunc(nodes, func(o *vertex) bool { return ir.Size(o.shape()) == length })
+	}
+	if i >= 0 {
+		own = nodes[i].shape()
+	}
+	return c.label(source, own)
+}
+
+func (c *Graph) label(source int32, shape tensor.Shape) string {
+	v := c.vertexOf(source)
+	name := operationName(v.node)
+	if isNamed(v.node) {
+		name = strconv.Quote(title(v.node))
+	}
+	if source != v.index {
+		name = "backward " + name
+	}
+	return fmt.Sprintf("%s #%d, %s", name, v.node.ID(), c.whereabouts(v, shape))
+}
+
+// shape is that of v's node, or of what a statement reads or sets.
+func (v *vertex) shape() tensor.Shape {
+	if v.isStatement() {
+		return (*childrenOf(v.node))[0].Shape()
+	}
+	return v.node.Shape()
+}
+
+func (c *Graph) whereabouts(v *vertex, shape tensor.Shape) string {
+	c.findNearest()
+	if v.near == nil || v.near == v {
+		return fmt.Sprintf("shape %v", shape)
+	}
+	return fmt.Sprintf("shape %v, near %q", shape, *nameOf(v.near.node))
+}
+
+// findNearest gives each vertex the named variable that it is the fewest steps
+// from, and of two the one with a gradient. A gradient lies where its node does.
+func (c *Graph) findNearest() {
+	if c.described {
+		return
+	}
+	c.described = true
+	for _, v := range c.all {
+		if v.role == variable && isNamed(v.node) {
+			v.near = v
+		}
+		consider := func(nodes G.Nodes, steps int32) {
+			for _, n := range nodes {
+				o := c.byNode[n]
+				if o == nil || o.near == nil {
+					continue
+				}
+				if d := o.distance + steps; v.near == nil || d < v.distance || d == v.distance && v.near.node.Deriv() == nil {
+					v.near, v.distance = o.near, d
+				}
+			}
+		}
+		if v.role == computed {
+			consider(v.node.DerivOf(), 0)
+		}
+		if v.near == nil {
+			consider(*childrenOf(v.node), 1)
+		}
+	}
+}
+
+// isNamed reports whether n's author named it. Gorgonia names constants and statements itself.
+func isNamed(n *G.Node) bool {
+	r := roleOf(n)
+	return *nameOf(n) != "" && r != constant && r != read && r != assign
+}
+
+// title is n's name, or else what it does.
+func title(n *G.Node) string {
+	if isNamed(n) {
+		return *nameOf(n)
+	}
+	return operationName(n)
+}
+
+// operationName is the function of Gorgonia's API that builds n.
+func operationName(n *G.Node) string {
+	op := n.Op()
+	if op == nil {
+		return "unnamed variable"
+	}
+	kind := typeName(op)
+	name := operations[kind].name
+	switch kind {
+	case "elemBinOp":
+		symbol, _, _ := strings.Cut(op.String(), " ")
+		name = binaries[symbol].name
+	case "elemUnaryOp":
+		name = unaries[op.String()].name
+	}
+	if name == "" {
+		quoted := strconv.QuoteToGraphic(fmt.Sprintf("%.60s", op.String()))
+		name = quoted[1 : len(quoted)-1]
+	}
+	if isGradient(n) && roleOf(n) == computed {
+		return "backward " + name
+	}
+	return name
+}

@@ -1,0 +1,69 @@
+package lower
+
+import (
+	"errors"
+	"fmt"
+
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
+
+// draw returns the random numbers of a node. They are the same however often a run asks.
+func (b *builder) draw(op ir.Random, of *vertex, dt tensor.Dtype, shape []int) value {
+	if !b.Draws {
+		b.Key, b.Draws = b.Add(ir.Value{Type: ir.Int64, Len: 1, External: true}), true
+	}
+	op.Stream = uint64(of.node.ID())
+	return b.compute(op, dt, shape, ir.View{Value: b.Key})
+}
+
+func decodeRandom(d decoder) rule {
+	op := ir.Random{Distribution: ir.Distribution(d.enum("which")), A: d.float("a"), B: d.float("b")}
+	d.missing = d.missing || op.Distribution > ir.Binomial
+	return func(b *builder, _ []*value) (value, error) {
+		form := DeclaredForm(b.at.node)
+		if TypeOf(form.Dtype).Class != ir.Float || form.Kind == Boxed {
+			return value{}, errors.ErrUnsupported
+		}
+		if op.Distribution == ir.Binomial && !(op.A >= 0 && op.A <= 1e12 && op.B >= 0 && op.B <= 1) {
+			return value{}, fmt.Errorf("cannot draw %v trials with a chance of %v: want 0 to 1e12, and 0 to 1", op.A, op.B)
+		}
+		return b.draw(op, b.at, form.Dtype, form.Shape).asScalar(), nil
+	}
+}
+
+// decodeDropout serves the gradient too, whose operands are the input, the result
+// and its gradient. That draws the mask again, so nothing stores it.
+func decodeDropout(d decoder) rule {
+	rate, flag := d.float("probability"), address[bool](d.fields, "isTraining")
+	if d.missing {
+		return nil
+	}
+	mode := claimMode(flag, !d.graph.Eval)
+	return func(b *builder, args []*value) (value, error) {
+		x, forward := args[len(args)-1], b.at
+		if len(args) > 1 {
+			forward = b.at.operands[1]
+		}
+		if !b.training(mode) || rate == 0 {
+			return *x, nil
+		}
+		if !(rate > 0 && rate <= 1) {
+			return value{}, fmt.Errorf("its rate is %v, which is no probability", rate)
+		}
+		if err := alike(x, args[0]); err != nil {
+			return value{}, err
+		}
+		f := b.like(*x)
+		keep := f.Constant(1 - rate)
+		kept := f.Apply(ir.Lt, f.of(b.draw(ir.Random{B: 1}, forward, x.dtype, x.Shape)), keep)
+		scaled := f.of(*x)
+		if rate < 1 { // or else the slope of what is dropped would be 0 over 0
+			scaled = f.div(scaled, keep)
+		}
+		y := f.value(f.Apply(ir.Where, kept, scaled))
+		y.kind, y.shown = x.kind, x.shown
+		return y, nil
+	}
+}

@@ -1,0 +1,97 @@
+package lower
+
+import (
+	"errors"
+	"fmt"
+
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
+
+// cut is a G.Slice along one axis. G.UnsafeLet can replace its slice between runs.
+type cut struct {
+	op   interface{ IsSlice() tensor.Slice }
+	axis int
+}
+
+// span is a slice's numbers.
+type span struct {
+	start, end, step int
+	all              bool
+}
+
+func decodeCut(d decoder) cut {
+	c := cut{axis: d.int("along")}
+	var ok bool
+	if c.op, ok = d.op.(interface{ IsSlice() tensor.Slice }); !ok {
+		d.missing = true
+	}
+	return c
+}
+
+func (c cut) span() span {
+	s := c.op.IsSlice()
+	if s == nil {
+		return span{all: true}
+	}
+	return span{start: s.Start(), end: s.End(), step: s.Step()}
+}
+
+// apply returns the part of v that the slice picks. One position loses its axis.
+func (c cut) apply(b *builder, x *value) (ir.View, error) {
+	s := c.span()
+	b.assume(func() bool { return c.span() == s })
+	if err := hasAxis(x, c.axis); err != nil || s.all {
+		return x.View, err
+	}
+	length := min(s.end, x.Shape[c.axis]) - s.start
+	if s.start < 0 || length < 1 || s.step < 1 && length > 1 {
+		return x.View, fmt.Errorf("the slice %d:%d:%d picks nothing from an axis of length %d", s.start, s.end, s.step, x.Shape[c.axis])
+	}
+	step := max(s.step, 1)
+	count := (length + step - 1) / step
+	// Gorgonia infers one position fewer. That loses an element on the first axis, and may lose an axis on any.
+	if length%step != 0 && (count == 2 || count > 2 && c.axis == 0) {
+		return x.View, errors.New("gorgonia.Slice infers the wrong shape when the step does not divide the length: use ByIndices, or a slice that spans a whole number of steps within the axis")
+	}
+	v := x.Slice(c.axis, s.start, count, step)
+	if count == 1 {
+		v.Shape, v.Strides = without(v.Shape, c.axis), without(v.Strides, c.axis)
+	}
+	return v, nil
+}
+
+func decodeSlice(d decoder) rule {
+	c := decodeCut(d)
+	return func(b *builder, args []*value) (value, error) {
+		v, err := c.apply(b, args[0])
+		y := args[0].seenAs(v)
+		if y.Size() == 1 {
+			y.shown = nil
+		}
+		return y.asScalar(), err
+	}
+}
+
+func decodeSliceGradient(d decoder) rule {
+	c := decodeCut(d)
+	return func(b *builder, args []*value) (value, error) {
+		grad := *args[1]
+		grad.retype(args[0].dtype)
+		if err := floats(args[0], &grad); err != nil {
+			return value{}, err
+		}
+		whole := b.zeros(grad.dtype, args[0].Shape)
+		part, err := c.apply(b, &whole)
+		if err != nil {
+			return value{}, err
+		}
+		if len(grad.Shape) > 0 && !Congruent(grad.Shape, part.Shape) {
+			return value{}, fmt.Errorf("its gradient has the shape %v, and its slice %v", tensor.Shape(grad.Shape), tensor.Shape(part.Shape))
+		}
+		f := b.formula(grad.dtype, part.Shape)
+		f.write(part, f.add(f.Constant(0), f.of(grad)))
+		return whole, nil
+	}
+}

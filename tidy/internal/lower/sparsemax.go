@@ -1,0 +1,98 @@
+package lower
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+)
+
+// Gorgonia's sparsemax and its gradient are right only along the rows of a matrix,
+// so that is what they are given.
+
+func decodeSparsemax(d decoder) rule {
+	axis := d.int("axis")
+	if d.missing {
+		return nil
+	}
+	alongRows := reflect.New(d.of.Type()).Interface().(G.Op)
+	*address[int](fieldsOf(alongRows), "axis") = -1
+	return func(b *builder, args []*value) (value, error) { return b.alongRows(alongRows, sparsemax, axis, args) }
+}
+
+// sparsemax stands for the operation's own Do, whose rows may not add up to 1 if equal elements lie at the threshold.
+func sparsemax(args ...G.Value) (G.Value, error) {
+	x := args[0]
+	y := tensor.New(tensor.Of(x.Dtype()), tensor.WithShape(x.Shape()...))
+	if x.Dtype() == tensor.Float32 {
+		sparsemaxRows[float32](y, x)
+	} else {
+		sparsemaxRows[float64](y, x)
+	}
+	return y, nil
+}
+
+// sparsemaxRows has stock's arithmetic, but stops at the first element that is not above the threshold.
+func sparsemaxRows[T kernel.Float](y, x G.Value) {
+	width, out := x.Shape()[1], kernel.Elements[T](Bytes(y))
+	for row := range slices.Chunk(kernel.Elements[T](Bytes(x)), width) {
+		sorted := out[:width]
+		copy(sorted, row)
+		slices.Sort(sorted)
+		var sum, count T
+		greatest := sorted[width-1]
+		for _, element := range slices.Backward(sorted) {
+			if element -= greatest; 1+(count+1)*element <= sum+element {
+				break
+			}
+			sum, count = sum+element, count+1
+		}
+		threshold := (sum - 1) / count
+		for i, element := range row {
+			out[i] = max(element-greatest-threshold, 0)
+		}
+		out = out[width:]
+	}
+}
+
+// sparsemaxGradient takes the result and its gradient.
+func sparsemaxGradient(b *builder, args []*value) (value, error) {
+	forward := fieldsOf(b.at.operands[0].node.Op())
+	axis := forward.int("axis")
+	if forward.missing {
+		return value{}, errors.ErrUnsupported
+	}
+	return b.alongRows(b.at.node.Op(), b.at.node.Op().Do, axis, args)
+}
+
+// alongRows calls do, which is for op, on matrices whose rows lie along an axis of the operands.
+func (b *builder) alongRows(op G.Op, do func(...G.Value) (G.Value, error), axis int, args []*value) (value, error) {
+	x := args[0]
+	if axis < 0 {
+		axis += len(x.Shape)
+	}
+	if err := errors.Join(alike(args...), hasAxis(x, axis)); err != nil {
+		return value{}, err
+	}
+	if x.Shape[axis] == 1 { // the one element gets everything, whatever it is
+		one := number(float64(2-len(args)), x.dtype)
+		return b.reshaped(&one, x.Shape), nil
+	}
+	order := append(without(ir.Axes(len(x.Shape)), axis), axis)
+	shape, matrix := x.Permute(order).Shape, []int{x.Size() / x.Shape[axis], x.Shape[axis]}
+	var rows []*value
+	for _, arg := range args {
+		moved := b.reshaped(arg, x.Shape)
+		moved.View = moved.Permute(order)
+		moved = b.reshaped(&moved, matrix)
+		rows = append(rows, &moved)
+	}
+	y := b.call(Call{Do: do, Foreign: true, op: op}, Form{Dense, x.dtype, matrix}, rows...)
+	y = b.reshaped(&y, shape)
+	return y.seenAs(y.Permute(ir.Inverse(order))), nil
+}

@@ -1,0 +1,129 @@
+package lower
+
+import (
+	"math"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
+
+// This file corrects the gradients that come to 0 times an infinity, where the slope is 0 or is taken to be.
+
+// constantOf returns the number that n is, if it is a constant float.
+func constantOf(n *G.Node) (float64, bool) {
+	if n != nil && IsConstant(n) {
+		switch x := n.Value().Data().(type) {
+		case float32:
+			return float64(x), true
+		case float64:
+			return x, true
+		}
+	}
+	return 0, false
+}
+
+// normOf returns x and p if n is the root that ends G.Norm(x, axis, p), and otherwise nil.
+func normOf(n *G.Node) (x *G.Node, p float64) {
+	if typeName(firstOperand(n).Op()) != "sumOp" { // it is quicker to ask than what n prints
+		return nil, 0
+	}
+	if sum, _ := operandsOf(n, "sqrt"); sum != nil {
+		x, _ = operandsOf(under(sum, "sumOp"), "square")
+		return x, 2
+	}
+	sum, root := operandsOf(n, "^")
+	x, power := operandsOf(under(sum, "sumOp"), "^")
+	p, _ = constantOf(power)
+	if inverse, _ := constantOf(root); p < 1 || math.Abs(inverse*p-1) > 1e-6 {
+		return nil, 0
+	}
+	return x, p
+}
+
+// isSteepNorm reports whether n is a norm whose root has an infinite slope at zero.
+func isSteepNorm(n *G.Node) bool {
+	x, p := normOf(n)
+	return x != nil && p > 1
+}
+
+// maskedRoot is the rule for the root of such a norm. It has the same value, but a differentiation takes nothing back to a sum of 0.
+func maskedRoot(root rule) rule {
+	return func(b *builder, args []*value) (value, error) {
+		sum := *args[0]
+		if floats(&sum) == nil {
+			f := b.like(sum)
+			term := f.of(sum)
+			sum = f.value(f.Apply(ir.Where, term, term))
+			sum.kind, sum.shown = args[0].kind, args[0].shown
+		}
+		return root(b, append([]*value{&sum}, args[1:]...))
+	}
+}
+
+// wrongNormGradient finds the gradient of a Euclidean norm's root, which divides by twice the norm.
+func wrongNormGradient(grad, divisor *G.Node) (rule, G.Nodes) {
+	if two, norm := operandsOf(divisor, "⊙"); !isNumber(two, 2) || norm.Deriv() != grad || !is(norm, "sqrt") || !isSteepNorm(norm) {
+		return nil, nil
+	}
+	return func(b *builder, args []*value) (value, error) {
+		return b.pairwise(args, func(f *formula, grad, divisor ir.Ref) ir.Ref { return f.Apply(ir.Where, divisor, f.div(grad, divisor)) })
+	}, G.Nodes{grad, divisor}
+}
+
+// wrongPowGradient finds the gradients of z = xʸ, which are (grad * y) * xʸ⁻¹ and (grad * z) * log x.
+func (s gradientIndex) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
+	if !isGradient(n) || len(firstOperand(firstOperand(n)).DerivOf()) == 0 {
+		return nil, nil
+	}
+	scaled, slope := operandsOf(n, "⊙")
+	grad, factor := operandsOf(scaled, "⊙")
+	if grad == nil {
+		return nil, nil
+	}
+	if x, _ := operandsOf(factor, "^"); x != nil && factor.Deriv() == grad && (is(slope, "ln") || is(slope, "log1p")) {
+		return productWhere(func(_ *formula, x, _ ir.Ref) ir.Ref { return x }), G.Nodes{scaled, slope, x}
+	}
+	x, lessOne := operandsOf(slope, "^")
+	if y, one := operandsOf(lessOne, "-"); y != factor || !isNumber(one, 1) {
+		return nil, nil
+	}
+	if root, _ := constantOf(factor); root != 0 { // the slope is then right, but for that of a norm
+		if !s.isNormRoot(x, factor, grad) {
+			return nil, nil
+		}
+		return productWhere(func(_ *formula, sum, _ ir.Ref) ir.Ref { return sum }), G.Nodes{scaled, slope, x}
+	}
+	return productWhere(func(f *formula, y, slope ir.Ref) ir.Ref {
+		return f.add(f.Apply(ir.Abs, y), f.Apply(ir.Lt, f.Apply(ir.Abs, slope), f.Constant(math.Inf(1))))
+	}), G.Nodes{scaled, slope, factor}
+}
+
+// isNormRoot reports whether grad is the gradient of a steep norm that is the given power of a sum.
+func (s gradientIndex) isNormRoot(sum, root, grad *G.Node) bool {
+	if under(sum, "sumOp") == nil {
+		return false
+	}
+	for _, n := range s.using(grad, sum) {
+		if x, y := operandsOf(n, "^"); x == sum && y == root {
+			return isSteepNorm(n)
+		}
+	}
+	return false
+}
+
+// productWhere is the rule for the product of two operands where a mask is not zero, and for 0 elsewhere.
+// The mask is written from a third operand and the second.
+func productWhere(mask func(f *formula, third, second ir.Ref) ir.Ref) rule {
+	return func(b *builder, args []*value) (value, error) {
+		product, err := b.pairwise(args, func(f *formula, x, y ir.Ref) ir.Ref { return f.mul(x, y) })
+		if err != nil {
+			return product, err
+		}
+		kept, err := b.pairwise([]*value{args[2], args[1]}, mask)
+		if err != nil {
+			return kept, err
+		}
+		return b.pairwise([]*value{&product, &kept}, func(f *formula, x, kept ir.Ref) ir.Ref { return f.Apply(ir.Where, kept, x) })
+	}
+}
