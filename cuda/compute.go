@@ -9,7 +9,6 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/tidy"
@@ -84,7 +83,7 @@ func compute(op ir.Op, dst *Tensor, shape []int, seen [][]int, operands ...*Tens
 		views, job.Resident = append(views, ir.Whole(id, seen[i])), append(job.Resident, id)
 	}
 	last := len(views) - 1
-	job.Instrs = []ir.Instr{{Op: op, In: views[:last], Out: views[last:]}}
+	job.Instrs = []ir.Instr{job.NewInstr(op, views[last:], views[:last]...)}
 	compiled, err := d.graphs.Compile(job)
 	if err == nil {
 		memory := make([]backend.Memory, len(compiled.Plan().Values))
@@ -144,7 +143,7 @@ func (engine) Sign(t operand, opts ...option) (operand, error)  { return functio
 func (engine) Log(t operand, opts ...option) (operand, error)   { return function(ir.Log, t, opts) }
 func (engine) Log2(t operand, opts ...option) (operand, error)  { return function(ir.Log2, t, opts) }
 func (engine) Log10(t operand, opts ...option) (operand, error) { return function(ir.Log10, t, opts) }
-func (engine) Cbrt(t operand, opts ...option) (operand, error)  { return function(gpu.Cbrt, t, opts) }
+func (engine) Cbrt(t operand, opts ...option) (operand, error)  { return function(ir.Cbrt, t, opts) }
 
 func (engine) Square(t operand, opts ...option) (operand, error) {
 	return applied(t, opts, func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Mul, x, x) })

@@ -7,6 +7,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/unscoped"
@@ -18,6 +19,8 @@ import (
 type accelerator Device
 
 func (a *accelerator) Name() string { return (*Device)(a).Name() }
+
+func (a *accelerator) Capabilities() ir.Capabilities { return a.graphs.Capabilities() }
 
 func (a *accelerator) Compile(job backend.Job) (backend.Compiled, error) {
 	return a.graphs.Compile(job)

@@ -8,6 +8,7 @@ import (
 // Accelerator is a back end with memory of its own. It takes a whole program at a
 // time, since what it queues runs later, and can be replayed.
 type Accelerator interface {
+	Capabilities() ir.Capabilities
 	// Compile plans a job, whose program it may change.
 	Compile(Job) (Compiled, error)
 }

@@ -8,8 +8,10 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/policy"
 	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
@@ -45,12 +47,12 @@ func (c call) Run(memory []backend.Memory) error {
 			return err
 		}
 		if c.run.answers == nil {
-			c.run.answers = map[[2]int32]answer{}
+			c.run.answers = map[lower.CallKey]answer{}
 		}
 		c.run.answers[c.Key()] = a
 	}
 	for i, fill := range c.Fills {
-		copyIn(memory, fill.To, a.fills[i])
+		bridge.CopyIn(memory, fill.To, a.fills[i])
 	}
 	return c.take(memory, a.result)
 }
@@ -61,15 +63,15 @@ func (c call) own(memory []backend.Memory) (G.Value, error) {
 	args := make([]G.Value, len(c.Operands))
 	for i, o := range c.Operands {
 		switch o.Kind {
-		case lower.Boxed:
+		case bridge.Boxed:
 			args[i] = c.run.boxes[o.View.Value]
 			if d, ok := args[i].(*tensor.Dense); ok {
 				args[i] = engine.Private(d, engine.Tracked)
 			}
-		case lower.Scalar:
-			args[i] = untracked(o.Form)
-			copyOut(args[i], memory, o.View)
-		case lower.Dense:
+		case bridge.Scalar:
+			args[i] = bridge.Untracked(o.Form)
+			bridge.CopyOut(args[i], memory, o.View)
+		case bridge.Dense:
 			size := int(o.Dtype.Size())
 			args[i] = engine.Over(o.Dtype, o.Shape, memory[o.View.Value].Bytes[o.View.Offset*size:o.View.Span()*size:o.View.Span()*size], engine.Tracked)
 		}
@@ -78,7 +80,7 @@ func (c call) own(memory []backend.Memory) (G.Value, error) {
 	if err == nil {
 		err = c.take(memory, result)
 	}
-	if err != nil || c.Result.Kind != lower.Boxed {
+	if err != nil || c.Result.Kind != bridge.Boxed {
 		return nil, err
 	}
 	return result, nil
@@ -90,7 +92,7 @@ var impure = &policy.Doubt{Cause: "an operation of your own may keep what its Do
 func (c call) ask() (a answer, err error) {
 	args := make([]G.Value, len(c.Operands))
 	for i, o := range c.Operands {
-		if o.Kind == lower.Boxed && !isTensor(c.run.boxes[o.View.Value]) {
+		if o.Kind == bridge.Boxed && !isTensor(c.run.boxes[o.View.Value]) {
 			args[i] = c.run.boxes[o.View.Value] // a user's own type, which may have no copy
 		} else if d, ok := c.Lent(i).(*tensor.Dense); ok && engine.Plain(d) && !tracker.Find(engine.Data(d)).Live() {
 			args[i] = engine.Private(d, engine.Stock)
@@ -129,9 +131,9 @@ func (c call) noteFills(a answer) error {
 		switch after := a.fills[i]; {
 		case err != nil:
 			return err
-		case !takes(after, c.Operands[fill.Operand].Form, lower.Congruent):
+		case !takes(after, c.Operands[fill.Operand].Form, ir.Congruent):
 			return errors.New("it changed the shape of a gorgonia.Iop")
-		case bytes.Equal(lower.Bytes(before), lower.Bytes(after)):
+		case bytes.Equal(bridge.Bytes(before), bridge.Bytes(after)):
 		case c.run.filled[fill.Node]:
 			return errors.New("it is the second to write a gradient to one gorgonia.Iop, since Gorgonia takes those of one operand for one node: return each gradient from an operation of its own")
 		default:
@@ -146,21 +148,21 @@ func (c call) noteFills(a answer) error {
 
 // take puts a call's result where the plan has it.
 func (c call) take(memory []backend.Memory, result G.Value) error {
-	if err := lower.Usable(result); errors.Is(err, lower.ErrUnbound) {
+	if err := bridge.Usable(result); errors.Is(err, bridge.ErrUnbound) {
 		return errors.New("the operation returned no value")
 	} else if err != nil {
 		return err
 	}
-	if form, _ := lower.FormOf(result); !form.Equal(c.Result.Form) {
+	if form, _ := bridge.FormOf(result); !form.Equal(c.Result.Form) {
 		if !c.Expect(form) {
 			return errors.New("it takes only dense tensors")
 		}
 		return errSurprise
 	}
-	if c.Result.Kind == lower.Boxed {
+	if c.Result.Kind == bridge.Boxed {
 		c.run.box(c.Result.View.Value, result)
 	} else {
-		copyIn(memory, c.Result.View, result)
+		bridge.CopyIn(memory, c.Result.View, result)
 	}
 	return nil
 }

@@ -10,7 +10,9 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // This file is what Save and Load agree on. docs/checkpoints.md has the format.
@@ -69,7 +71,7 @@ const (
 type checkpoint struct {
 	graph  *lower.Graph
 	items  []item
-	solver *lower.Solver    // nil for the weights and statistics alone
+	solver *stock.Solver    // nil for the weights and statistics alone
 	adds   map[*G.Node]bool // the nodes whose gradients the machine adds up
 }
 
@@ -96,7 +98,7 @@ func (m *Machine) withCheckpoint(verb, path string, s G.Solver, model G.Nodes, u
 func (c *checkpoint) list(s G.Solver, model G.Nodes) error {
 	variables := slices.Clone(model)
 	if s != nil {
-		solver, ok := lower.SolverOf(s)
+		solver, ok := stock.SolverOf(s)
 		if !ok {
 			return fmt.Errorf("the state of a %T is unknown: give one of Gorgonia's solvers, or nil for the weights alone", s)
 		}
@@ -114,20 +116,20 @@ func (c *checkpoint) list(s G.Solver, model G.Nodes) error {
 		switch {
 		case n == nil || !n.IsVar():
 			return fmt.Errorf("entry %d of the model, or a target of gorgonia.Set, is no variable", i)
-		case lower.NameOf(n) == "":
+		case stock.Name(n) == "":
 			return fmt.Errorf("a variable of shape %v has no name: give it gorgonia.WithName", n.Shape())
 		}
-		c.items = append(c.items, item{name: lower.NameOf(n), node: n, now: n.Value(), isTarget: i >= len(model)})
+		c.items = append(c.items, item{name: stock.Name(n), node: n, now: n.Value(), isTarget: i >= len(model)})
 	}
 	for _, n := range c.graph.Norms() {
 		c.items = append(c.items, item{name: n.Name + ".running_mean", now: n.Mean}, item{name: n.Name + ".running_var", now: n.Variance})
 	}
 	for i := 0; c.solver != nil && i < len(model); i++ {
 		n := model[i]
-		c.items = append(c.items, item{name: lower.NameOf(n) + ".grad", role: asGradient, node: n, now: c.waitingGradient(n)})
+		c.items = append(c.items, item{name: stock.Name(n) + ".grad", role: asGradient, node: n, now: c.waitingGradient(n)})
 		state := c.solver.Existing(model, i)
 		for slot, v := range state[:c.solver.States()] {
-			c.items = append(c.items, item{fmt.Sprint(lower.NameOf(n), ".solver.", slot), asState, n, v, false, i, slot})
+			c.items = append(c.items, item{fmt.Sprint(stock.Name(n), ".solver.", slot), asState, n, v, false, i, slot})
 		}
 	}
 	seen := make(map[string]bool, len(c.items))
@@ -142,7 +144,7 @@ func (c *checkpoint) list(s G.Solver, model G.Nodes) error {
 
 // gradientNode returns the node that n reads its gradient from, if that is not n itself and a run binds it.
 func (c *checkpoint) gradientNode(n *G.Node) *G.Node {
-	if d := n.Deriv(); d != nil && !c.adds[n] && lower.OwnGradient(n) == nil && !d.IsVar() && !lower.IsConstant(d) {
+	if d := n.Deriv(); d != nil && !c.adds[n] && stock.OwnGradient(n) == nil && !d.IsVar() && !stock.IsConstant(d) {
 		return d
 	}
 	return nil
@@ -150,20 +152,20 @@ func (c *checkpoint) gradientNode(n *G.Node) *G.Node {
 
 // waitingGradient returns what the next Step would use, or nil. A scope may have disposed that of a gradient's node.
 func (c *checkpoint) waitingGradient(n *G.Node) G.Value {
-	if d := c.gradientNode(n); d != nil && lower.Defect(d.Value()) == nil {
+	if d := c.gradientNode(n); d != nil && bridge.Defect(d.Value()) == nil {
 		return d.Value()
 	}
-	return lower.OwnGradient(n)
+	return stock.OwnGradient(n)
 }
 
 // isStorable returns an error unless v is usable, and of a kind that a file holds.
 func isStorable(v G.Value) error {
-	if err := isCurrent(v); err != nil {
+	if err := bridge.Check(v); err != nil {
 		return err
 	}
 	_, isDense := v.(*tensor.Dense)
 	isEmpty := isDense && isEmptyShape(v.Shape())
-	if dtypeNames[v.Dtype()] == "" || lower.IsBoxed(v) && offload.Where(v) == nil && !isEmpty {
+	if dtypeNames[v.Dtype()] == "" || bridge.IsBoxed(v) && offload.Where(v) == nil && !isEmpty {
 		return fmt.Errorf("a file holds only dense tensors of real numbers or bools, with no mask, and this is a %T of %v", v, v.Dtype())
 	}
 	return nil

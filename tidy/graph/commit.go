@@ -8,9 +8,12 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -24,7 +27,7 @@ type destination struct {
 
 	// For a gradient that is added up, from one run to the next.
 	adder  backend.Kernel
-	layout lower.Layout
+	layout bridge.Layout
 }
 
 // commit makes a finished run visible. Whatever can fail comes first, so that a
@@ -57,7 +60,7 @@ func (r *run) commit() (survivors []G.Value, err error) {
 // find chooses or makes the value that d will be written to.
 func (r *run) find(d *lower.Delivery, to *destination) (err error) {
 	to.isDone = true
-	if d.Purpose == lower.Assign && lower.Defect(d.Node.Value()) == nil {
+	if d.Purpose == lower.Assign && bridge.Defect(d.Node.Value()) == nil {
 		if err := r.usable(d.Node.Value()); err != nil {
 			return fmt.Errorf("setting %q: %w", d.Node.Name(), err)
 		}
@@ -76,11 +79,11 @@ func (r *run) find(d *lower.Delivery, to *destination) (err error) {
 			return fmt.Errorf("adding it to the gradient of %q: %w", d.Node.Name(), err)
 		}
 		return nil
-	case d.From.Kind == lower.Boxed && d.Purpose == lower.Fresh:
-		to.value, err = clone(r.boxes[d.From.View.Value], engine.Tracked)
+	case d.From.Kind == bridge.Boxed && d.Purpose == lower.Fresh:
+		to.value, err = bridge.Clone(r.boxes[d.From.View.Value], engine.Tracked)
 		return err
-	case d.From.Kind == lower.Boxed:
-		to.value, err = clone(r.boxes[d.From.View.Value], engine.Stock)
+	case d.From.Kind == bridge.Boxed:
+		to.value, err = bridge.Clone(r.boxes[d.From.View.Value], engine.Stock)
 		return err
 	}
 	to.value, to.isDone = nil, false
@@ -91,28 +94,28 @@ func (r *run) find(d *lower.Delivery, to *destination) (err error) {
 		if old, ok := d.Node.Value().(*tensor.Dense); ok && engine.IsLasting(old) && takes(old, d.From.Form, slices.Equal) {
 			to.value = old
 		} else {
-			to.value, err = lasting("gradients", d.From.Form)
+			to.value, err = bridge.Lasting("gradients", d.From.Form)
 		}
 		return err
 	case lower.Store:
-		if _, isDense := (*d.Into).(*tensor.Dense); isDense == (d.From.Kind == lower.Dense) && takes(*d.Into, d.From.Form, slices.Equal) {
+		if _, isDense := (*d.Into).(*tensor.Dense); isDense == (d.From.Kind == bridge.Dense) && takes(*d.Into, d.From.Form, slices.Equal) {
 			to.value = *d.Into
 		}
 	case lower.Assign:
-		if takes(d.Node.Value(), d.From.Form, lower.Congruent) {
+		if takes(d.Node.Value(), d.From.Form, ir.Congruent) {
 			to.value = d.Node.Value()
 		}
 	default:
 	}
 	if to.value == nil {
-		to.value = untracked(d.From.Form)
+		to.value = bridge.Untracked(d.From.Form)
 	}
 	return nil
 }
 
 // takes reports whether a result of the form f can be written over v.
-func takes(v G.Value, f lower.Form, sameShape func(a, b []int) bool) bool {
-	return lower.Defect(v) == nil && !lower.IsBoxed(v) && v.Dtype() == f.Dtype && sameShape(v.Shape(), f.Shape)
+func takes(v G.Value, f bridge.Form, sameShape func(a, b []int) bool) bool {
+	return bridge.Defect(v) == nil && !bridge.IsBoxed(v) && v.Dtype() == f.Dtype && sameShape(v.Shape(), f.Shape)
 }
 
 func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
@@ -122,24 +125,24 @@ func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
 	case G.Scalar:
 		to.value, err = G.CloneValue(own) // somebody may be holding the last one
 	default:
-		if err = isCurrent(own); err == nil {
-			to.value, err = follow("gradients", own, nil)
+		if err = bridge.Check(own); err == nil {
+			to.value, err = bridge.OnDevice("gradients", own, nil)
 		}
 	}
-	if err != nil || d.From.Kind == lower.Boxed || lower.IsBoxed(to.value) {
+	if err != nil || d.From.Kind == bridge.Boxed || bridge.IsBoxed(to.value) {
 		to.adder = nil
 		return err
 	}
 	if to.adder != nil && to.layout.Fits(to.value) {
 		return nil
 	}
-	to.adder, to.layout = nil, lower.LayoutOf(to.value)
+	to.adder, to.layout = nil, bridge.LayoutOf(to.value)
 	term := d.From
 	to.layout.View.Value, term.View.Value = 0, 1
-	addition, err := lower.Addition(to.layout, term)
+	add, err := addition(to.layout, term)
 	if err == nil {
-		t := lower.TypeOf(term.Dtype)
-		to.adder, err = onHost.Prepare([]ir.Value{{Type: t, Len: to.layout.View.Span(), External: true}, {Type: t, Len: term.View.Span(), External: true}}, &addition)
+		t := bridge.TypeOf(term.Dtype)
+		to.adder, err = onHost.Prepare([]ir.Value{{Type: t, Len: to.layout.View.Span(), External: true}, {Type: t, Len: term.View.Span(), External: true}}, &add)
 	}
 	return err
 }
@@ -147,18 +150,18 @@ func (r *run) findSum(d *lower.Delivery, to *destination) (err error) {
 // newSum returns zeros like the value of the node whose gradient d is.
 func newSum(d *lower.Delivery) (G.Value, error) {
 	like := d.From.Form
-	if v := d.Node.Value(); d.Node.IsVar() && lower.Defect(v) == nil {
-		if like, _ = lower.FormOf(v); like.Kind == lower.Boxed {
-			zero, err := clone(v, engine.Stock)
+	if v := d.Node.Value(); d.Node.IsVar() && bridge.Defect(v) == nil {
+		if like, _ = bridge.FormOf(v); like.Kind == bridge.Boxed {
+			zero, err := bridge.Clone(v, engine.Stock)
 			if err != nil {
 				return nil, err
 			}
 			return G.ZeroValue(zero), nil
 		}
-	} else if like.Kind == lower.Boxed {
-		like.Kind = lower.Dense
+	} else if like.Kind == bridge.Boxed {
+		like.Kind = bridge.Dense
 	}
-	return lasting("gradients", like)
+	return bridge.Lasting("gradients", like)
 }
 
 func (r *run) deliver(d *lower.Delivery, to *destination) error {
@@ -166,7 +169,7 @@ func (r *run) deliver(d *lower.Delivery, to *destination) error {
 	switch {
 	case d.Purpose == lower.Accumulate:
 		r.graph.Delivered(d)
-		if lower.BindGradient(d.Node, to.value); d.Target.GPU != nil {
+		if stock.BindGradient(d.Node, to.value); d.Target.GPU != nil {
 			return nil
 		}
 		if d.Replaces {
@@ -179,19 +182,19 @@ func (r *run) deliver(d *lower.Delivery, to *destination) error {
 		engine.Adopt(memory.Buffer, to.value.(*tensor.Dense))
 		memory.Buffer = tracker.Buffer{} // the run no longer owns it
 	default:
-		copyOut(to.value, r.Memory, d.From.View)
+		bridge.CopyOut(to.value, r.Memory, d.From.View)
 	}
 	if d.Purpose == lower.Store {
 		*d.Into = to.value
 	} else {
-		lower.Bind(d.Node, to.value)
+		stock.Bind(d.Node, to.value)
 	}
 	return nil
 }
 
-func (r *run) add(term lower.Operand, to *destination) error {
+func (r *run) add(term bridge.Operand, to *destination) error {
 	if to.adder != nil {
-		r.pair = [...]backend.Memory{{Bytes: lower.Bytes(to.value)}, r.Memory[term.View.Value]}
+		r.pair = [...]backend.Memory{{Bytes: bridge.Bytes(to.value)}, r.Memory[term.View.Value]}
 		return to.adder.Run(r.pair[:])
 	}
 	v, err := r.copyOf(term)
@@ -202,12 +205,12 @@ func (r *run) add(term lower.Operand, to *destination) error {
 }
 
 // copyOf returns an untracked copy of an operand.
-func (r *run) copyOf(o lower.Operand) (G.Value, error) {
-	if o.Kind == lower.Boxed {
-		return clone(r.boxes[o.View.Value], engine.Stock)
+func (r *run) copyOf(o bridge.Operand) (G.Value, error) {
+	if o.Kind == bridge.Boxed {
+		return bridge.Clone(r.boxes[o.View.Value], engine.Stock)
 	}
-	v := untracked(o.Form)
-	copyOut(v, r.Memory, o.View)
+	v := bridge.Untracked(o.Form)
+	bridge.CopyOut(v, r.Memory, o.View)
 	return v, nil
 }
 
@@ -217,4 +220,16 @@ func (r *run) box(id ir.ID, v G.Value) {
 		r.boxes = map[ir.ID]G.Value{}
 	}
 	r.boxes[id] = v
+}
+
+// addition returns the instruction that carries out an Accumulate. The views of the sum and the term say which values those are.
+func addition(sum bridge.Layout, term bridge.Operand) (ir.Instr, error) {
+	t := bridge.TypeOf(sum.Dtype)
+	if !t.IsFloat() || term.Kind == bridge.Boxed || term.Dtype != sum.Dtype || !ir.Congruent(term.Shape, sum.Shape) && len(term.Shape) > 0 {
+		return ir.Instr{}, fmt.Errorf("cannot add a %v of shape %v to a %v of shape %v", term.Dtype, tensor.Shape(term.Shape), sum.Dtype, tensor.Shape(sum.Shape))
+	}
+	b := build.Builder{Program: new(ir.Program)}
+	f := b.Formula(t, sum.Shape)
+	f.Write(sum.View, f.Add(f.Read(sum.View), f.Read(term.View)))
+	return b.Instrs[0], nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -20,7 +21,7 @@ import (
 
 // usable is isCurrent, for a value that the run itself is to read or write.
 func (r *run) usable(v G.Value) error {
-	if err := isCurrent(v); err != nil {
+	if err := bridge.Check(v); err != nil {
 		return err
 	}
 	switch gpu, own := offload.Where(v), r.graph.GPU; {
@@ -38,7 +39,7 @@ func (r *run) compileForGPU(p *lower.Program, host backend.Backend, calls func(*
 	for _, in := range p.Inputs {
 		if in.GPU != nil {
 			job.Resident = append(job.Resident, in.ID)
-		} else if in.IsLearned && in.Kind == lower.Dense {
+		} else if in.IsLearned && in.Kind == bridge.Dense {
 			gc.Hint("weights-on-host", "a weight crosses to the GPU and its gradient back on every run: give the weights to graph.Move", "node", r.graph.Label(in.Source))
 		}
 	}
@@ -49,7 +50,7 @@ func (r *run) compileForGPU(p *lower.Program, host backend.Backend, calls func(*
 			job.Download = append(job.Download, d.From.View.Value)
 		default:
 			to := d.Target
-			to.View.Value = p.Add(ir.Value{Type: lower.TypeOf(to.Dtype), Len: to.View.Size(), External: true})
+			to.View.Value = p.Add(ir.Value{Type: bridge.TypeOf(to.Dtype), Len: to.View.Size(), External: true})
 			if in, err := commitOf(d, to); err != nil && p.Err == nil {
 				p.Err = r.graph.Failure(d.Source, fmt.Errorf("writing it to %q: %w", d.Node.Name(), err))
 			} else if err == nil {
@@ -69,11 +70,11 @@ func (r *run) compileForGPU(p *lower.Program, host backend.Backend, calls func(*
 }
 
 // commitOf returns the instruction that carries out a delivery on a GPU.
-func commitOf(d *lower.Delivery, to lower.Layout) (ir.Instr, error) {
+func commitOf(d *lower.Delivery, to bridge.Layout) (ir.Instr, error) {
 	if d.Purpose == lower.Accumulate && !d.Replaces {
-		return lower.Addition(to, d.From)
+		return addition(to, d.From)
 	}
-	if d.From.Kind == lower.Boxed || d.From.Dtype != to.Dtype || !lower.Congruent(d.From.View.Shape, to.Shape) {
+	if d.From.Kind == bridge.Boxed || d.From.Dtype != to.Dtype || !ir.Congruent(d.From.View.Shape, to.Shape) {
 		return ir.Instr{}, fmt.Errorf("a %v of shape %v does not fit its value, a %v of shape %v", d.From.Dtype, tensor.Shape(d.From.Shape), to.Dtype, tensor.Shape(to.Shape))
 	}
 	return ir.Instr{Op: ir.Copy{}, In: []ir.View{d.From.View}, Out: []ir.View{ir.Whole(to.View.Value, d.From.View.Shape)}}, nil
@@ -81,7 +82,7 @@ func commitOf(d *lower.Delivery, to lower.Layout) (ir.Instr, error) {
 
 func (r *run) namesOnHost() (names []string) {
 	for _, step := range r.gpu.OnHost() {
-		if s := &r.Plan.Steps[step]; !s.Again {
+		if s := &r.Plan.Steps[step]; !s.Recomputed {
 			names = append(names, r.graph.Label(s.Source))
 		}
 	}
@@ -122,13 +123,13 @@ func (r *run) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 		old = r.graph.GradientFor(d)
 	}
 	switch {
-	case old == nil, d.Purpose == lower.Hold && (lower.Defect(old) != nil || !d.Target.Fits(old)):
+	case old == nil, d.Purpose == lower.Hold && (bridge.Defect(old) != nil || !d.Target.Fits(old)):
 		to.value, err = r.graph.GPU.Lasting("gradients", d.Target.Dtype, d.Target.Shape)
-	case old.Dtype() != d.Target.Dtype || !lower.Congruent(old.Shape(), d.Target.Shape):
+	case old.Dtype() != d.Target.Dtype || !ir.Congruent(old.Shape(), d.Target.Shape):
 		err = fmt.Errorf("its gradient is a %v of shape %v, and its value a %v of shape %v", old.Dtype(), old.Shape(), d.Target.Dtype, tensor.Shape(d.Target.Shape))
 	default:
-		if err = isCurrent(old); err == nil {
-			to.value, err = follow("gradients", old, r.graph.GPU)
+		if err = bridge.Check(old); err == nil {
+			to.value, err = bridge.OnDevice("gradients", old, r.graph.GPU)
 		}
 	}
 	if err == nil {
@@ -145,7 +146,7 @@ func (r *run) commitOnGPU() error {
 	err := r.gpu.Commit(r.Memory)
 	for i := 0; err != nil && i < len(r.destinations); i++ {
 		if r.Deliveries[i].Target.GPU != nil {
-			_ = spoil(err, "written", r.destinations[i].value)
+			_ = bridge.Invalidate(err, "written", r.destinations[i].value)
 		}
 	}
 	return err

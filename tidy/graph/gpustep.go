@@ -10,7 +10,9 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/step"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -30,7 +32,7 @@ type gpuUpdate struct {
 
 // gpuWeight is all that the instructions for a weight depend on.
 type gpuWeight struct {
-	recipe lower.Recipe
+	recipe stock.Recipe
 	float  ir.Type
 	size   int
 	zero   bool
@@ -51,14 +53,14 @@ func (u *updater) on(gpu offload.GPU) *gpuUpdate {
 	return u.gpus[i]
 }
 
-func (g *gpuUpdate) add(recipe lower.Recipe, e entry, state [2]G.Value) error {
+func (g *gpuUpdate) add(recipe stock.Recipe, e entry, state [2]G.Value) error {
 	values := []G.Value{e.weight, e.gradient, state[0], state[1]}[:2+recipe.States()]
 	for i := range values {
 		if err := matches(values, i); err != nil {
 			return err
 		}
 	}
-	g.weights = append(g.weights, gpuWeight{recipe, lower.TypeOf(e.weight.Dtype()), ir.Size(e.weight.Shape()), !e.isShared && !e.mustOutlast})
+	g.weights = append(g.weights, gpuWeight{recipe, bridge.TypeOf(e.weight.Dtype()), ir.Size(e.weight.Shape()), !e.isShared && !e.mustOutlast})
 	g.values = append(g.values, values...)
 	return nil
 }
@@ -79,26 +81,26 @@ func (g *gpuUpdate) prepare() (err error) {
 			return err
 		}
 	}
-	step, err := g.compile(lower.Recipe.Update)
+	update, err := g.compile(step.Update)
 	if err != nil {
 		return err
 	}
-	secant, err := g.compile(lower.Recipe.Secant)
+	secant, err := g.compile(step.Secant)
 	if err == nil {
-		g.step, g.secant, g.madeFor = step, secant, slices.Clone(g.weights)
+		g.step, g.secant, g.madeFor = update, secant, slices.Clone(g.weights)
 	}
 	return err
 }
 
 // compile joins the programs that write gives for each weight. Each number of a secant becomes a result.
-func (g *gpuUpdate) compile(write func(lower.Recipe, lower.Weight) *ir.Program) (gpuProgram, error) {
+func (g *gpuUpdate) compile(write func(stock.Recipe, step.Weight) *ir.Program) (gpuProgram, error) {
 	job := backend.Job{Program: new(ir.Program)}
 	coefficients := map[ir.Type]ir.ID{}
 	for _, t := range []ir.Type{ir.Float32, ir.Float64} {
-		coefficients[t] = job.Add(ir.Value{Type: t, Len: len(lower.Coefficients[float32]{}), External: true})
+		coefficients[t] = job.Add(ir.Value{Type: t, Len: len(step.Coefficients[float32]{}), External: true})
 	}
 	for _, w := range g.weights {
-		weight, first := lower.Weight{Type: w.float, Zero: w.zero}, ir.ID(len(job.Values))
+		weight, first := step.Weight{Type: w.float, Zero: w.zero}, ir.ID(len(job.Values))
 		for i := range ir.ID(2 + w.recipe.States()) {
 			weight.Views = append(weight.Views, ir.Whole(i, []int{w.size}))
 			job.Resident = append(job.Resident, job.Add(ir.Value{Type: w.float, Len: w.size, External: true}))
@@ -108,9 +110,9 @@ func (g *gpuUpdate) compile(write func(lower.Recipe, lower.Weight) *ir.Program) 
 				views = slices.Clone(views)
 				for i, v := range views {
 					switch v.Value {
-					case lower.CoefficientsValue:
+					case step.CoefficientsValue:
 						views[i].Value = coefficients[w.float]
-					case lower.SecantValue:
+					case step.SecantValue:
 						views[i] = job.Temp(w.float, v.Shape)
 						job.Results = append(job.Results, views[i].Value)
 					default:
@@ -119,7 +121,7 @@ func (g *gpuUpdate) compile(write func(lower.Recipe, lower.Weight) *ir.Program) 
 				}
 				return views
 			}
-			job.Instrs = append(job.Instrs, ir.Instr{Op: in.Op, In: rename(in.In), Out: rename(in.Out)})
+			job.Instrs = append(job.Instrs, ir.Instr{Op: in.Op, Compute: in.Compute, In: rename(in.In), Out: rename(in.Out)})
 		}
 	}
 	job.Download = job.Results
@@ -158,7 +160,7 @@ func (g *gpuUpdate) addSecants(moved, curved *float64) error {
 
 // begin takes a step as far as the host's weights: it chooses the numbers, and steps those on GPUs. If that fails
 // before one has begun, nothing has changed.
-func (u *updater) begin(s *lower.Solver, needsSecant bool) (err error) {
+func (u *updater) begin(s *stock.Solver, needsSecant bool) (err error) {
 	u.gpus = slices.DeleteFunc(u.gpus, func(g *gpuUpdate) bool { return len(g.weights) == 0 })
 	for _, g := range u.gpus {
 		if err := g.prepare(); err != nil {
@@ -169,7 +171,7 @@ func (u *updater) begin(s *lower.Solver, needsSecant bool) (err error) {
 		err = u.chooseRate(s)
 	}
 	s.Advance(1)
-	u.coefficients32, u.coefficients64 = lower.CoefficientsOf[float32](s), lower.CoefficientsOf[float64](s)
+	u.coefficients32, u.coefficients64 = step.CoefficientsOf[float32](s), step.CoefficientsOf[float64](s)
 	for i := 0; i < len(u.gpus) && err == nil; i++ {
 		g := u.gpus[i]
 		g.step.memory[0].Bytes, g.step.memory[1].Bytes = kernel.Bytes(u.coefficients32[:]), kernel.Bytes(u.coefficients64[:])
@@ -181,7 +183,7 @@ func (u *updater) begin(s *lower.Solver, needsSecant bool) (err error) {
 	s.Advance(-1)
 	if slices.ContainsFunc(u.gpus, func(g *gpuUpdate) bool { return g.hasBegun }) {
 		for _, g := range u.gpus {
-			_ = spoil(err, "stepped", g.values...)
+			_ = bridge.Invalidate(err, "stepped", g.values...)
 		}
 	}
 	return err

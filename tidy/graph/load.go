@@ -22,7 +22,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/safetensors"
 	"github.com/tensortidy/tensortidy/internal/shapes"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Load restores what [Machine.Save] wrote, into the tensors that the model's nodes hold, on the host or a
@@ -56,7 +57,7 @@ func (m *Machine) Load(path string, s G.Solver, model G.Nodes) error {
 		}
 		defer func() {
 			for _, v := range l.made {
-				discard(v)
+				bridge.Discard(v)
 			}
 		}()
 		for _, stage := range []func() error{l.readMetadata, l.match, l.read, l.checkSharedGradients, l.checkSharedMemory, l.place, l.write} {
@@ -113,17 +114,17 @@ func (l *loader) readMetadata() error {
 }
 
 // formOf is what the file's tensor for an item must be like.
-func formOf(it item) (f lower.Form) {
+func formOf(it item) (f bridge.Form) {
 	switch {
 	case it.node == nil:
-		f = lower.LayoutOf(it.now).Form
+		f = bridge.LayoutOf(it.now).Form
 	case it.node.Value() != nil:
-		f = lower.LayoutOf(it.node.Value()).Form
+		f = bridge.LayoutOf(it.node.Value()).Form
 	default:
-		f = lower.DeclaredForm(it.node)
+		f = bridge.DeclaredForm(it.node)
 	}
 	if isEmptyShape(f.Shape) { // no program can use it, but a file can hold it
-		f.Kind = lower.Dense
+		f.Kind = bridge.Dense
 	}
 	return f
 }
@@ -164,9 +165,9 @@ func (l *loader) match() error {
 }
 
 // matchTensor checks the type, shape and size of one of the file's tensors.
-func (l *loader) matchTensor(name string, t safetensors.Tensor, f lower.Form) error {
+func (l *loader) matchTensor(name string, t safetensors.Tensor, f bridge.Form) error {
 	shape, fits := t.IntShape()
-	if f.Kind == lower.Boxed || t.Dtype != dtypeNames[f.Dtype] || !fits || !lower.Congruent(shape, f.Shape) {
+	if f.Kind == bridge.Boxed || t.Dtype != dtypeNames[f.Dtype] || !fits || !ir.Congruent(shape, f.Shape) {
 		lengths := strings.Trim(fmt.Sprint(t.Shape[:min(len(t.Shape), 16)]), "[]")
 		return fmt.Errorf("%q is a %.20q of shape (%s) in the file, and a %v of shape %v here",
 			name, t.Dtype, strings.ReplaceAll(lengths, " ", ", "), f.Dtype, tensor.Shape(f.Shape))
@@ -192,8 +193,8 @@ func (l *loader) read() (err error) {
 			continue
 		}
 		if form := formOf(it); it.role == asValue || isEmptyShape(form.Shape) {
-			l.staged[i] = untracked(form)
-		} else if l.staged[i], err = lasting(purposes[it.role], form); err != nil {
+			l.staged[i] = bridge.Untracked(form)
+		} else if l.staged[i], err = bridge.Lasting(purposes[it.role], form); err != nil {
 			return err
 		}
 		if t.Bytes() == 0 {
@@ -213,12 +214,12 @@ func (l *loader) needsZeros(it item) bool {
 	if it.role != asGradient || it.now != nil || l.stream.runs == 0 {
 		return false
 	}
-	return (l.adds[it.node] || l.graph.Computes(l.gradientNode(it.node))) && formOf(it).Kind != lower.Boxed
+	return (l.adds[it.node] || l.graph.Computes(l.gradientNode(it.node))) && formOf(it).Kind != bridge.Boxed
 }
 
 // readElements fills a plain value on the host from its part of a file.
 func readElements(part *io.SectionReader, into G.Value) error {
-	raw := lower.Bytes(into)
+	raw := bridge.Bytes(into)
 	if into.Dtype() == tensor.Int {
 		return readInts(part, kernel.Elements[int](raw))
 	}
@@ -259,7 +260,7 @@ func (l *loader) place() (err error) {
 		case it.takes(from):
 			l.into[i] = it.now
 		default:
-			if l.into[i], err = follow(purposes[it.role], from, offload.Where(it.node.Value())); err != nil {
+			if l.into[i], err = bridge.OnDevice(purposes[it.role], from, offload.Where(it.node.Value())); err != nil {
 				return err
 			}
 			l.made, l.staged[i] = append(l.made, l.into[i]), nil
@@ -270,7 +271,7 @@ func (l *loader) place() (err error) {
 
 // takes reports whether Load writes a staged value over the item's present one, and so does not replace that.
 func (it item) takes(staged G.Value) bool {
-	return it.role != asState && it.now != nil && it.now.Dtype() == staged.Dtype() && lower.Congruent(it.now.Shape(), staged.Shape())
+	return it.role != asState && it.now != nil && it.now.Dtype() == staged.Dtype() && ir.Congruent(it.now.Shape(), staged.Shape())
 }
 
 var purposes = [...]string{asValue: "weights", asGradient: "gradients", asState: "solver state"}
@@ -285,16 +286,16 @@ func (l *loader) write() error {
 			case it.now == nil || isEmptyShape(it.now.Shape()) || (offload.Where(it.now) != nil) != onGPU:
 				continue
 			case from != nil && onGPU:
-				err = carry(it.now, from)
+				err = bridge.Transfer(it.now, from)
 			case from != nil:
-				copyOut(it.now, []backend.Memory{{Bytes: lower.Bytes(from)}}, ir.Whole(0, it.now.Shape()))
+				bridge.CopyOut(it.now, []backend.Memory{{Bytes: bridge.Bytes(from)}}, ir.Whole(0, it.now.Shape()))
 			case it.role == asGradient && l.into[i] == nil:
-				err = zero(it.now)
+				err = bridge.Zero(it.now)
 			default:
 				continue
 			}
 			if written = append(written, it.now); err != nil {
-				return spoil(err, "loaded", written...)
+				return bridge.Invalidate(err, "loaded", written...)
 			}
 		}
 	}
@@ -307,16 +308,16 @@ func (l *loader) bind(model G.Nodes) {
 	for i, it := range l.items {
 		switch v := l.into[i]; {
 		case it.role == asState:
-			if discard(it.now); v != nil {
+			if bridge.Discard(it.now); v != nil {
 				states[it.weight] = append(states[it.weight], v)
 			}
 		case v == nil || v == it.now:
 		case it.role == asValue:
-			lower.Bind(it.node, v)
+			stock.Bind(it.node, v)
 		case l.gradientNode(it.node) == nil:
-			lower.BindGradient(it.node, v)
+			stock.BindGradient(it.node, v)
 		default:
-			lower.Bind(l.gradientNode(it.node), v)
+			stock.Bind(l.gradientNode(it.node), v)
 		}
 	}
 	if l.solver == nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
 // This file keeps Load from writing two different tensors to one place, where the later would win in silence.
@@ -43,7 +43,7 @@ func (l *loader) stagedBytes(i int) []byte {
 	if l.staged[i] == nil {
 		return nil
 	}
-	return lower.Bytes(l.staged[i])
+	return bridge.Bytes(l.staged[i])
 }
 
 // overwrite is the memory of a value that Load is about to fill.
@@ -64,12 +64,12 @@ func (l *loader) checkSharedMemory() error {
 		if !isFilled && !isZeroed || isEmptyShape(it.now.Shape()) {
 			continue
 		}
-		layout := lower.LayoutOf(it.now)
+		layout := bridge.LayoutOf(it.now)
 		w := overwrite{name: it.name, data: l.stagedBytes(i), width: int(layout.Dtype.Size()), view: layout.View}
 		if a := offload.ArrayOf(it.now); a != nil {
 			w.from = a.Address()
 		} else {
-			w.from = uint64(reflect.ValueOf(lower.Bytes(it.now)).Pointer())
+			w.from = uint64(reflect.ValueOf(bridge.Bytes(it.now)).Pointer())
 		}
 		w.to = w.from + uint64(w.view.Span()*w.width)
 		bySide[layout.GPU] = append(bySide[layout.GPU], w)

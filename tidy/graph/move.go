@@ -6,13 +6,15 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -29,6 +31,9 @@ func gpuOf(d Device) (offload.GPU, error) {
 	return offload.Behind(d), nil
 }
 
+// moving is held through a Move.
+var moving sync.Mutex
+
 // Move rebinds the variables' values and gradients on d, where they belong to no scope. A solver's
 // state follows at its next [Step]. Scalars stay on the host. After an error nothing has moved.
 //
@@ -44,7 +49,7 @@ func Move(d Device, vars ...*G.Node) error {
 	m := mover{gpu: gpu, copies: map[G.Value]G.Value{}}
 	if err := m.prepare(vars); err != nil {
 		for _, c := range m.copies {
-			discard(c)
+			bridge.Discard(c)
 		}
 		return fmt.Errorf("graph: Move to %s: %w", d.Name(), err)
 	}
@@ -52,8 +57,8 @@ func Move(d Device, vars ...*G.Node) error {
 		bind()
 	}
 	for old, c := range m.copies {
-		leave(old, c)
-		discard(old)
+		bridge.NoteMove(old, c)
+		bridge.Discard(old)
 	}
 	return nil
 }
@@ -80,15 +85,15 @@ func (m *mover) prepare(vars []*G.Node) error {
 		if !n.IsVar() {
 			return fmt.Errorf("%q is no variable", n.Name())
 		}
-		if err := m.add(n, "weights", n.Value(), lower.Bind); err != nil {
+		if err := m.add(n, "weights", n.Value(), stock.Bind); err != nil {
 			return fmt.Errorf("%q: %w", n.Name(), err)
 		}
-		if own := lower.OwnGradient(n); own != nil {
-			if err := m.add(n, "gradients", own, lower.BindGradient); err != nil {
+		if own := stock.OwnGradient(n); own != nil {
+			if err := m.add(n, "gradients", own, stock.BindGradient); err != nil {
 				return fmt.Errorf("the gradient of %q: %w", n.Name(), err)
 			}
-		} else if held := n.Deriv(); held != nil && !held.IsVar() && !lower.IsConstant(held) && lower.Defect(held.Value()) == nil {
-			if err := m.add(held, "gradients", held.Value(), lower.Bind); err != nil {
+		} else if held := n.Deriv(); held != nil && !held.IsVar() && !stock.IsConstant(held) && bridge.Defect(held.Value()) == nil {
+			if err := m.add(held, "gradients", held.Value(), stock.Bind); err != nil {
 				return fmt.Errorf("the gradient of %q: %w", n.Name(), err)
 			}
 		}
@@ -103,9 +108,9 @@ func (m *mover) prepare(vars []*G.Node) error {
 }
 
 func (m *mover) add(n *G.Node, purpose string, v G.Value, bind func(*G.Node, G.Value)) error {
-	if later := successor(v); later != nil {
-		if wasRefilled(v) {
-			return errRefilled
+	if later := bridge.Successor(v); later != nil {
+		if bridge.WasRefilled(v) {
+			return bridge.ErrRefilled
 		}
 		v = later
 	}
@@ -113,7 +118,7 @@ func (m *mover) add(n *G.Node, purpose string, v G.Value, bind func(*G.Node, G.V
 	if isScalar || m.gpu == nil && offload.Where(v) == nil && v == n.Value() {
 		return nil
 	}
-	if err := isCurrent(v); err != nil {
+	if err := bridge.Check(v); err != nil {
 		return err
 	}
 	if offload.Where(v) != m.gpu {
@@ -129,7 +134,7 @@ func (m *mover) add(n *G.Node, purpose string, v G.Value, bind func(*G.Node, G.V
 }
 
 func (m *mover) copy(n *G.Node, purpose string, v G.Value) error {
-	if _, ok := v.(tensor.Tensor); !ok || headerOf(v) == nil {
+	if _, ok := v.(tensor.Tensor); !ok || bridge.HeaderOf(v) == nil {
 		return fmt.Errorf("a %T cannot go to a GPU", v)
 	}
 	if m.copies[v] != nil {
@@ -138,7 +143,7 @@ func (m *mover) copy(n *G.Node, purpose string, v G.Value) error {
 	if view, ok := v.(tensor.View); ok && view.IsView() {
 		return errors.New("it is a view, which would stop sharing its memory: bind a copy of it")
 	}
-	c, err := follow(purpose, v, m.gpu)
+	c, err := bridge.OnDevice(purpose, v, m.gpu)
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ func (m *Machine) Plan() Plan {
 	}
 	p := Plan{PeakBytes: r.Plan.PeakBytes, Warnings: warnings, plainBytes: r.Plan.PlainBytes, steps: r.Plan.Steps, values: r.Plan.Values, graph: r.graph, err: r.Err}
 	for _, s := range p.steps {
-		if s.Again {
+		if s.Recomputed {
 			for _, out := range s.Out {
 				p.RecomputedBytes += int64(out.Size()) * int64(r.Plan.Values[out.Value].Type.Size)
 			}
@@ -123,7 +123,7 @@ func labelOf(g *lower.Graph, values []ir.Value, s *plan.Step) string {
 	} else {
 		label = g.Label(s.Source)
 	}
-	if s.Again {
+	if s.Recomputed {
 		return "again: " + label
 	}
 	return label

@@ -15,6 +15,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -30,7 +31,7 @@ type run struct {
 	destinations []destination    // by delivery
 	labels       []string         // by step, once somebody has watched
 
-	current int32 // the source that a failure is blamed on, or nobody
+	current ir.Source // the source that a failure is blamed on, or nobody
 	stream  stream
 	key     [1]uint64
 	boxes   map[ir.ID]G.Value
@@ -38,11 +39,11 @@ type run struct {
 
 	// These last through every attempt of one RunAll.
 	context context.Context
-	answers map[[2]int32]answer // by the call's key
+	answers map[lower.CallKey]answer // by the call's key
 	filled  map[*G.Node]bool
 }
 
-const nobody = -1
+const nobody = ir.NoSource
 
 // stream is where a machine's random numbers come from.
 type stream struct{ seed, runs uint64 }
@@ -61,7 +62,11 @@ func (r *run) replan() error {
 	}
 	b := onHost
 	b.Fast = r.graph.Fast
-	p := r.graph.Lower(func() bool { return r.graph.GPU != nil || b.Convolves() })
+	target := b.Capabilities
+	if r.graph.GPU != nil {
+		target = r.graph.GPU.Capabilities
+	}
+	p := r.graph.Lower(target)
 	r.destinations, r.labels = make([]destination, len(p.Deliveries)), nil
 	calls := func(in *ir.Instr) backend.Kernel { return call{p.Calls[in.Op.(ir.Call).Index].As(in), r} }
 	var err error
@@ -172,10 +177,10 @@ func (r *run) bindInputs() error {
 		switch {
 		case in.GPU != nil:
 			r.Memory[in.ID].Address = offload.ArrayOf(v).Address()
-		case in.Kind == lower.Boxed:
+		case in.Kind == bridge.Boxed:
 			r.box(in.ID, v)
 		default:
-			r.Memory[in.ID].Bytes = lower.Bytes(v)
+			r.Memory[in.ID].Bytes = bridge.Bytes(v)
 		}
 	}
 	if r.Draws {
@@ -215,7 +220,7 @@ func (r *run) release() {
 	for i := range r.destinations {
 		to := &r.destinations[i]
 		if to.isNew {
-			discard(to.value)
+			bridge.Discard(to.value)
 		}
 		to.value, to.isNew = nil, false
 	}

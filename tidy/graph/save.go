@@ -15,8 +15,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/safetensors"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 )
 
 // Save writes all that training needs in order to go on with the same bits: the model's weights, the
@@ -91,7 +91,7 @@ func (e *exporter) choose(all []item, h *safetensors.Header) (items []item, err 
 		if err != nil && !errors.Is(err, errNotZero) {
 			return nil, fmt.Errorf("%q: %w", it.name, err)
 		}
-		if f := formOf(it); it.now.Dtype() != f.Dtype || !lower.Congruent(it.now.Shape(), f.Shape) { // Load would refuse the file
+		if f := formOf(it); it.now.Dtype() != f.Dtype || !ir.Congruent(it.now.Shape(), f.Shape) { // Load would refuse the file
 			return nil, fmt.Errorf("%q is a %v of shape %v, and its weight a %v of shape %v: list the weights in the order that graph.Step is given",
 				it.name, it.now.Dtype(), it.now.Shape(), f.Dtype, tensor.Shape(f.Shape))
 		}
@@ -120,13 +120,13 @@ func (e *exporter) each(v G.Value, visit func(part []byte) error) error {
 		return nil
 	}
 	if d, isDense := v.(*tensor.Dense); a == nil && (!isDense || engine.Plain(d)) {
-		return visit(lower.Bytes(v)[:size])
+		return visit(bridge.Bytes(v)[:size])
 	}
 	if e.buffer == nil {
 		e.buffer = make([]byte, partBytes)
 	}
 	if a == nil {
-		return e.eachStrided(lower.Bytes(v), lower.LayoutOf(v).View, int(v.Dtype().Size()), visit)
+		return e.eachStrided(bridge.Bytes(v), bridge.LayoutOf(v).View, int(v.Dtype().Size()), visit)
 	}
 	for at := 0; at < size; at += partBytes {
 		part := e.buffer[:min(partBytes, size-at)]

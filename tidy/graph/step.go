@@ -7,7 +7,9 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -31,15 +33,15 @@ func Step(s G.Solver, model []G.ValueGrad) (err error) {
 	scope := new(tracker.Scope)
 	scope.Enter(nil)
 	defer scope.Unwind(&err)
-	return errors.Join(step(scope, s, model), scope.Exit())
+	return errors.Join(stepAny(scope, s, model), scope.Exit())
 }
 
-func step(scope *tracker.Scope, s G.Solver, model []G.ValueGrad) error {
+func stepAny(scope *tracker.Scope, s G.Solver, model []G.ValueGrad) error {
 	entries, err := entriesOf(model)
 	if err != nil {
 		return err
 	}
-	if solver, ok := lower.SolverOf(s); ok {
+	if solver, ok := stock.SolverOf(s); ok {
 		if scope.Watched() {
 			defer scope.Op("solver step")()
 		}
@@ -66,7 +68,7 @@ func entriesOf(model []G.ValueGrad) ([]entry, error) {
 		if err := entries[i].read(vg); err != nil {
 			return nil, entryError(model, i, err)
 		}
-		if n, ok := vg.(*G.Node); ok && lower.OwnGradient(n) == nil {
+		if n, ok := vg.(*G.Node); ok && stock.OwnGradient(n) == nil {
 			if readers == nil {
 				readers = map[*G.Node][]int{}
 			}
@@ -74,7 +76,7 @@ func entriesOf(model []G.ValueGrad) ([]entry, error) {
 		}
 	}
 	for gradient, places := range readers {
-		isShared, mustOutlast := false, lower.IsConstant(gradient) || gradient.IsVar()
+		isShared, mustOutlast := false, stock.IsConstant(gradient) || gradient.IsVar()
 		if len(gradient.DerivOf()) > 1 {
 			listed := make(map[G.ValueGrad]bool, len(places))
 			for _, i := range places {
@@ -82,7 +84,7 @@ func entriesOf(model []G.ValueGrad) ([]entry, error) {
 			}
 			isShared = len(listed) > 1
 			mustOutlast = mustOutlast || slices.ContainsFunc(gradient.DerivOf(), func(n *G.Node) bool {
-				return n.IsVar() && !listed[n] && lower.OwnGradient(n) == nil
+				return n.IsVar() && !listed[n] && stock.OwnGradient(n) == nil
 			})
 		}
 		for _, i := range places {
@@ -98,16 +100,16 @@ func (e *entry) read(vg G.ValueGrad) (err error) {
 		return errors.New("it is nil")
 	}
 	e.weight = vg.Value()
-	if err := isCurrent(e.weight); err != nil {
+	if err := bridge.Check(e.weight); err != nil {
 		return err
 	}
 	if e.gradient, err = vg.Grad(); err != nil {
 		return fmt.Errorf("it has no gradient: %w", err)
 	}
-	switch err := isCurrent(e.gradient); {
+	switch err := bridge.Check(e.gradient); {
 	case err == nil:
 		return nil
-	case !errors.Is(err, lower.ErrUnbound):
+	case !errors.Is(err, bridge.ErrUnbound):
 		return fmt.Errorf("its gradient: %w", err)
 	case isNode && n.Deriv() != nil && lower.IsLate(n.Deriv()):
 		return errors.New("gorgonia.Grad was called after NewMachine, so the machine does not compute its gradient: call Grad first")

@@ -7,9 +7,11 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/weakmap"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -68,7 +70,7 @@ func stepThroughCopies(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, en
 	became := map[G.Value]G.Value{}
 	for _, w := range swaps {
 		v := w.get() // the solver may have bound another
-		if lower.Defect(v) != nil || v.Dtype() != w.original.Dtype() || !lower.Congruent(v.Shape(), w.original.Shape()) {
+		if bridge.Defect(v) != nil || v.Dtype() != w.original.Dtype() || !ir.Congruent(v.Shape(), w.original.Shape()) {
 			return errors.New("graph: Step: the solver replaced a tensor of a GPU with one of another shape or type")
 		}
 		if other := became[w.original]; other != nil && other != v {
@@ -77,8 +79,8 @@ func stepThroughCopies(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, en
 		originals, became[w.original] = append(originals, w.original), v
 	}
 	for _, w := range swaps {
-		if err := carry(w.original, w.get()); err != nil {
-			return fmt.Errorf("graph: Step: %w", spoil(err, "stepped", originals...))
+		if err := bridge.Transfer(w.original, w.get()); err != nil {
+			return fmt.Errorf("graph: Step: %w", bridge.Invalidate(err, "stepped", originals...))
 		}
 	}
 	return nil
@@ -86,7 +88,7 @@ func stepThroughCopies(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, en
 
 // placesOf returns where an entry has its weight and its gradient. It replaces one that is no node.
 func placesOf(vg *G.ValueGrad, e entry) [2]swap {
-	boundTo := func(n *G.Node, v G.Value) swap { return swap{v, n.Value, func(v G.Value) { lower.Bind(n, v) }} }
+	boundTo := func(n *G.Node, v G.Value) swap { return swap{v, n.Value, func(v G.Value) { stock.Bind(n, v) }} }
 	n, isNode := (*vg).(*G.Node)
 	switch {
 	case !isNode:
@@ -96,16 +98,16 @@ func placesOf(vg *G.ValueGrad, e entry) [2]swap {
 		s := &standIn{e.weight, e.gradient}
 		*vg = s
 		return [2]swap{in(&s.value), in(&s.gradient)}
-	case lower.OwnGradient(n) == nil:
+	case stock.OwnGradient(n) == nil:
 		return [2]swap{boundTo(n, e.weight), boundTo(n.Deriv(), e.gradient)}
 	}
-	return [2]swap{boundTo(n, e.weight), {e.gradient, func() G.Value { return lower.OwnGradient(n) }, func(v G.Value) { lower.BindGradient(n, v) }}}
+	return [2]swap{boundTo(n, e.weight), {e.gradient, func() G.Value { return stock.OwnGradient(n) }, func(v G.Value) { stock.BindGradient(n, v) }}}
 }
 
 func twinOf(v G.Value) (G.Value, error) {
-	twin := twins.Get(headerOf(v))
-	if *twin == nil || !takes(*twin, lower.LayoutOf(v).Form, slices.Equal) {
-		*twin = untracked(lower.LayoutOf(v).Form)
+	twin := twins.Get(bridge.HeaderOf(v))
+	if *twin == nil || !takes(*twin, bridge.LayoutOf(v).Form, slices.Equal) {
+		*twin = bridge.Untracked(bridge.LayoutOf(v).Form)
 	}
-	return *twin, carry(*twin, v)
+	return *twin, bridge.Transfer(*twin, v)
 }

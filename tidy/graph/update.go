@@ -13,7 +13,9 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/weakmap"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/step"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // updater holds a solver's kernels from one step to the next. It holds no tensor between steps.
@@ -21,8 +23,8 @@ type updater struct {
 	updates []update // by entry; those of weights on a GPU are empty
 	gpus    []*gpuUpdate
 
-	coefficients32 lower.Coefficients[float32]
-	coefficients64 lower.Coefficients[float64]
+	coefficients32 step.Coefficients[float32]
+	coefficients64 step.Coefficients[float64]
 	secant32       [2]float32
 	secant64       [2]float64
 }
@@ -32,20 +34,20 @@ var updaters weakmap.Map[float64, atomic.Pointer[updater]]
 
 // update steps one weight, for as long as what it was made for holds.
 type update struct {
-	recipe  lower.Recipe
+	recipe  stock.Recipe
 	zero    bool
-	layouts []lower.Layout // of the weight, its gradient and its state
+	layouts []bridge.Layout // of the weight, its gradient and its state
 	step    []backend.Kernel
 	secant  []backend.Kernel
 
-	memory [lower.UpdateValues]backend.Memory
+	memory [step.UpdateValues]backend.Memory
 }
 
 // stepLowered steps one of Gorgonia's solvers. Before it has changed anything, it
 // may find that it cannot, and return errors.ErrUnsupported.
-func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
+func stepLowered(s *stock.Solver, model []G.ValueGrad, entries []entry) error {
 	for i, e := range entries {
-		if !isFloats(e.weight) || !isFloats(e.gradient) {
+		if !bridge.IsFloats(e.weight) || !bridge.IsFloats(e.gradient) {
 			return entryError(model, i, fmt.Errorf("%w: it or its gradient is no dense tensor of floats", errors.ErrUnsupported))
 		}
 	}
@@ -73,8 +75,8 @@ func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
 		state, err := s.State(model, i, func(old G.Value) (G.Value, error) { return stateFor(e.weight, old) })
 		if err == nil && offload.Where(e.gradient) != gpu {
 			entries[i].isShared = true // so that the gradient itself is zeroed
-			e.gradient, err = follow("gradients", e.gradient, gpu)
-			defer discard(e.gradient)
+			e.gradient, err = bridge.OnDevice("gradients", e.gradient, gpu)
+			defer bridge.Discard(e.gradient)
 		}
 		if err == nil && gpu != nil {
 			u.updates[i], err = update{}, u.on(gpu).add(s.Recipe, e, state)
@@ -95,7 +97,7 @@ func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
 	}
 	for i, e := range entries {
 		if e.isShared && !e.mustOutlast {
-			if err := zero(e.gradient); err != nil {
+			if err := bridge.Zero(e.gradient); err != nil {
 				return entryError(model, i, err)
 			}
 		}
@@ -107,19 +109,19 @@ func stepLowered(s *lower.Solver, model []G.ValueGrad, entries []entry) error {
 func stateFor(weight, old G.Value) (G.Value, error) {
 	const purpose = "solver state"
 	if old == nil {
-		return zerosLike(purpose, weight, offload.Where(weight))
+		return bridge.ZerosLike(purpose, weight, offload.Where(weight))
 	}
-	if err := lower.Usable(old); err != nil {
+	if err := bridge.Usable(old); err != nil {
 		return nil, fmt.Errorf("the solver's state for it: %w", err)
 	}
-	state, err := follow(purpose, old, offload.Where(weight))
+	state, err := bridge.OnDevice(purpose, old, offload.Where(weight))
 	if err == nil && state != old {
-		discard(old)
+		bridge.Discard(old)
 	}
 	return state, err
 }
 
-func (u *updater) chooseRate(s *lower.Solver) error {
+func (u *updater) chooseRate(s *stock.Solver) error {
 	var moved, curved float64
 	for _, g := range u.gpus {
 		if err := g.addSecants(&moved, &curved); err != nil {
@@ -139,7 +141,7 @@ func (u *updater) chooseRate(s *lower.Solver) error {
 }
 
 // bind points an update at an entry, and makes it anew if it does not fit.
-func (u *updater) bind(to *update, recipe lower.Recipe, e entry, state [2]G.Value) error {
+func (u *updater) bind(to *update, recipe stock.Recipe, e entry, state [2]G.Value) error {
 	all := [...]G.Value{e.weight, e.gradient, state[0], state[1]}
 	values, zero := all[:2+recipe.States()], !e.isShared && !e.mustOutlast
 	fits := to.step != nil && to.recipe == recipe && to.zero == zero
@@ -153,9 +155,9 @@ func (u *updater) bind(to *update, recipe lower.Recipe, e entry, state [2]G.Valu
 		}
 	}
 	for i, v := range values {
-		to.memory[i].Bytes = lower.Bytes(v)
+		to.memory[i].Bytes = bridge.Bytes(v)
 	}
-	coefficients, secant := &to.memory[lower.CoefficientsValue], &to.memory[lower.SecantValue]
+	coefficients, secant := &to.memory[step.CoefficientsValue], &to.memory[step.SecantValue]
 	if e.weight.Dtype() == tensor.Float32 {
 		coefficients.Bytes, secant.Bytes = kernel.Bytes(u.coefficients32[:]), kernel.Bytes(u.secant32[:])
 	} else {
@@ -165,10 +167,10 @@ func (u *updater) bind(to *update, recipe lower.Recipe, e entry, state [2]G.Valu
 }
 
 func (u *update) prepare(values []G.Value) (err error) {
-	first := lower.LayoutOf(values[0])
-	w := lower.Weight{Type: lower.TypeOf(first.Dtype), IsScalar: first.Kind == lower.Scalar, Zero: u.zero}
+	first := bridge.LayoutOf(values[0])
+	w := step.Weight{Type: bridge.TypeOf(first.Dtype), IsScalar: first.Kind == bridge.Scalar, Zero: u.zero}
 	for i, v := range values {
-		l := lower.LayoutOf(v)
+		l := bridge.LayoutOf(v)
 		if err := matches(values, i); err != nil {
 			return err
 		}
@@ -176,21 +178,21 @@ func (u *update) prepare(values []G.Value) (err error) {
 		view.Value = ir.ID(i)
 		u.layouts, w.Views = append(u.layouts, l), append(w.Views, view)
 	}
-	if u.secant, err = prepareAll(u.recipe.Secant(w)); err != nil {
+	if u.secant, err = prepareAll(step.Secant(u.recipe, w)); err != nil {
 		return err
 	}
-	u.step, err = prepareAll(u.recipe.Update(w))
+	u.step, err = prepareAll(step.Update(u.recipe, w))
 	return err
 }
 
 // matches checks one of a weight, its gradient and its state against the weight.
 func matches(values []G.Value, i int) error {
 	w, v := values[0], values[i]
-	if isFloats(v) && v.Dtype() == w.Dtype() && lower.Congruent(v.Shape(), w.Shape()) {
+	if bridge.IsFloats(v) && v.Dtype() == w.Dtype() && ir.Congruent(v.Shape(), w.Shape()) {
 		return nil
 	}
 	what := "its gradient"
-	if i >= int(lower.StateValue) {
+	if i >= int(step.StateValue) {
 		what = "the solver's state for its place in the model"
 	}
 	return fmt.Errorf("it is a %v of shape %v, and %s is a %v of shape %v", w.Dtype(), w.Shape(), what, v.Dtype(), v.Shape())

@@ -6,8 +6,9 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -81,12 +82,12 @@ func (l *loan) end() {
 
 func (l *loan) add(vg G.ValueGrad, e entry, needsCopy bool) (err error) {
 	if needsCopy {
-		if e.gradient, err = clone(e.gradient, engine.Tracked); err != nil {
+		if e.gradient, err = bridge.Clone(e.gradient, engine.Tracked); err != nil {
 			return err
 		}
 		n := vg.(*G.Node)
-		lower.BindGradient(n, e.gradient)
-		l.undo = append(l.undo, func() { lower.BindGradient(n, nil) })
+		stock.BindGradient(n, e.gradient)
+		l.undo = append(l.undo, func() { stock.BindGradient(n, nil) })
 	}
 	for _, v := range [...]G.Value{e.weight, e.gradient} {
 		if d, ok := v.(*tensor.Dense); ok {

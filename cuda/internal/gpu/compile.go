@@ -11,6 +11,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/compile/plan"
+	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 )
 
 // leg is a part of a run for which the host waits once: copies up, commands, and copies down.
@@ -25,7 +26,7 @@ type leg struct {
 }
 
 func (d *Device) compile(job backend.Job, means Means) (*runner, error) {
-	expand(job.Program)
+	rewrite.Decompose(job.Program, d.Capabilities())
 	r, err := d.assemble(job, means, plan.Make(job.Program, plan.Options{Fits: fits, Budget: job.Budget, Peak: func(p *plan.Plan) int64 {
 		r, err := d.assemble(job, means, p)
 		if err != nil {

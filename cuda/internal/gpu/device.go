@@ -10,12 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/tracker"
@@ -56,6 +58,13 @@ type Device struct {
 func New(c Config) *Device {
 	compute, _ := c.Context.(driver.Compute)
 	return &Device{Config: c, compute: compute, graphs: map[driver.Graph]struct{}{}}
+}
+
+// Capabilities describes every GPU to the compiler. Softmaxes and moments are decomposed, so that they fuse with their neighbours.
+func (*Device) Capabilities() ir.Capabilities {
+	c := ir.Capabilities{OwnsProducts: true, Convolutions: ir.ConvolutionLimits{MaxDepth: math.MaxInt}}
+	c.Lacks[ir.KindSoftMax], c.Lacks[ir.KindMoments] = true, true
+	return c
 }
 
 // Compile implements backend.Accelerator. The first call checks the device.

@@ -61,7 +61,7 @@ var (
 // emit adds the commands of an instruction, or none if it returns an error.
 func (e *emitter) emit(step int, in *ir.Instr) error {
 	before := len(e.commands)
-	e.step, e.float = step, ir.FloatOf(e.Values, in)
+	e.step, e.float = step, in.Compute
 	err := e.instr(in)
 	if e.links = nil; err != nil {
 		e.commands = e.commands[:before]

@@ -8,9 +8,6 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// Cbrt is a function of one float that only this back end has.
-const Cbrt ir.Func = math.MaxUint8
-
 var ops = map[ir.Func]kernels.Op{
 	ir.Add: kernels.Add, ir.Sub: kernels.Sub, ir.Mul: kernels.Mul, ir.Div: kernels.Div, ir.Pow: kernels.Pow,
 	ir.Min: kernels.Min, ir.Max: kernels.Max, ir.Where: kernels.Where,
@@ -19,7 +16,7 @@ var ops = map[ir.Func]kernels.Op{
 	ir.Sqrt: kernels.Sqrt, ir.Exp: kernels.Exp, ir.Expm1: kernels.Expm1,
 	ir.Log: kernels.Log, ir.Log2: kernels.Log2, ir.Log10: kernels.Log10, ir.Log1p: kernels.Log1p,
 	ir.Sin: kernels.Sin, ir.Cos: kernels.Cos, ir.Tanh: kernels.Tanh, ir.Sigmoid: kernels.Sigmoid, ir.Softplus: kernels.Softplus,
-	Cbrt: kernels.Cbrt,
+	ir.Cbrt: kernels.Cbrt,
 }
 
 var errTooLong = unsupported("its expression is too long")
@@ -153,4 +150,18 @@ func (a *assembler) compute(t *ir.Term) {
 			a.slots[slices.Index(a.slots, operand)] = none
 		}
 	}
+}
+
+// formula writes an expression, given the terms of its inputs.
+type formula func(e *ir.Expr, in ...ir.Ref) ir.Ref
+
+func itself(_ *ir.Expr, in ...ir.Ref) ir.Ref { return in[0] }
+
+func exprOf(f formula, inputs int) (e ir.Expr) {
+	terms := make([]ir.Ref, inputs)
+	for i := range terms {
+		terms[i] = e.Input(i)
+	}
+	e.Results = []ir.Ref{f(&e, terms...)}
+	return e
 }

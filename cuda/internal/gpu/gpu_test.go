@@ -103,7 +103,7 @@ func agree(t *testing.T, d *cuda.Device, write func(p *ir.Program, input func(sh
 
 func result(p *ir.Program, op ir.Op, shape []int, in ...ir.View) ir.View {
 	out := p.Temp(ir.Float64, shape)
-	p.Instrs, p.Results = append(p.Instrs, ir.Instr{Op: op, In: in, Out: []ir.View{out}}), append(p.Results, out.Value)
+	p.Instrs, p.Results = append(p.Instrs, p.NewInstr(op, []ir.View{out}, in...)), append(p.Results, out.Value)
 	return out
 }
 
@@ -163,7 +163,7 @@ func TestProductsOfEveryLayoutAndConvolutionsInPieces(t *testing.T) {
 				})
 			}
 		}
-		if !onHost.Convolves() {
+		if onHost.Capabilities().Lacks[ir.KindConvolve] {
 			return // the oracle of package graph has them whole
 		}
 		gpu.Shrink(t)

@@ -48,6 +48,7 @@ func instruction(op ir.Op, in []array, out ...array) (*ir.Program, []backend.Mem
 		v := p.Temp(a.typ, a.shape)
 		p.Instrs[0].Out, p.Results = append(p.Instrs[0].Out, v), append(p.Results, v.Value)
 	}
+	p.Instrs[0] = p.NewInstr(op, p.Instrs[0].Out, p.Instrs[0].In...)
 	return p, memory
 }
 

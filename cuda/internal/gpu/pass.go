@@ -143,7 +143,7 @@ func liesInARow(in []ir.View, folded []int) bool {
 
 // fits reports whether a fused instruction is within what a Pass holds.
 func fits(values []ir.Value, in *ir.Instr) bool {
-	e := emitter{Program: &ir.Program{Values: slices.Clip(values)}, float: ir.FloatOf(values, in)}
+	e := emitter{Program: &ir.Program{Values: slices.Clip(values)}, float: in.Compute}
 	var err error
 	if op, ok := in.Op.(ir.Reduce); ok {
 		order := ir.Axes(len(in.Out[0].Shape))

@@ -38,7 +38,7 @@ func (s *sample) result(t ir.Type, shape ...int) ir.View {
 // one adds an instruction with one result, of floats.
 func (s *sample) one(op ir.Op, shape []int, in ...ir.View) ir.View {
 	out := s.result(s.float, shape...)
-	s.Instrs = append(s.Instrs, ir.Instr{Op: op, In: in, Out: []ir.View{out}})
+	s.Instrs = append(s.Instrs, s.NewInstr(op, []ir.View{out}, in...))
 	return out
 }
 
@@ -46,7 +46,7 @@ func (s *sample) one(op ir.Op, shape []int, in ...ir.View) ir.View {
 func (s *sample) functions() {
 	shape := []int{35, 31}
 	in := []ir.View{s.floats(shape...), s.floats(31, 35).Permute([]int{1, 0}), s.floats().Broadcast(shape)}
-	all := slices.DeleteFunc(slices.Sorted(maps.Keys(ops)), func(f ir.Func) bool { return f == Cbrt })
+	all := slices.Sorted(maps.Keys(ops))
 	var truths ir.View
 	for some := range slices.Chunk(all, 8) {
 		var e ir.Expr
@@ -56,7 +56,7 @@ func (s *sample) functions() {
 		for _, f := range some {
 			e.Results, out = append(e.Results, e.Apply(f, []ir.Ref{x, y}[:f.Arity()]...)), append(out, s.result(s.float, shape...))
 		}
-		s.Instrs = append(s.Instrs, ir.Instr{Op: ir.Map{Expr: e}, In: in, Out: out})
+		s.Instrs = append(s.Instrs, s.NewInstr(ir.Map{Expr: e}, out, in...))
 	}
 	s.one(ir.Map{Expr: exprOf(itself, 1)}, shape, truths)
 }
@@ -64,7 +64,7 @@ func (s *sample) functions() {
 func (s *sample) watch() {
 	x := s.floats(5)
 	bad := s.one(ir.Map{Expr: exprOf(func(e *ir.Expr, in ...ir.Ref) ir.Ref { return e.Apply(ir.Div, in[0], e.Constant(0)) }, 1)}, x.Shape, x)
-	s.Instrs = append(s.Instrs, ir.Instr{Op: ir.Check{NaN: true, Inf: true}, In: []ir.View{bad}})
+	s.Instrs = append(s.Instrs, s.NewInstr(ir.Check{NaN: true, Inf: true}, nil, bad))
 }
 
 func (s *sample) folds() {
@@ -78,7 +78,7 @@ func (s *sample) moves() {
 	x := s.floats(9, 40, 3)
 	s.one(ir.Copy{}, []int{3, 9, 40}, x.Permute([]int{2, 0, 1}))
 	s.one(ir.Convert{}, []int{5}, s.input(ir.Int64, 5))
-	s.Instrs = append(s.Instrs, ir.Instr{Op: ir.Convert{}, In: []ir.View{x}, Out: []ir.View{s.result(ir.Int32, x.Shape...)}})
+	s.Instrs = append(s.Instrs, s.NewInstr(ir.Convert{}, []ir.View{s.result(ir.Int32, x.Shape...)}, x))
 }
 
 func (s *sample) gather() {
@@ -133,7 +133,7 @@ func (s *sample) pools() {
 	x := s.floats(sampleImages...)
 	s.one(ir.MeanPool{Window: sampleWindow}, samplePools, x)
 	out := []ir.View{s.result(s.float, samplePools...), s.result(ir.Int32, samplePools...)}
-	s.Instrs = append(s.Instrs, ir.Instr{Op: ir.MaxPool{Window: sampleWindow}, In: []ir.View{x}, Out: out})
+	s.Instrs = append(s.Instrs, s.NewInstr(ir.MaxPool{Window: sampleWindow}, out, x))
 }
 
 func (s *sample) unpools() {

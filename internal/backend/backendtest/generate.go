@@ -104,7 +104,7 @@ func (g *generator) expr(shape []int, results int) (e ir.Expr, in []ir.View) {
 }
 
 func (g *generator) emit(op ir.Op, out []ir.View, in ...ir.View) {
-	instr := ir.Instr{Op: op, In: in, Out: out}
+	instr := g.NewInstr(op, out, in...)
 	g.Instrs = append(g.Instrs, instr)
 	g.run(&instr)
 	for _, v := range out {
@@ -128,7 +128,7 @@ func (g *generator) instruction(shape []int) {
 	three := []int{g.upTo(3), g.upTo(40), g.upTo(3)}
 	switch g.IntN(18) {
 	case 0, 1:
-		fold, kept := ir.Fold(g.IntN(int(ir.MinLast)+1)), slices.Clone(shape)
+		fold, kept := ir.Fold(g.IntN(int(ir.NumFolds))), slices.Clone(shape)
 		for axis := range kept {
 			kept[axis] = []int{1, kept[axis]}[g.IntN(2)]
 		}

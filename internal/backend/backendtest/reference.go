@@ -71,7 +71,7 @@ var functions = map[ir.Func]func(a, b, c float64) float64{
 }
 
 func (r reference) evaluate(e ir.Expr, in *ir.Instr, index []int) (results []float64) {
-	t, terms := ir.FloatOf(r.Values, in), make([]float64, len(e.Terms))
+	t, terms := in.Compute, make([]float64, len(e.Terms))
 	for i, term := range e.Terms {
 		switch term.Func {
 		case ir.Input:
@@ -131,9 +131,9 @@ func (r reference) reduce(op ir.Reduce, in *ir.Instr) {
 	each(in.In[0].Shape, func(i []int) {
 		acc, x := r.at(in.Out[0], i...), r.evaluate(op.Expr, in, i)
 		switch {
-		case op.Fold <= ir.SumFromZero || !started[acc]:
+		case op.Fold.IsSum() || !started[acc]:
 			*acc += x[0]
-		case op.Fold <= ir.MaxLast:
+		case op.Fold.IsMax():
 			*acc = max(*acc, x[0])
 		default:
 			*acc = min(*acc, x[0])

@@ -99,7 +99,7 @@ func (s Subject) randomNumbers(t *testing.T) {
 	draw := func(key float64, stream uint64, n int) []float64 {
 		p := new(ir.Program)
 		in, out := ir.View{Value: p.Add(ir.Value{Type: ir.Int64, Len: 1, External: true})}, p.Temp(ir.Float64, []int{n})
-		p.Instrs, p.Results = []ir.Instr{{Op: ir.Random{B: 1, Stream: stream}, In: []ir.View{in}, Out: []ir.View{out}}}, []ir.ID{out.Value}
+		p.Instrs, p.Results = []ir.Instr{p.NewInstr(ir.Random{B: 1, Stream: stream}, []ir.View{out}, in)}, []ir.ID{out.Value}
 		results, err := s.execute(t, p, [][]float64{{key}})
 		require.NoError(t, err)
 		return results[0]
@@ -120,7 +120,7 @@ func (s Subject) errors(t *testing.T) {
 	fails := func(want string, write func(g *generator) ir.Instr) {
 		g := newGenerator(1)
 		in := write(g)
-		g.Instrs = []ir.Instr{in}
+		g.Instrs = []ir.Instr{g.NewInstr(in.Op, in.Out, in.In...)}
 		for _, v := range in.Out {
 			g.Results = append(g.Results, v.Value)
 		}

@@ -1,79 +1,20 @@
 package ir
 
-// Func is a function of one, two or three floats.
-type Func uint8
-
-// The functions of a Term. Those from Add to Where take A and B, MulAdd
-// takes C too, and the rest take A. A comparison gives 1 or 0.
-const (
-	Input    Func = iota // the element of the instruction's input number A
-	Constant             // the term's Number
-
-	Add
-	Sub
-	Mul
-	Div
-	Pow
-	Min // B if it is less than A, and otherwise A
-	Max // B if it is greater than A, and otherwise A
-	Lt
-	Lte
-	Gt
-	Gte
-	Eq
-	Ne
-	Where // B if A is not zero, and otherwise 0
-
-	// MulAdd is C + A*B. It rounds once on a target where Go fuses the two, as stock's Adam then does.
-	MulAdd
-
-	Neg
-	Abs
-	Sign // of a zero or a NaN, itself
-	Ceil
-	Floor
-	Sqrt
-	Exp
-	Expm1
-	Log
-	Log2
-	Log10
-	Log1p
-	Sin
-	Cos
-	Tanh
-	Sigmoid
-	Softplus
-)
-
-// Arity returns how many other terms f takes.
-func (f Func) Arity() int {
-	switch {
-	case f < Add:
-		return 0
-	case f < MulAdd:
-		return 2
-	case f < Neg:
-		return 3
-	}
-	return 1
-}
-
 // Ref is the index of a Term in its Expr.
 type Ref int32
 
-// Term applies a function to earlier terms.
+// Term is one node of an expression: a function of earlier terms, an input or a constant.
 type Term struct {
 	Func   Func
-	Args   [3]Ref
+	Args   [3]Ref // the operands; for an Input, Args[0] is the index of the instruction's input
 	Number float64
 }
 
 // Operands returns the terms that t takes.
 func (t *Term) Operands() []Ref { return t.Args[:t.Func.Arity()] }
 
-// Expr computes numbers from one element of each input. Each term is rounded to
-// the inputs' type, so joining two expressions changes no result.
+// Expr computes numbers from one element of each of an instruction's inputs. Every term is rounded
+// to the instruction's compute type, so fusing two expressions changes no result.
 type Expr struct {
 	Terms   []Term
 	Results []Ref

@@ -1,22 +1,17 @@
 package ir
 
-import "slices"
-
-// Op says what an instruction does. It is one of this file's types.
-//
-// The views of Map, Reduce, Copy, AddParts and Check may have any strides. The others take
-// dense views, unless they say otherwise. Floats in one instruction have one type.
-type Op interface{ isOp() }
+// Op is an instruction's operation, with its parameters. It is one of this file's types,
+// and its other properties are in [Kind.Info].
+type Op interface{ Kind() Kind }
 
 // Map writes Results[i] of its expression to Out[i], element by element. All its
 // views have one shape. An output may be the very view that an input is.
 //
-// As long as one view is of floats, others may be of Bools. Such an input is 1 or 0,
-// here and in a Reduce, and such an output says whether its result is not zero.
+// An input that is stored as Bools reads as 1 or 0, here and in a Reduce. An output that is stored so says whether its result is not zero.
 type Map struct{ Expr }
 
-// Fold is how Reduce joins elements. They differ in their start and their ties
-// because stock's loops do, which shows in the sign of a zero and in NaNs.
+// Fold is how Reduce combines elements. The variants differ in their initial value and in how they break
+// ties because Gorgonia's loops do, which shows in the sign of a zero and in NaNs.
 type Fold uint8
 
 // The folds.
@@ -25,21 +20,30 @@ const (
 	SumFromZero             // starts from zero
 	MaxFirst                // keeps what it has unless the element is greater
 	MaxLast                 // takes the element unless what it has is greater
-	MinFirst                // likewise
-	MinLast
+	MinFirst                // keeps what it has unless the element is less
+	MinLast                 // takes the element unless what it has is less
+
+	// NumFolds is how many there are.
+	NumFolds
 )
 
-// Folds are how stock reduces the first axis, one in the middle, and the last or all at once.
+// IsSum reports whether f adds.
+func (f Fold) IsSum() bool { return f == Sum || f == SumFromZero }
+
+// IsMax reports whether f finds the greatest element.
+func (f Fold) IsMax() bool { return f == MaxFirst || f == MaxLast }
+
+// Folds are the folds with which Gorgonia reduces the first axis, one in the middle, and the last or all at once.
 type Folds struct{ First, Middle, Last Fold }
 
-// Stock's reductions.
+// Gorgonia's reductions.
 var (
 	Sums   = Folds{Sum, Sum, SumFromZero}
 	Maxima = Folds{MaxFirst, MaxLast, MaxLast}
 	Minima = Folds{MinFirst, MinLast, MinLast}
 )
 
-// Along returns the fold for one of so many axes.
+// Along returns the fold for the given axis of an array that has so many axes.
 func (f Folds) Along(axis, axes int) Fold {
 	switch axis {
 	case 0:
@@ -50,15 +54,15 @@ func (f Folds) Along(axis, axes int) Fold {
 	return f.Middle
 }
 
-// Promise says how near a float32 sum comes to the truth, which matters once it has thousands of terms.
-// A GPU adds in a tree, which is accurate whatever the promise.
-type Promise uint8
+// Accuracy says how close a float32 sum must come to the exact one, which matters once it has thousands of terms.
+// A GPU adds in a tree, which is accurate whatever is asked.
+type Accuracy uint8
 
-// The promises.
+// The accuracies.
 const (
-	Checked  Promise = iota // as InOrder while that is within 1e-4 of the sum of the terms' sizes, and otherwise accurate
-	InOrder                 // it adds one term after another, as stock does, however far that drifts
-	Accurate                // it need not have stock's bits
+	Checked  Accuracy = iota // as InOrder while that is within 1e-4 of the sum of the terms' magnitudes, and otherwise as Accurate
+	InOrder                  // one term after another, as Gorgonia adds, however far that drifts
+	Accurate                 // close to the exact sum, in any order
 )
 
 // Reduce folds the result of its expression along the axes on which Out[0] has
@@ -66,18 +70,18 @@ const (
 // many axes as the inputs.
 type Reduce struct {
 	Expr
-	Fold    Fold
-	Promise Promise // of a sum
+	Fold     Fold
+	Accuracy Accuracy // of a sum
 }
 
 // Copy copies each In[i] to Out[i]. They have one type, which may be any but Boxed.
 type Copy struct{}
 
-// AddParts adds each In[i] to Out[i], in order. Those are parts of one Zeroed value of floats, and may overlap one another.
+// AddParts adds each In[i] to Out[i], in order. The outputs are parts of one Zeroed value of floats, and may overlap one another.
 type AddParts struct{}
 
-// Convert copies In[0] to Out[0] as Go converts numbers. The first is a float or
-// an integer. The second is either, or a Bool that says whether the number is not zero.
+// Convert copies In[0] to Out[0] as Go converts numbers. The input is of floats or
+// integers. The output is of either, or of Bools that say whether each number is not zero.
 type Convert struct{}
 
 // Routine is the BLAS routine whose order of addition a Product follows.
@@ -90,15 +94,15 @@ const (
 	Inner         // m and n are 1
 )
 
-// Product multiplies matrices. In[0] has the shape (batch, m, k), In[1] has
-// (batch, k, n) and Out[0] has (batch, m, n).
+// Product multiplies batches of matrices. In[0] has the shape (batch, m, k), In[1] has
+// (batch, k, n) and Out[0], which is dense, has (batch, m, n).
 //
-// TransA and TransB say that BLAS is to see that operand as transposed. Its rows
-// as BLAS sees them are dense, and do not overlap.
+// TransA and TransB say that BLAS is to take that operand as transposed. The rows
+// that BLAS then sees are dense, and do not overlap.
 type Product struct {
 	Routine        Routine
 	TransA, TransB bool
-	NoMinusZero    bool // the back end promises that no element is -0, as a library need not
+	NoMinusZero    bool // no element of the result is -0: see Capabilities
 }
 
 // Window is a rectangle that slides over images of the shape (batch, channels,
@@ -106,42 +110,56 @@ type Product struct {
 type Window struct {
 	Size, Stride, Dilation [2]int
 	Pad                    [2]int // before the first row and column
-	Places                 [2]int // how many positions it takes
+	Places                 [2]int // how many positions it takes, which is the size of the output
 }
 
-// Unfold writes what the window covers, with zeros for padding, in the shape
-// (batch, places down, places across, channels * window size).
+// ColumnsShape returns the shape that Unfold writes for images of the given shape.
+func (w Window) ColumnsShape(images []int) []int {
+	return []int{images[0], w.Places[0], w.Places[1], images[1] * w.Size[0] * w.Size[1]}
+}
+
+// PooledShape returns the shape that a pooling writes for images of the given shape.
+func (w Window) PooledShape(images []int) []int {
+	return []int{images[0], images[1], w.Places[0], w.Places[1]}
+}
+
+// Unfold is im2col. It writes what the window covers at each place, with zeros for padding, in the
+// shape (batch, places down, places across, channels * window size). Those are the images' columns.
 type Unfold struct{ Window }
 
-// Refold is the gradient of Unfold: it adds each element to the place it came from.
+// Refold is col2im, the gradient of Unfold: it adds each element of the columns to the pixel that it came from.
 type Refold struct{ Window }
 
-// Convolve is a Product with the columns that Unfold would write, or a Product and the
-// Refold of it, without ever storing those. A back end need not have it.
+// Convolve is a convolution or one of its two gradients. It equals a Product with the columns that Unfold
+// would write, or a Product and the Refold of that, but the columns are never stored whole.
 //
-// It relates images, whose planes are dense, filters of the shape (1, filters,
-// channels * window size), and results of the shape (1, filters, batch * places). Out[0] is
-// one of the three, and In the others in that order.
+// It relates three arrays: images, whose planes are dense; filters of the shape (1, filters, channels * window size);
+// and results of the shape (1, filters, batch * places). Out[0] is the one that To names, and In has the other two in that order.
 type Convolve struct {
 	Window
-	To          Convolved
+	To          ConvolveOutput
 	NoMinusZero bool // as for a Product
 }
 
-// Convolved is what a Convolve writes.
-type Convolved uint8
+// ConvolveOutput says which array a Convolve writes.
+type ConvolveOutput uint8
 
-// The three, in the order of the operands.
+// The outputs of a Convolve.
 const (
-	ToImages  Convolved = iota // their gradient
-	ToFilters                  // their gradient
-	ToResults                  // with dense rows, from filters with dense rows, in the order of a Product with TransB
+	ToImages  ConvolveOutput = iota // the gradient of the images
+	ToFilters                       // the gradient of the filters
+	ToResults                       // the convolution, with dense rows, from filters with dense rows, in the order of a Product with TransB
 )
 
-// Operands returns the views of the instruction in.
+// Operands returns the three views of in, whose Op is c.
 func (c Convolve) Operands(in *Instr) (images, filters, results *View) {
-	all := slices.Insert([]*View{&in.In[0], &in.In[1]}, int(c.To), &in.Out[0])
-	return all[0], all[1], all[2]
+	switch c.To {
+	case ToImages:
+		return &in.Out[0], &in.In[0], &in.In[1]
+	case ToFilters:
+		return &in.In[0], &in.Out[0], &in.In[1]
+	}
+	return &in.In[0], &in.In[1], &in.Out[0]
 }
 
 // MaxPool writes the greatest element under the window. Out[1], if there is one,
@@ -151,14 +169,14 @@ type MaxPool struct{ Window }
 // Unpool is the gradient of MaxPool: it adds In[0] to the positions In[1] of each plane.
 type Unpool struct{ Window }
 
-// MeanPool writes the sum under the window over the window's size.
+// MeanPool writes the sum under the window divided by the window's size.
 type MeanPool struct{ Window }
 
 // MeanUnpool is the gradient of MeanPool.
 type MeanUnpool struct{ Window }
 
 // Gather picks from the middle axis of In[0], which has three, the positions that
-// the integers In[1] list. In[0] may be of any type but Boxed. A position out of range is an error.
+// the integers In[1] list. In[0] may be of any type but Boxed. A position out of range fails the run.
 type Gather struct{}
 
 // Scatter is the gradient of Gather: it adds In[0] to the positions In[1] of the middle axis.
@@ -168,8 +186,8 @@ type Scatter struct{}
 // softmax's result and In[1] the gradient of that.
 type SoftMax struct {
 	Log, Gradient bool
-	// Rows says that the axis is the last one of the user's tensor, on which stock
-	// shifts by the first element of the whole tensor if that is the greatest.
+	// Rows says that the axis is the last one of the user's tensor. There Gorgonia subtracts the first
+	// element of the whole tensor, if that is greater than a row's own maximum, which shows in the last bits.
 	Rows bool
 }
 
@@ -181,45 +199,25 @@ type Distribution uint8
 
 // The distributions, and what A and B are for each.
 const (
-	Uniform  Distribution = iota // the least value, and the bound above
+	Uniform  Distribution = iota // the lower bound, and the upper one, which is excluded
 	Normal                       // the mean and the standard deviation
-	Binomial                     // the trials, and the chance of each
+	Binomial                     // the number of trials, and the probability of each
 )
 
-// Random fills Out[0]. Each element depends only on its position, on Stream and
-// on the one Int64 of In[0], so repeating the instruction repeats the numbers.
+// Random fills Out[0]. Each element depends only on its position, on Stream and on the
+// run's key, which is the one Int64 of In[0]. So repeating the instruction repeats the numbers.
 type Random struct {
 	Distribution Distribution
 	A, B         float64
 	Stream       uint64
 }
 
-// Check fails if the floats of In[0] hold what it looks for. It has no output.
+// Check fails the run if the floats of In[0] hold what it looks for. It has no output.
 type Check struct{ NaN, Inf bool }
 
-// Call is work that the program's maker does itself. Calls that are not Pure run once, in the order in which they stand.
+// Call is work that the program's maker does itself, such as an operation's own Do. Index says which.
+// A Pure call has no effect but its outputs.
 type Call struct {
 	Index int
 	Pure  bool
 }
-
-func (Map) isOp()        {}
-func (Reduce) isOp()     {}
-func (Copy) isOp()       {}
-func (AddParts) isOp()   {}
-func (Convert) isOp()    {}
-func (Product) isOp()    {}
-func (Unfold) isOp()     {}
-func (Refold) isOp()     {}
-func (Convolve) isOp()   {}
-func (MaxPool) isOp()    {}
-func (Unpool) isOp()     {}
-func (MeanPool) isOp()   {}
-func (MeanUnpool) isOp() {}
-func (Gather) isOp()     {}
-func (Scatter) isOp()    {}
-func (SoftMax) isOp()    {}
-func (Moments) isOp()    {}
-func (Random) isOp()     {}
-func (Check) isOp()      {}
-func (Call) isOp()       {}

@@ -1,47 +1,11 @@
-// Package ir is the typed program that a graph is lowered to.
-//
-// A [Value] is a flat run of elements, and a [View] picks elements out of one
-// with an offset and strides. Reshapes, slices, transpositions and broadcasts are
-// views, so only an [Instr] moves data. One instruction writes each temporary
-// value, and none has any state but its operands, so a pass may drop, move or
-// repeat any that is not [Instr.Ordered].
-//
-// The package knows nothing of Gorgonia or of the tracker.
 package ir
-
-// Class is the sort of thing that an element is.
-type Class uint8
-
-// The classes of element.
-const (
-	Float Class = iota
-	Signed
-	Truth
-	Bytes // can only be moved
-	Boxed // not in memory at all: only a Call knows what it is
-)
-
-// Type is the type of an element.
-type Type struct {
-	Class Class
-	Size  uint8 // in bytes: 1, 2, 4, 8 or 16, or 0 if Boxed
-}
-
-// The types that instructions compute with.
-var (
-	Float32 = Type{Float, 4}
-	Float64 = Type{Float, 8}
-	Int32   = Type{Signed, 4}
-	Int64   = Type{Signed, 8}
-	Bool    = Type{Truth, 1}
-)
 
 // ID is the index of a Value in its Program.
 type ID int32
 
-// Value is the memory that an instruction or the program's caller fills.
+// Value is a flat array of elements, which an instruction or the program's caller fills.
 type Value struct {
-	Type Type
+	Type Type // how the elements are stored, which need not be the type that an instruction computes in
 	Len  int
 
 	External bool // the caller binds it before a run; otherwise it is a temporary
@@ -51,24 +15,58 @@ type Value struct {
 // Bytes returns the size of v.
 func (v Value) Bytes() int64 { return int64(v.Len) * int64(v.Type.Size) }
 
-// Instr reads the views In and writes the views Out.
+// Source says what an instruction was compiled from, so that errors and profiles can name that. It holds
+// a number that the program's maker chooses, such as a node's index, and whether the instruction computes a gradient.
+type Source int32
+
+const backwardBit Source = 1 << 30
+
+// NoSource stands for the program as a whole.
+const NoSource Source = -1
+
+// Index returns the number that the program's maker chose.
+func (s Source) Index() int32 { return int32(s &^ backwardBit) }
+
+// Backward returns the source of the instructions that take a gradient back through those of s.
+func (s Source) Backward() Source { return s | backwardBit }
+
+// IsBackward reports whether s came from [Source.Backward].
+func (s Source) IsBackward() bool { return s&backwardBit != 0 }
+
+// Instr is an instruction. It reads the views In and writes the views Out.
 type Instr struct {
 	Op      Op
 	In, Out []View
-	Source  int32 // what it was lowered from, in its maker's own terms
-	Again   bool  // it repeats an earlier one, to save memory
+
+	// Compute is the floating-point type of its arithmetic, or the zero Type if it does none.
+	// [OpInfo.Converts] says which other types its operands may be stored in.
+	Compute Type
+
+	Recomputed bool // it repeats an earlier instruction, so that the result need not be stored in between
+	Source     Source
 }
 
-// Ordered reports whether in must run exactly once, whether or not anything
-// reads what it writes.
-func (in *Instr) Ordered() bool {
-	switch op := in.Op.(type) {
-	case Call:
-		return !op.Pure
-	case Check:
-		return true
+// Info returns the row of the instruction table for in.
+func (in *Instr) Info() *OpInfo { return in.Op.Kind().Info() }
+
+// HasEffect reports whether in does more than write its outputs. It must then run exactly once, in
+// order with other such instructions, whether or not anything reads what it writes.
+func (in *Instr) HasEffect() bool {
+	if call, ok := in.Op.(Call); ok && call.Pure {
+		return false
 	}
-	return false
+	return in.Info().HasEffect
+}
+
+// Expr returns the expression of an elementwise instruction, and an empty one for any other.
+func (in *Instr) Expr() Expr {
+	switch op := in.Op.(type) {
+	case Map:
+		return op.Expr
+	case Reduce:
+		return op.Expr
+	}
+	return Expr{}
 }
 
 // Program is a list of instructions, each after those whose results it reads.
@@ -84,12 +82,12 @@ func (p *Program) Add(v Value) ID {
 	return ID(len(p.Values) - 1)
 }
 
-// Temp adds a temporary of the given shape and returns all of it.
+// Temp adds a temporary of the given shape and returns a view of all of it.
 func (p *Program) Temp(t Type, shape []int) View {
 	return Whole(p.Add(Value{Type: t, Len: Size(shape)}), shape)
 }
 
-// TypeOf returns the type of v's elements.
+// TypeOf returns the type in which v's elements are stored.
 func (p *Program) TypeOf(v View) Type { return p.Values[v.Value].Type }
 
 // Covers reports whether v is all of its value, in row-major order.
@@ -97,14 +95,20 @@ func (p *Program) Covers(v View) bool {
 	return v.Offset == 0 && v.Size() == p.Values[v.Value].Len && v.Dense()
 }
 
-// FloatOf returns the type of the floats that in works on, or the zero Type if it has none.
-func FloatOf(values []Value, in *Instr) Type {
-	for _, views := range [...][]View{in.Out, in.In} {
+// NewInstr returns an instruction over p's values, without adding it. If it does arithmetic, it
+// computes in the type of its first operand of floats, taking outputs before inputs.
+func (p *Program) NewInstr(op Op, out []View, in ...View) Instr {
+	instr := Instr{Op: op, In: in, Out: out}
+	if !instr.Info().Computes {
+		return instr
+	}
+	for _, views := range [...][]View{out, in} {
 		for _, v := range views {
-			if t := values[v.Value].Type; t.Class == Float {
-				return t
+			if t := p.TypeOf(v); t.IsFloat() {
+				instr.Compute = t
+				return instr
 			}
 		}
 	}
-	return Type{}
+	return instr
 }

@@ -5,23 +5,14 @@ import (
 	"slices"
 )
 
-// View is an array of a value's elements. The one at index i lies at Offset plus
-// the sum of i[axis] times Strides[axis]. No axis is empty, and no stride negative.
+// View is a strided array over a value's elements. The element at index i lies at Offset plus
+// the sum of i[axis] times Strides[axis]. No axis is empty, and no stride is negative.
 //
-// Views share their slices, so nothing may write to those.
+// Views share their Shape and Strides, so nothing may write to those.
 type View struct {
 	Value          ID
 	Offset         int
 	Shape, Strides []int
-}
-
-// Size returns the number of elements in an array of the given shape.
-func Size(shape []int) int {
-	n := 1
-	for _, length := range shape {
-		n *= length
-	}
-	return n
 }
 
 // Whole returns a row-major view that begins at the value's first element.
@@ -59,7 +50,7 @@ func (v View) Dense() bool {
 	return true
 }
 
-// Repeats reports whether v shows some element more than once.
+// Repeats reports whether v is a broadcast, and so shows some element more than once.
 func (v View) Repeats() bool {
 	for i, length := range v.Shape {
 		if length > 1 && v.Strides[i] == 0 {
@@ -102,24 +93,6 @@ func (v View) StorageOrder() []int {
 	return axes
 }
 
-// Axes returns the permutation of n axes that changes nothing.
-func Axes(n int) []int {
-	axes := make([]int, n)
-	for i := range axes {
-		axes[i] = i
-	}
-	return axes
-}
-
-// Inverse returns the permutation that undoes axes.
-func Inverse(axes []int) []int {
-	inverse := make([]int, len(axes))
-	for i, axis := range axes {
-		inverse[axis] = i
-	}
-	return inverse
-}
-
 // Slice returns count positions along an axis, step apart, from start on.
 func (v View) Slice(axis, start, count, step int) View {
 	v.Offset += start * v.Strides[axis]
@@ -152,7 +125,7 @@ func (v View) Reshape(shape []int) (View, bool) {
 	}
 	strides := make([]int, len(shape))
 	axis := len(v.Shape)
-	left, stride := 1, 1 // what remains of the run of v's axes that is being cut up
+	left, stride := 1, 1 // the length that remains of the contiguous group of v's axes that is being split, and its stride
 	for i, length := range slices.Backward(shape) {
 		for left%length != 0 {
 			axis--
@@ -170,4 +143,15 @@ func (v View) Reshape(shape []int) (View, bool) {
 		left, stride = left/length, stride*length
 	}
 	return View{v.Value, v.Offset, shape, strides}, true
+}
+
+var swapMatrixAxes = []int{0, 2, 1}
+
+// Transposed returns a batch of matrices, which has three axes, with each matrix transposed.
+func (v View) Transposed() View { return v.Permute(swapMatrixAxes) }
+
+// HasDenseRows reports whether each of a batch of matrices has dense rows that do not overlap, as BLAS requires.
+func (v View) HasDenseRows() bool {
+	rows, cols := v.Shape[1], v.Shape[2]
+	return (cols == 1 || v.Strides[2] == 1) && (rows == 1 || v.Strides[1] >= cols)
 }

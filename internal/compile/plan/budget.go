@@ -29,7 +29,7 @@ func (o Options) try(p *ir.Program, spare []Step) attempt {
 		a.PeakBytes = o.Peak(a.Plan)
 	}
 	for i := range p.Instrs {
-		if p.Instrs[i].Again {
+		if p.Instrs[i].Recomputed {
 			a.cycles += cyclesOf(p, &p.Instrs[i])
 		}
 	}
@@ -141,32 +141,13 @@ func (p *Plan) HeldAt(step int) (held []Held) {
 
 // cyclesOf guesses how long an instruction takes. Only the proportions matter.
 func cyclesOf(p *ir.Program, in *ir.Instr) int64 {
-	const start, bytesPerCycle, productsPerCycle, lanes = 300, 16, 16, 8
-	var bytes, size, work int64
+	const start, bytesPerCycle = 300, 16
+	var bytes, size int64
 	for _, views := range [...][]ir.View{in.In, in.Out} {
 		for _, v := range views {
 			bytes += int64(min(v.Size(), v.Span()-v.Offset)) * int64(p.TypeOf(v).Size)
 			size = max(size, int64(v.Size()))
 		}
 	}
-	switch op := in.Op.(type) {
-	case ir.Product:
-		work = int64(in.Out[0].Size()) * int64(in.In[0].Shape[2]) / productsPerCycle
-	case ir.Convolve:
-		_, filters, results := op.Operands(in)
-		work = int64(results.Size()) * int64(filters.Shape[2]) / productsPerCycle
-	case ir.Map, ir.Reduce:
-		for _, t := range exprOf(in).Terms {
-			if t.Func == ir.Pow || t.Func > ir.Sqrt {
-				work += 2 * size
-			} else if t.Func.Arity() > 0 {
-				work += size / lanes
-			}
-		}
-	case ir.Call:
-		work = 20 * size
-	default:
-		work = 2 * size
-	}
-	return start + bytes/bytesPerCycle + work
+	return start + bytes/bytesPerCycle + in.Info().Cycles(in, size)
 }

@@ -130,7 +130,7 @@ func (l lives) recipe(in ir.Instr, reader int32) (again ir.Instr, at int32, ok b
 func isCheap(in *ir.Instr) bool {
 	steps := 0
 	for _, t := range exprOf(in).Terms {
-		if t.Func == ir.Pow || t.Func > ir.Sign {
+		if t.Func.Info().Cost == ir.Expensive {
 			return false
 		}
 		steps += min(t.Func.Arity(), 1)
@@ -202,7 +202,7 @@ func narrow(p *ir.Program) {
 			continue
 		}
 		for j, out := range in.Out {
-			if f := op.Terms[op.Results[j]].Func; f < ir.Lt || f > ir.Ne || p.Values[out.Value].External {
+			if f := op.Terms[op.Results[j]].Func; !f.Info().Compares || p.Values[out.Value].External {
 				continue
 			}
 			if l.Program == nil {

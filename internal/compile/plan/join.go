@@ -43,7 +43,7 @@ func exprOf(in *ir.Instr) ir.Expr {
 // others read too, for which it counts down their readers.
 func join(p *ir.Program, members, readers []int32) ir.Instr {
 	last := &p.Instrs[members[len(members)-1]]
-	joined := ir.Instr{Source: last.Source}
+	joined := ir.Instr{Source: last.Source, Compute: last.Compute}
 	type result struct {
 		view ir.View
 		term ir.Ref

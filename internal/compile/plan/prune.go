@@ -15,7 +15,7 @@ func prune(p *ir.Program) {
 	isNeeded := func(v ir.View) bool { return needed[v.Value] || p.Values[v.Value].External }
 	kept := len(p.Instrs)
 	for _, in := range slices.Backward(p.Instrs) {
-		if _, calls := in.Op.(ir.Call); !calls && !in.Ordered() && !slices.ContainsFunc(in.Out, isNeeded) {
+		if _, calls := in.Op.(ir.Call); !calls && !in.HasEffect() && !slices.ContainsFunc(in.Out, isNeeded) {
 			continue
 		}
 		if _, pools := in.Op.(ir.MaxPool); pools && len(in.Out) > 1 && !isNeeded(in.Out[1]) {

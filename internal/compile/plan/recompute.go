@@ -55,7 +55,7 @@ func (c *crossing) isRepeatable(i int32) bool {
 	if _, calls := in.Op.(ir.Call); calls && !slices.ContainsFunc(in.Out, func(v ir.View) bool { return len(c.of(v.Value)) > 0 }) {
 		return false // no reader would bring it back, and it must run for its shape
 	}
-	return !in.Ordered() && !slices.ContainsFunc(in.Out, func(v ir.View) bool { return c.Values[v.Value].External || c.TypeOf(v).Class == ir.Boxed })
+	return !in.HasEffect() && !slices.ContainsFunc(in.Out, func(v ir.View) bool { return c.Values[v.Value].External || c.TypeOf(v).Class == ir.Boxed })
 }
 
 // cutting is a crossing with its stretches.
@@ -198,7 +198,7 @@ func (k *cutting) rewrite(fates []fate, stays []bool, spare *ir.Program) *ir.Pro
 		slices.Sort(needed)
 		for _, i := range needed {
 			in := k.only(k.Instrs[i], func(id ir.ID) bool { return fates[id]&isMadeAgain != 0 })
-			in.In, in.Again = renamed(in.In), in.Again || stays[i]
+			in.In, in.Recomputed = renamed(in.In), in.Recomputed || stays[i]
 			outs := in.Out
 			eachTemp(k.Program, outs, func(id ir.ID) { second[id] = p.Add(k.Values[id]) })
 			in.Out = renamed(outs)
@@ -239,9 +239,6 @@ func (k *cutting) only(in ir.Instr, isWanted func(ir.ID) bool) ir.Instr {
 			outs, e.Results = append(outs, out), append(e.Results, place(op.Results[i]))
 		}
 	}
-	less := in
-	if less.Op, less.Out = (ir.Map{Expr: e}), outs; ir.FloatOf(k.Values, &less).Size == 0 {
-		return in // whose floats say what type to compute in
-	}
-	return less
+	in.Op, in.Out = ir.Map{Expr: e}, outs
+	return in
 }

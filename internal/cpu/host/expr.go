@@ -51,7 +51,7 @@ func newEvaluator[T kernel.Float](b Backend, values []ir.Value, e ir.Expr, ins, 
 			lastUse[operand] = i
 		}
 		if !this.uniform {
-			v.cycles += cyclesOf(t.Func)
+			v.cycles += int(t.Func.Info().Cost)
 		}
 	}
 	for _, r := range e.Results {
@@ -72,16 +72,6 @@ func newEvaluator[T kernel.Float](b Backend, values []ir.Value, e ir.Expr, ins, 
 	}
 	v.allocate(lastUse)
 	return v
-}
-
-func cyclesOf(f ir.Func) int {
-	switch {
-	case f == ir.Pow || f > ir.Sqrt:
-		return 64
-	case f == ir.Div || f == ir.Sqrt:
-		return 8
-	}
-	return 2
 }
 
 // allocate gives a register to each term that needs one, until its last use.

@@ -38,7 +38,7 @@ func (b Backend) Prepare(values []ir.Value, in *ir.Instr) (backend.Kernel, error
 	case ir.Gather:
 		k = prepareGather(values, in)
 	default:
-		switch ir.FloatOf(values, in) {
+		switch in.Compute {
 		case ir.Float32:
 			k = prepareFloats[float32](b, values, in)
 		case ir.Float64:

@@ -41,9 +41,9 @@ func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, i
 	}
 	k := &shared{units: r.units, cycles: size * (r.cycles + 12) / 16, scratch: r.scratchBytes(), do: r.fold}
 	if b.Fast {
-		r.op.Promise = ir.Accurate
+		r.op.Accuracy = ir.Accurate
 	}
-	if op.Fold <= ir.SumFromZero && kernel.IsLong[T](size/r.out.Size(), r.op.Promise) {
+	if op.Fold.IsSum() && kernel.IsLong[T](size/r.out.Size(), r.op.Accuracy) {
 		k.scratch, k.do = r.longSumBytes()+r.scratchBytes(), r.addLong
 	}
 	return k
@@ -96,7 +96,7 @@ func (r *reduction[T]) addLong(memory []backend.Memory, from, to int, scratch []
 	results := r.out.Size() / r.kept // for each position on the kept axis
 	for first, last := r.boundary(from), r.boundary(to); first < last; first += r.keptAtOnce() {
 		end := min(first+r.keptAtOnce(), last)
-		sums := kernel.StartLongSums(r.op.Fold, r.op.Promise, dst, r.out.Offset+first*results, r.out.Offset+end*results, scratch)
+		sums := kernel.StartLongSums(r.op.Fold, r.op.Accuracy, dst, r.out.Offset+first*results, r.out.Offset+end*results, scratch)
 		r.eachBlock(&f, first, end, func() { sums.Add(&r.path, f.position, kernel.Elements[float32](kernel.Bytes(f.result(0)))) })
 		sums.Finish()
 	}

@@ -16,7 +16,7 @@ func Fold[T Float](f ir.Fold, fast bool, dst []T, p *Path, position int, block [
 		r := p.Runs(position, len(block))
 		fresh, x := p.Fresh(position), block[:r.Rows*r.Cols]
 		switch {
-		case r.Col == 0 && r.Row == 1 && f <= ir.SumFromZero:
+		case r.Col == 0 && r.Row == 1 && f.IsSum():
 			sums := dst[r.At:][:r.Rows]
 			if fresh {
 				Fill(sums, choose(f == ir.Sum, T(math.Copysign(0, -1)), 0)) // -0 + x is x
@@ -42,7 +42,7 @@ func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
 		x = x[copy(acc, x):]
 	}
 	switch {
-	case stride == 0 && f <= ir.SumFromZero:
+	case stride == 0 && f.IsSum():
 		addRows(fast, acc, x)
 	case stride == 0:
 		if f == ir.MaxFirst && len(x) > 2*lanes {

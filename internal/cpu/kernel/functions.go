@@ -11,11 +11,11 @@ import (
 // functions are those that stock calls, mended on the arguments where they are
 // off by more than about 2e-5. Elsewhere they keep their bits.
 type functions[T Float] struct {
-	unary [ir.Softplus + 1]func(T) T
+	unary [ir.NumFuncs]func(T) T
 	pow   func(x, y T) T
 }
 
-// Function returns f, which is one from Ceil to Softplus other than Sqrt.
+// Function returns f, which must be an Expensive function of one operand.
 func Function[T Float](f ir.Func) func(T) T { return functionsOf[T]().unary[f] }
 
 func functionsOf[T Float]() *functions[T] {
@@ -26,8 +26,8 @@ func functionsOf[T Float]() *functions[T] {
 }
 
 var functions32 = functions[float32]{
-	unary: [...]func(float32) float32{
-		ir.Ceil: math32.Ceil, ir.Floor: math32.Floor, ir.Exp: exp32, ir.Expm1: expm132,
+	unary: [ir.NumFuncs]func(float32) float32{
+		ir.Ceil: math32.Ceil, ir.Floor: math32.Floor, ir.Cbrt: math32.Cbrt, ir.Exp: exp32, ir.Expm1: expm132,
 		ir.Log: log32, ir.Log2: math32.Log2, ir.Log10: math32.Log10, ir.Log1p: math32.Log1p,
 		ir.Sin: sin32, ir.Cos: cos32, ir.Tanh: math32.Tanh, ir.Sigmoid: sigmoid32, ir.Softplus: softplus32,
 	},
@@ -35,8 +35,8 @@ var functions32 = functions[float32]{
 }
 
 var functions64 = functions[float64]{
-	unary: [...]func(float64) float64{
-		ir.Ceil: math.Ceil, ir.Floor: math.Floor, ir.Exp: exp64, ir.Expm1: math.Expm1,
+	unary: [ir.NumFuncs]func(float64) float64{
+		ir.Ceil: math.Ceil, ir.Floor: math.Floor, ir.Cbrt: math.Cbrt, ir.Exp: exp64, ir.Expm1: math.Expm1,
 		ir.Log: log64, ir.Log2: math.Log2, ir.Log10: log1064, ir.Log1p: math.Log1p,
 		ir.Sin: math.Sin, ir.Cos: math.Cos, ir.Tanh: math.Tanh, ir.Sigmoid: sigmoid64, ir.Softplus: softplus64,
 	},

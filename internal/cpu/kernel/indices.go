@@ -32,14 +32,14 @@ func Gather[I Index](dst, src []byte, indices []I, length, width int) {
 
 // Scatter is the gradient of Gather, with width in elements. scratch has ScatterBytes.
 func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, width int, scratch []byte) {
-	promise := PromiseOf(fast)
+	accuracy := AccuracyOf(fast)
 	clear(dst)
 	var frequent []I   // the indices whose sums are long, in order
 	var wide []wideSum // for each of those, a row
-	if most := mostFrequent[T](promise, len(indices), length); most > 0 {
+	if most := mostFrequent[T](accuracy, len(indices), length); most > 0 {
 		wide = Elements[wideSum](scratch)[:most*width]
 		room := Elements[I](scratch[most*width*LongSumBytes:])[:0:most]
-		frequent = frequentIndices(promise, room, indices, Elements[int32](Bytes(dst)))
+		frequent = frequentIndices(accuracy, room, indices, Elements[int32](Bytes(dst)))
 	}
 	for ; len(src) > 0; dst = dst[length*width:] {
 		clear(wide[:len(frequent)*width])
@@ -56,7 +56,7 @@ func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, wid
 		for slot, index := range frequent {
 			row := dst[int(index)*width:][:width]
 			for i, sum := range row {
-				row[i] = settle(sum, wide[slot*width+i], promise)
+				row[i] = settle(sum, wide[slot*width+i], accuracy)
 			}
 		}
 	}
@@ -64,20 +64,20 @@ func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, wid
 
 // ScatterBytes returns the scratch that Scatter needs.
 func ScatterBytes[T Float](fast bool, indices, length, width int) int {
-	return mostFrequent[T](PromiseOf(fast), indices, length) * (width*LongSumBytes + 8)
+	return mostFrequent[T](AccuracyOf(fast), indices, length) * (width*LongSumBytes + 8)
 }
 
 // mostFrequent returns how many of the positions on an axis can each occur so often among some indices that its sum is long.
-func mostFrequent[T Float](promise ir.Promise, indices, length int) int {
-	if !IsLong[T](indices, promise) {
+func mostFrequent[T Float](accuracy ir.Accuracy, indices, length int) int {
+	if !IsLong[T](indices, accuracy) {
 		return 0
 	}
-	return min(indices/leastLong(promise), length)
+	return min(indices/leastLong(accuracy), length)
 }
 
 // frequentIndices appends those positions in order. It counts in counts, which holds zeros before and after.
-func frequentIndices[I Index](promise ir.Promise, frequent []I, indices []I, counts []int32) []I {
-	least := int32(leastLong(promise))
+func frequentIndices[I Index](accuracy ir.Accuracy, frequent []I, indices []I, counts []int32) []I {
+	least := int32(leastLong(accuracy))
 	for _, index := range indices {
 		if counts[index] == least-1 {
 			frequent = append(frequent, index)

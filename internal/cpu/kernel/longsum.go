@@ -21,20 +21,20 @@ const (
 	leastWideTerms = 256
 )
 
-// IsLong reports whether a sum of so many terms must be taken in float64 too, in order to keep its promise.
-func IsLong[T Float](terms int, promise ir.Promise) bool {
-	return unsafe.Sizeof(T(0)) == 4 && promise != ir.InOrder && terms >= leastLong(promise)
+// IsLong reports whether a sum of so many terms must be taken in float64 too, in order to keep its accuracy.
+func IsLong[T Float](terms int, accuracy ir.Accuracy) bool {
+	return unsafe.Sizeof(T(0)) == 4 && accuracy != ir.InOrder && terms >= leastLong(accuracy)
 }
 
-func leastLong(promise ir.Promise) int {
-	return choose(promise == ir.Accurate, leastWideTerms, mostPlainTerms+1)
+func leastLong(accuracy ir.Accuracy) int {
+	return choose(accuracy == ir.Accurate, leastWideTerms, mostPlainTerms+1)
 }
 
 // MostDrift returns how far a float32 sum of so many terms can be off, over the sum of their sizes.
 func MostDrift(terms int) float64 { return min(float64(terms)*0x1p-24, sumTolerance) }
 
-// PromiseOf returns the promise of a sum under graph.Fast, or without it.
-func PromiseOf(fast bool) ir.Promise { return choose(fast, ir.Accurate, ir.Checked) }
+// AccuracyOf returns the accuracy of a sum under graph.Fast, or without it.
+func AccuracyOf(fast bool) ir.Accuracy { return choose(fast, ir.Accurate, ir.Checked) }
 
 // wideSum is a sum in float64, and the sum of its terms' sizes.
 type wideSum struct{ sum, sizes float64 }
@@ -63,8 +63,8 @@ func (w *wideSum) addAll(x []float32) {
 }
 
 // settle returns the result of a long sum that came to inOrder when its terms were added one after another.
-func settle[T Float](inOrder T, w wideSum, promise ir.Promise) T {
-	if promise == ir.Accurate || math.Abs(float64(inOrder)-w.sum) > sumTolerance*w.sizes {
+func settle[T Float](inOrder T, w wideSum, accuracy ir.Accuracy) T {
+	if accuracy == ir.Accurate || math.Abs(float64(inOrder)-w.sum) > sumTolerance*w.sizes {
 		return T(w.sum)
 	}
 	return inOrder
@@ -72,13 +72,13 @@ func settle[T Float](inOrder T, w wideSum, promise ir.Promise) T {
 
 // lineSum checks the sum of a line that is taken one element at a time, if the line is long.
 type lineSum[T Float] struct {
-	wide    wideSum
-	isLong  bool
-	promise ir.Promise
+	wide     wideSum
+	isLong   bool
+	accuracy ir.Accuracy
 }
 
 func newLineSum[T Float](fast bool, terms int) lineSum[T] {
-	return lineSum[T]{isLong: IsLong[T](terms, PromiseOf(fast)), promise: PromiseOf(fast)}
+	return lineSum[T]{isLong: IsLong[T](terms, AccuracyOf(fast)), accuracy: AccuracyOf(fast)}
 }
 
 func (s *lineSum[T]) add(term T) {
@@ -89,7 +89,7 @@ func (s *lineSum[T]) add(term T) {
 
 func (s *lineSum[T]) finish(inOrder T) T {
 	if s.isLong {
-		return settle(inOrder, s.wide, s.promise)
+		return settle(inOrder, s.wide, s.accuracy)
 	}
 	return inOrder
 }
@@ -99,19 +99,19 @@ type LongSums struct {
 	sums        []float32
 	wide, sizes []float64
 	first       int // the place of sums[0] among the results
-	promise     ir.Promise
+	accuracy    ir.Accuracy
 }
 
 // LongSumBytes is the scratch that LongSums takes for each result.
 const LongSumBytes = 16
 
 // StartLongSums begins the sums dst[first:end].
-func StartLongSums(f ir.Fold, promise ir.Promise, dst []float32, first, end int, scratch []byte) LongSums {
+func StartLongSums(f ir.Fold, accuracy ir.Accuracy, dst []float32, first, end int, scratch []byte) LongSums {
 	n := end - first
 	room := Elements[float64](scratch)[:2*n]
 	clear(room)
 	Fill(dst[first:end], choose(f == ir.Sum, float32(math.Copysign(0, -1)), 0)) // -0 + x is x
-	return LongSums{dst[first:end], room[:n], room[n:], first, promise}
+	return LongSums{dst[first:end], room[:n], room[n:], first, accuracy}
 }
 
 // Add joins a block of the input, on the terms of Fold.
@@ -139,7 +139,7 @@ func (l *LongSums) Add(p *Path, position int, block []float32) {
 
 // addRows adds each of so many rows of x to its own sum, from the one at a place on.
 func (l *LongSums) addRows(at, rows int, x []float32) {
-	if l.promise != ir.Accurate {
+	if l.accuracy != ir.Accurate {
 		addRows(false, l.sums[at:][:rows], x)
 	}
 	width := len(x) / rows
@@ -166,6 +166,6 @@ func (l *LongSums) addColumns(at, cols int, x []float32) {
 // Finish writes the results.
 func (l *LongSums) Finish() {
 	for i, sum := range l.sums {
-		l.sums[i] = settle(sum, wideSum{l.wide[i], l.sizes[i]}, l.promise)
+		l.sums[i] = settle(sum, wideSum{l.wide[i], l.sizes[i]}, l.accuracy)
 	}
 }

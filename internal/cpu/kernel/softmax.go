@@ -88,7 +88,7 @@ type rowSums[T Float] struct {
 }
 
 func newRowSums[T Float](fast bool, size int) rowSums[T] {
-	return rowSums[T]{size: size, fast: fast, isLong: IsLong[T](size, PromiseOf(fast))}
+	return rowSums[T]{size: size, fast: fast, isLong: IsLong[T](size, AccuracyOf(fast))}
 }
 
 // add takes whole rows or a part of one, which begin at a position in the batch.
@@ -105,7 +105,7 @@ func (s *rowSums[T]) add(at int, piece []T) {
 // finish returns the sums of so many rows.
 func (s *rowSums[T]) finish(rows int) []T {
 	for row := 0; s.isLong && row < rows; row++ {
-		s.sums[row] = settle(s.sums[row], s.wide[row], PromiseOf(s.fast))
+		s.sums[row] = settle(s.sums[row], s.wide[row], AccuracyOf(s.fast))
 	}
 	return s.sums[:rows]
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // vectorTable has the vector code for each function, or zero.
-type vectorTable [ir.Softplus + 1]simd.Op
+type vectorTable [ir.NumFuncs]simd.Op
 
 var (
 	// vectors are exact.

@@ -105,7 +105,8 @@ func (m *mapping) run(result ir.Ref, out ir.View) error {
 			values[i].Type = ir.Bool
 		}
 	}
-	k, err := host.Backend{}.Prepare(values, &ir.Instr{Op: ir.Map{Expr: m.Expr}, In: m.inputs, Out: []ir.View{out}})
+	p := ir.Program{Values: values}
+	k, err := host.Backend{}.Prepare(values, new(p.NewInstr(ir.Map{Expr: m.Expr}, []ir.View{out}, m.inputs...)))
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (c *elementwise) asStock(run stockFunc, opts []tensor.FuncOpt) (tensor.Tens
 			defer discard(b)
 		}
 		switch {
-		case c.kernel < ir.Exp || !isFloat(x):
+		case c.kernel.Arity() != 1 || c.kernel.Info().Cost != ir.Expensive || !isFloat(x):
 			return run(a, b, c.number, opts)
 		case x.Dtype() == tensor.Float32:
 			return applyUnmasked[float32](c, a, opts)

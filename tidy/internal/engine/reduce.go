@@ -85,7 +85,7 @@ func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tens
 
 // isLongSum reports whether stock's sum of so many of d's elements can drift too far.
 func isLongSum(folds ir.Folds, d *tensor.Dense, terms int) bool {
-	return folds.First <= ir.SumFromZero && d.Dtype() == tensor.Float32 && kernel.IsLong[float32](terms, ir.Checked)
+	return folds.First.IsSum() && d.Dtype() == tensor.Float32 && kernel.IsLong[float32](terms, ir.Checked)
 }
 
 // alongAnyAxis runs one of stock's reductions. That steps wrongly along an axis

@@ -9,13 +9,15 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // batchNorm is a G.BatchNormOp, which its gradient shares.
 type batchNorm struct {
 	momentum, epsilon float64
 	mean, variance    *tensor.Dense // the running statistics
-	mode              *mode
+	mode              *stock.Mode
 }
 
 // runningStatistics are those of one batch norm, after the uses that are lowered so far.
@@ -27,19 +29,19 @@ type runningStatistics struct {
 
 func decodeBatchNorm(d decoder) rule {
 	n := batchNorm{
-		momentum: d.float("momentum"), epsilon: d.float("epsilon"),
-		mean: pointer[tensor.Dense](d.fields, "runningMean"), variance: pointer[tensor.Dense](d.fields, "runningVariance"),
+		momentum: d.Float("momentum"), epsilon: d.Float("epsilon"),
+		mean: stock.Pointer[tensor.Dense](d.Fields, "runningMean"), variance: stock.Pointer[tensor.Dense](d.Fields, "runningVariance"),
 	}
-	flag := address[bool](d.fields, "training")
+	flag := stock.Address[bool](d.Fields, "training")
 	op, resets := d.op.(interface{ Reset() error })
-	if d.missing = d.missing || !resets || n.mean == nil || n.variance == nil; d.missing {
+	if d.Missing = d.Missing || !resets || n.mean == nil || n.variance == nil; d.Missing {
 		return nil
 	}
-	n.mode = claimMode(flag, !d.graph.Eval)
+	n.mode = stock.ClaimMode(flag, !d.graph.Eval)
 	// A new norm has a variance of 0, and counts on its first training machine to make that 1.
 	nonzero := func(b byte) bool { return b != 0 }
 	if !d.graph.Eval && !slices.ContainsFunc(n.mean.Raw, nonzero) && !slices.ContainsFunc(n.variance.Raw, nonzero) {
-		d.missing = op.Reset() != nil
+		d.Missing = op.Reset() != nil
 	}
 	return n.lower
 }
@@ -58,11 +60,11 @@ func (n batchNorm) lower(b *builder, args []*value) (value, error) {
 	s, ok := b.norms[key]
 	if !ok {
 		s = n.statistics(b, x, training, len(args) == 1)
-		b.remember(key, s)
+		b.norms[key] = s
 	}
 	var y value
 	if len(args) == 1 {
-		y = b.normalised(x, s, func(b *builder, grad value) value { return b.batchNormGradient(x, grad, s, training) })
+		y = b.normalised(x, s, func(grad value) value { return b.batchNormGradient(x, grad, s, training) })
 	} else {
 		y = b.batchNormGradient(x, b.reshaped(args[1], x.Shape), s, training)
 	}
@@ -74,7 +76,7 @@ func (n batchNorm) running(b *builder) *runningStatistics {
 		return b.running[i]
 	}
 	read := func(d *tensor.Dense) value {
-		x := b.input(Input{state: d, Layout: LayoutOf(d)})
+		x := b.input(Input{state: d, Layout: bridge.LayoutOf(d)})
 		return b.reshaped(&x, []int{1, x.Size(), 1})
 	}
 	r := &runningStatistics{batchNorm: n, nextMean: read(n.mean), nextVariance: read(n.variance)}
@@ -97,11 +99,11 @@ func (n batchNorm) statistics(b *builder, x value, training, moves bool) statist
 		f := b.like(s.mean)
 		mean := s.mean
 		if s.centre != nil {
-			mean = f.value(f.add(f.of(*s.centre), f.of(mean)))
+			mean = f.value(f.Add(f.of(*s.centre), f.of(mean)))
 		}
 		r.movedBy, r.nextMean = b.at, n.moved(b, r.nextMean, mean)
 		if count := x.Shape[0] * x.Shape[2]; count > 1 { // one value says nothing of the variance
-			r.nextVariance = n.moved(b, r.nextVariance, b.over(squares, count-1))
+			r.nextVariance = n.moved(b, r.nextVariance, b.divided(squares, count-1))
 		}
 	}
 	return s
@@ -111,21 +113,21 @@ func (n batchNorm) statistics(b *builder, x value, training, moves bool) statist
 func (n batchNorm) measure(b *builder, x value) (s statistics, squares value) {
 	count, axes := x.Shape[0]*x.Shape[2], []int{0, 2}
 	f := b.like(x)
-	mean := b.over(f.sum(ir.InOrder, f.of(x), axes...), count)
+	mean := b.divided(f.sum(ir.InOrder, f.of(x), axes...), count)
 	if x.dtype == tensor.Float32 && !b.keepsStocksBits() {
 		return b.remeasure(x, mean, n.epsilon, axes...)
 	}
 	f = b.like(x)
-	distance := f.sub(f.of(x), f.of(mean))
-	squares = f.sum(ir.InOrder, f.mul(distance, distance), axes...)
-	s = statistics{mean: mean, scale: b.scaleFor(b.over(squares, count), n.epsilon)}
+	distance := f.Sub(f.of(x), f.of(mean))
+	squares = f.sum(ir.InOrder, f.Mul(distance, distance), axes...)
+	s = statistics{mean: mean, scale: b.scaleFor(b.divided(squares, count), n.epsilon)}
 	if x.dtype != tensor.Float32 {
 		return s, squares
 	}
 	rough := mean
 	if kernel.IsLong[float32](count, ir.Checked) { // stock's may then be too far off even for that
 		f = b.like(x)
-		rough = b.over(f.sum(ir.Accurate, f.of(x), axes...), count)
+		rough = b.divided(f.sum(ir.Accurate, f.of(x), axes...), count)
 	}
 	accurate, accurateSquares := b.remeasure(x, rough, n.epsilon, axes...)
 	s, isOff := b.mended(x, s, accurate, axes...)
@@ -135,16 +137,17 @@ func (n batchNorm) measure(b *builder, x value) (s statistics, squares value) {
 func (n batchNorm) moved(b *builder, running, batch value) value {
 	f := b.like(running)
 	momentum := f.Constant(n.momentum)
-	return f.value(f.add(f.mul(momentum, f.of(batch)), f.mul(f.sub(f.Constant(1), momentum), f.of(running))))
+	return f.value(f.Add(f.Mul(momentum, f.of(batch)), f.Mul(f.Sub(f.Constant(1), momentum), f.of(running))))
 }
 
 func (b *builder) deliverStatistics() {
 	for _, r := range b.running {
-		if b.at = r.movedBy; b.at == nil {
+		if r.movedBy == nil {
 			continue
 		}
+		b.enter(r.movedBy)
 		store := func(into G.Value, x value) {
-			x.shown = into.Shape().Clone()
+			x.stockShape = into.Shape().Clone()
 			b.send(Delivery{Purpose: Store, Into: &into}, &x)
 		}
 		store(r.mean, r.nextMean)
@@ -156,24 +159,24 @@ func (b *builder) deliverStatistics() {
 func (b *builder) batchNormGradient(x, grad value, s statistics, training bool) value {
 	f := b.like(x)
 	if !training {
-		return f.value(f.mul(f.of(grad), f.of(s.scale)))
+		return f.value(f.Mul(f.of(grad), f.of(s.scale)))
 	}
 	count, isMatrix, axes := x.Shape[0]*x.Shape[2], x.Shape[2] == 1, []int{0, 2}
 	var dot value
 	if in, dy, mean := s.centred(f, x), f.of(grad), f.of(s.mean); isMatrix {
-		dot = f.fold(ir.SumFromZero, f.mul(f.sub(in, mean), dy), axes...)
+		dot = f.fold(ir.SumFromZero, f.Mul(f.Sub(in, mean), dy), axes...)
 	} else {
-		dot = f.fold(ir.SumFromZero, f.sub(f.mul(in, dy), f.mul(mean, dy)), axes...)
+		dot = f.fold(ir.SumFromZero, f.Sub(f.Mul(in, dy), f.Mul(mean, dy)), axes...)
 	}
-	meanGrad := b.over(b.fold(ir.SumFromZero, grad, axes...), count)
+	meanGrad := b.divided(b.fold(ir.SumFromZero, grad, axes...), count)
 	f = b.like(dot)
 	scale := f.of(s.scale)
-	slope := f.value(f.div(f.mul(f.of(dot), scale, scale), f.count(count)))
+	slope := f.value(f.Div(f.Mul(f.of(dot), scale, scale), f.Count(count)))
 
 	f = b.like(x)
-	along := f.mul(f.sub(s.centred(f, x), f.of(s.mean)), f.of(slope))
+	along := f.Mul(f.Sub(s.centred(f, x), f.of(s.mean)), f.of(slope))
 	if isMatrix {
-		return f.value(f.mul(f.sub(f.sub(f.of(grad), along), f.of(meanGrad)), f.of(s.scale)))
+		return f.value(f.Mul(f.Sub(f.Sub(f.of(grad), along), f.of(meanGrad)), f.of(s.scale)))
 	}
-	return f.value(f.mul(f.sub(f.sub(f.of(grad), f.of(meanGrad)), along), f.of(s.scale)))
+	return f.value(f.Mul(f.Sub(f.Sub(f.of(grad), f.of(meanGrad)), along), f.of(s.scale)))
 }

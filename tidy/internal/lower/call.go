@@ -8,14 +8,16 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Call is an instruction that Gorgonia's or a user's code carries out.
 type Call struct {
 	Do       func(...G.Value) (G.Value, error)
-	Operands []Operand
-	Result   Operand // with the form that the rest of the program assumes
+	Operands []bridge.Operand
+	Result   bridge.Operand // with the form that the rest of the program assumes
 
 	// Foreign says that Do may keep or overwrite its operands, keep what it
 	// allocates, and give another answer when it is called again.
@@ -27,11 +29,17 @@ type Call struct {
 	vertex *vertex
 	graph  *Graph
 
-	source, inner int32
+	key CallKey
 }
 
-// Key is the same for the same call of another lowering.
-func (c *Call) Key() [2]int32 { return [2]int32{c.source, c.inner} }
+// CallKey identifies a call across lowerings of one graph.
+type CallKey struct {
+	source ir.Source
+	inner  int32 // within the gradient of another call: 1 plus its own vertex, or -1 for DoDiff
+}
+
+// Key returns the call's.
+func (c *Call) Key() CallKey { return c.key }
 
 // Fill is a G.Iop among the gradients, which a user's backward operation writes to.
 type Fill struct {
@@ -57,14 +65,14 @@ func (c Call) As(in *ir.Instr) *Call {
 //
 // Later operations of the same kind are expected to do likewise, or else a chain
 // of them would be lowered once for each.
-func (c *Call) Expect(f Form) bool {
+func (c *Call) Expect(f bridge.Form) bool {
 	v := c.vertex
 	if v == nil {
 		return false
 	}
-	kind, declared := reflect.TypeOf(v.node.Op()), DeclaredForm(v.node)
+	kind, declared := reflect.TypeOf(v.node.Op()), bridge.DeclaredForm(v.node)
 	for _, later := range c.graph.all[v.index:] {
-		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && DeclaredForm(later.node).Equal(declared) {
+		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && bridge.DeclaredForm(later.node).Equal(declared) {
 			later.seen = &f
 		}
 	}
@@ -75,23 +83,23 @@ func (c *Call) Expect(f Form) bool {
 // ForgetForms has the next Lower assume again that each call gives what it declared.
 func (c *Graph) ForgetForms() {
 	for _, v := range c.all {
-		v.seen, v.stage = nil, nil
+		v.seen, v.gradientGraph = nil, nil
 	}
 }
 
 // form is what v's Do is expected to return.
-func (v *vertex) form() Form {
+func (v *vertex) form() bridge.Form {
 	if v.seen != nil {
 		return *v.seen
 	}
-	return DeclaredForm(v.node)
+	return bridge.DeclaredForm(v.node)
 }
 
 // Lent returns the value of operand i itself, if it is a variable or a constant that
 // a user's operation does not say it overwrites. Otherwise it returns nil.
 func (c *Call) Lent(i int) G.Value {
 	v := c.vertex
-	if v == nil || typeName(v.node.Op()) != "" || !v.operands[i].isGiven() || v.node.Op().OverwritesInput() == i {
+	if v == nil || stock.OpType(v.node) != "" || !v.operands[i].isGiven() || v.node.Op().OverwritesInput() == i {
 		return nil
 	}
 	return v.operands[i].node.Value()
@@ -101,27 +109,29 @@ func (c *Call) Lent(i int) G.Value {
 func (b *builder) callOperation(args []*value) value {
 	v := b.at
 	form := v.form()
-	if v.seen == nil && !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == Boxed }) {
-		form.Kind = Boxed
+	if v.seen == nil && !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == bridge.Boxed }) {
+		form.Kind = bridge.Boxed
 	}
 	do := func(args ...G.Value) (G.Value, error) { return v.node.Op().Do(args...) }
 	return b.call(Call{Do: do, Foreign: v.foreign, op: v.node.Op(), vertex: v, graph: b.graph}, form, args...)
 }
 
-func (b *builder) call(c Call, result Form, args ...*value) value {
+func (b *builder) call(c Call, result bridge.Form, args ...*value) value {
 	var in []ir.View
 	for _, x := range args {
-		operand := b.stored(x)
-		if !c.Foreign && x.kind != Boxed {
-			operand = b.dense(x)
+		operand := x.operand()
+		if c.Foreign || x.kind == bridge.Boxed {
+			operand.View = b.stored(x).View
+		} else {
+			operand.View = b.dense(x)
 		}
-		in, c.Operands = append(in, operand.View), append(c.Operands, operand.operand())
+		in, c.Operands = append(in, operand.View), append(c.Operands, operand)
 	}
-	y := value{View: ir.Whole(0, result.Shape), dtype: result.Dtype, shown: result.Shape}
-	if result.Kind == Boxed {
+	y := value{View: ir.Whole(0, result.Shape), dtype: result.Dtype, stockShape: result.Shape}
+	if result.Kind == bridge.Boxed {
 		y.Value = b.Add(ir.Value{Type: ir.Type{Class: ir.Boxed}})
 	} else {
-		y = b.temp(result.Dtype, result.Shape)
+		y.View = b.Temp(bridge.TypeOf(result.Dtype), result.Shape)
 	}
 	y.kind = result.Kind
 	c.Result = y.operand()
@@ -129,20 +139,20 @@ func (b *builder) call(c Call, result Form, args ...*value) value {
 	for _, fill := range c.Fills {
 		out = append(out, fill.To)
 	}
-	if c.source = b.source(); b.owner != nil {
-		c.inner = 1 + b.at.index
+	c.key.source = b.Source
+	if b.owner != nil {
+		c.key.inner = 1 + b.at.index
 	}
 	for i, x := range args {
-		if c.vertex == nil || x.kind == Boxed || !slices.Contains(c.vertex.operands[i].writers, c.vertex) {
+		if c.vertex == nil || x.kind == bridge.Boxed || !slices.Contains(c.vertex.operands[i].writers, c.vertex) {
 			continue
 		}
-		filled := b.temp(x.dtype, x.Shape)
-		filled.kind, filled.shown, filled.lowered = x.kind, x.shown, true
-		*x = filled
+		*x = tensorOf(b.Temp(bridge.TypeOf(x.dtype), x.Shape), x.dtype).inFormOf(x)
+		x.lowered = true
 		out, c.Fills = append(out, x.View), append(c.Fills, Fill{i, x.View, c.vertex.operands[i].node})
 	}
-	b.emit(ir.Call{Index: len(b.Calls), Pure: c.vertex != nil && isPure(c.vertex.node)}, out, in...)
-	b.Calls = append(b.Calls, c)
+	b.Emit(ir.Call{Index: len(b.program.Calls), Pure: c.vertex != nil && isPure(c.vertex.node)}, out, in...)
+	b.program.Calls = append(b.program.Calls, c)
 	return y
 }
 
@@ -156,13 +166,13 @@ func (b *builder) unmasked(x *value) *value {
 		d = engine.Private(d, engine.Stock)
 		d.SetMask(nil)
 		return d, nil
-	}}, Form{Dense, x.dtype, x.Shape}, x)
+	}}, bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.Shape}, x)
 	return &y
 }
 
-// visible returns the least and the greatest of a masked tensor's floats that are
+// unmaskedBounds returns the least and the greatest of a masked tensor's floats that are
 // not masked, or NaNs if one of those is. For anything else it returns zeros.
-func (b *builder) visible(x *value) value {
+func (b *builder) unmaskedBounds(x value) value {
 	return b.call(Call{Do: func(args ...G.Value) (G.Value, error) {
 		bounds := make([]float64, 2)
 		if d, ok := args[0].(*tensor.Dense); ok && d.Size() > 0 {
@@ -174,5 +184,5 @@ func (b *builder) visible(x *value) value {
 			}
 		}
 		return tensor.New(tensor.WithBacking(bounds)), nil
-	}}, Form{Dense, tensor.Float64, []int{2}}, x)
+	}}, bridge.Form{Kind: bridge.Dense, Dtype: tensor.Float64, Shape: []int{2}}, &x)
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // The operands of a CTC loss. Its gradient has one more.
@@ -32,25 +34,23 @@ type ctc struct {
 
 // decodeCTC serves the gradient too.
 func decodeCTC(d decoder) rule {
-	isMean := G.Reduction(d.enum("reduction")) == G.ReductionMean
+	isMean := G.Reduction(d.Enum("reduction")) == G.ReductionMean
 	return func(b *builder, args []*value) (value, error) {
 		x := args[logProbs]
 		if err := floats(x); err != nil {
 			return value{}, err
 		}
 		c := ctc{isMean, isLogSoftMaxAlong(b.at.operands[logProbs].node, 2)}
-		do := func(args ...G.Value) (G.Value, error) { return runCTC[float64](c, args) }
-		if x.dtype == tensor.Float32 {
-			do = func(args ...G.Value) (G.Value, error) { return runCTC[float32](c, args) }
-		}
+		run := map[tensor.Dtype]func(ctc, []G.Value) (G.Value, error){tensor.Float32: runCTC[float32], tensor.Float64: runCTC[float64]}[x.dtype]
+		do := func(args ...G.Value) (G.Value, error) { return run(c, args) }
 		if len(args) == lossGradient {
-			return b.call(Call{Do: do, op: d.op}, Form{Kind: Dense, Dtype: x.dtype}, args...), nil
+			return b.call(Call{Do: do, op: d.op}, bridge.Form{Kind: bridge.Dense, Dtype: x.dtype}, args...), nil
 		}
 		grad := *args[lossGradient]
 		if grad.retype(x.dtype); grad.dtype != x.dtype || grad.Size() != 1 {
 			return value{}, mismatch(x, &grad)
 		}
-		return b.call(Call{Do: do}, Form{Dense, x.dtype, x.Shape}, append(slices.Clone(args[:lossGradient]), &grad)...), nil
+		return b.call(Call{Do: do}, bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.Shape}, append(slices.Clone(args[:lossGradient]), &grad)...), nil
 	}
 }
 
@@ -92,7 +92,7 @@ func runCTC[T kernel.Float](c ctc, args []G.Value) (G.Value, error) {
 	out := make([]T, ir.Size(shape))
 	result := engine.Over(args[logProbs].Dtype(), shape, kernel.Bytes(out), engine.Stock)
 	if shape != nil {
-		j.gradient, j.outer = out, kernel.Elements[T](Bytes(args[lossGradient]))[0]
+		j.gradient, j.outer = out, kernel.Elements[T](bridge.Bytes(args[lossGradient]))[0]
 	}
 	team.Run(j, len(sequences), room*int(unsafe.Sizeof(j.outer)))
 	if shape != nil {
@@ -125,7 +125,7 @@ func sequencesOf[T kernel.Float](args []G.Value) (sequences []kernel.Alignments[
 	if len(ints[inputLengths]) != shape[1] || len(ints[targetLengths]) != shape[1] || len(padded) == 2 && padded[0] != shape[1] {
 		return nil, fmt.Errorf("its targets and lengths are not those of a batch of %d", shape[1])
 	}
-	all, rest := kernel.Elements[T](Bytes(args[logProbs])), ints[targets]
+	all, rest := kernel.Elements[T](bridge.Bytes(args[logProbs])), ints[targets]
 	for i, length := range ints[targetLengths] {
 		frames, room := ints[inputLengths][i], len(rest)
 		if len(padded) == 2 {
@@ -148,7 +148,7 @@ func sequencesOf[T kernel.Float](args []G.Value) (sequences []kernel.Alignments[
 // isLogSoftMaxAlong reports whether n is a log-softmax along one of its three axes, or a transposition of one.
 func isLogSoftMaxAlong(n *G.Node, axis int) bool {
 	if x := under(n, "transposeOp"); x != nil {
-		pattern := fieldsOf(n.Op()).ints("pattern")
+		pattern := stock.FieldsOf(n.Op()).Ints("pattern")
 		return axis < len(pattern) && isLogSoftMaxAlong(x, pattern[axis])
 	}
 	return isLogSoftMax(n, axis-3, axis)

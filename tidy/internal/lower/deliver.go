@@ -11,6 +11,8 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // deliver adds what a successful run does with v.
@@ -23,12 +25,12 @@ func (b *builder) deliver(v *vertex) error {
 	if err != nil {
 		return err
 	}
-	b.at = v
+	b.enter(v)
 	for _, n := range v.addsTo {
-		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.moved(n)}, x)
+		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.layoutOnGPU(n)}, x)
 	}
 	if of := v.standsFor; of != nil && v.addsTo == nil && !of.isLearned && b.mayStandIn(of.node) {
-		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.moved(of.node)}, x)
+		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.layoutOnGPU(of.node)}, x)
 	}
 	if v.isPrivate {
 		return nil
@@ -36,31 +38,31 @@ func (b *builder) deliver(v *vertex) error {
 	stays := b.staysOnGPU(v)
 	isHidden := v.fate == dropped && v.role == computed && !v.node.IsScalar()
 	if isHidden && b.graph.isWatched(v) {
-		b.borrowed, isHidden = append(b.borrowed, v), false
+		b.program.borrowed, isHidden = append(b.program.borrowed, v), false
 	}
 	switch {
 	case v.role == read:
-		into := pointer[G.Value](fieldsOf(v.node.Op()), "into")
+		into := stock.Pointer[G.Value](stock.FieldsOf(v.node.Op()), "into")
 		if into == nil {
 			return errors.New("gorgonia.Read was given a nil pointer")
 		}
 		b.send(Delivery{Purpose: Store, Into: into}, x)
 	case v.role == assign:
-		return b.deliverAssignment((*childrenOf(v.node))[0], x)
+		return b.deliverAssignment(stock.Children(v.node)[0], x)
 	case v.isGiven():
 	case stays != nil && v.fate == held: // a second copy would cost the GPU as much as the weight does
-		b.unbound = append(b.unbound, v)
-	case stays != nil && x.kind != Boxed:
-		b.send(Delivery{Purpose: Hold, Node: v.node, Target: Layout{Form: Form{Dense, x.dtype, x.shown}, View: ir.Whole(0, x.shown), GPU: stays}}, x)
+		b.program.unbound = append(b.program.unbound, v)
+	case stays != nil && x.kind != bridge.Boxed:
+		b.send(Delivery{Purpose: Hold, Node: v.node, Target: bridge.Layout{Form: bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.stockShape}, View: ir.Whole(0, x.stockShape), GPU: stays}}, x)
 	case isHidden:
-		b.hidden = append(b.hidden, v)
-	case x.fixed && x.kind == Scalar && x.isFloat(): // a size, of which there are many
+		b.program.hidden = append(b.program.hidden, v)
+	case x.isConstant && x.kind == bridge.Scalar && x.isFloat(): // a size, of which there are many
 		known := G.Value(G.NewF64(x.number))
 		if x.dtype == tensor.Float32 {
 			known = G.NewF32(float32(x.number))
 		}
-		b.Deliveries = append(b.Deliveries, Delivery{Purpose: Snapshot, Source: v.index, Node: v.node, Known: known})
-	case v.role == random || v.node.IsScalar() || len(x.shown) == 0:
+		b.program.Deliveries = append(b.program.Deliveries, Delivery{Purpose: Snapshot, Source: v.source(), Node: v.node, Known: known})
+	case v.role == random || v.node.IsScalar() || len(x.stockShape) == 0:
 		b.send(Delivery{Purpose: Snapshot, Node: v.node}, x)
 	case v.fate == held:
 		b.send(Delivery{Purpose: Hold, Node: v.node}, x)
@@ -83,13 +85,13 @@ func (b *builder) isDelivered(v *vertex) bool {
 	return b.owner == nil && !v.isPrivate && (v.fate != dropped || v.node.IsScalar() || v.hasStatement || b.graph.isWatched(v))
 }
 
-// moved returns the layout of a variable's value if that is on a GPU, and has the program assume so much.
-func (b *builder) moved(n *G.Node) (l Layout) {
+// layoutOnGPU returns the layout of a variable's value if that is on a GPU, and has the program assume so much.
+func (b *builder) layoutOnGPU(n *G.Node) (l bridge.Layout) {
 	if !n.IsVar() {
 		return l
 	}
 	if v := n.Value(); offload.Where(v) != nil {
-		l = LayoutOf(v)
+		l = bridge.LayoutOf(v)
 		b.assume(func() bool { return n.Value() != nil && l.Fits(n.Value()) })
 	} else {
 		b.assume(func() bool { return offload.Where(n.Value()) == nil })
@@ -104,7 +106,7 @@ func (b *builder) staysOnGPU(v *vertex) offload.GPU {
 	}
 	var gpu offload.GPU
 	for _, n := range v.node.DerivOf() {
-		own := b.moved(n).GPU
+		own := b.layoutOnGPU(n).GPU
 		if gpu = cmp.Or(gpu, own); own == nil && slices.Contains(b.graph.Outputs, n) {
 			return nil
 		}
@@ -114,48 +116,35 @@ func (b *builder) staysOnGPU(v *vertex) offload.GPU {
 
 func (b *builder) deliverAssignment(target *G.Node, x *value) error {
 	switch {
-	case IsConstant(target):
+	case stock.IsConstant(target):
 		return errors.New("cannot set a constant")
 	case isView(target):
 		return fmt.Errorf("cannot set a %s of another node: set the whole variable, to a Concat of its parts", operationName(target))
 	case !target.Shape().Eq(x.Shape) || target.Dtype() != x.dtype:
 		return fmt.Errorf("cannot set %q, a %v of shape %v, to a %v of shape %v", title(target), target.Dtype(), target.Shape(), x.dtype, tensor.Shape(x.Shape))
 	}
-	b.send(Delivery{Purpose: Assign, Node: target, Target: b.moved(target)}, x)
+	b.send(Delivery{Purpose: Assign, Node: target, Target: b.layoutOnGPU(target)}, x)
 	return nil
 }
 
 // send adds a delivery of x. One delivery may write to an input, so none reads one.
 func (b *builder) send(d Delivery, x *value) {
-	if b.given == nil {
-		b.given = map[ir.ID]bool{}
-	}
 	from := *x
 	switch {
-	case x.kind == Boxed:
-	case x.fixed || b.Values[x.Value].External:
+	case x.kind == bridge.Boxed:
+	case x.isConstant || b.Values[x.Value].External:
 		*x = b.copied(*x)
 		from = *x
-	case d.Purpose == Fresh && (!b.Covers(x.View) || b.given[x.Value]),
+	case d.Purpose == Fresh && (!b.Covers(x.View) || b.handedOver[x.Value]),
 		d.Target.GPU != nil && len(x.Shape) > 4 && !x.Dense(): // a commit cannot leave many axes to the host
 		from = b.copied(*x)
 	}
 	if d.Purpose == Fresh {
-		b.given[from.Value] = true
+		b.handedOver[from.Value] = true
 	}
-	d.Source, d.From = b.at.index, from.operand()
-	b.Deliveries = append(b.Deliveries, d)
+	d.Source, d.From = b.at.source(), from.operand()
+	b.program.Deliveries = append(b.program.Deliveries, d)
 	b.Results = append(b.Results, from.Value)
-}
-
-// Addition returns the instruction that carries out an Accumulate. The views of the sum and the term say which values those are.
-func Addition(sum Layout, term Operand) (ir.Instr, error) {
-	if TypeOf(sum.Dtype).Class != ir.Float || term.Kind == Boxed || term.Dtype != sum.Dtype || !Congruent(term.Shape, sum.Shape) && len(term.Shape) > 0 {
-		return ir.Instr{}, fmt.Errorf("cannot add a %v of shape %v to a %v of shape %v", term.Dtype, tensor.Shape(term.Shape), sum.Dtype, tensor.Shape(sum.Shape))
-	}
-	f := formula{shape: sum.Shape}
-	f.Results = []ir.Ref{f.add(f.of(value{View: sum.View}), f.of(value{View: term.View}))}
-	return ir.Instr{Op: ir.Map{Expr: f.Expr}, In: f.inputs, Out: []ir.View{sum.View}}, nil
 }
 
 // deliveries returns about how many a program of c has.

@@ -10,20 +10,16 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// sourceOf returns the source of the instructions for v, or of those that take a gradient back through it.
-func (c *Graph) sourceOf(v *vertex, isBackward bool) int32 {
-	if isBackward {
-		return v.index + int32(len(c.all))
-	}
-	return v.index
-}
+// source is what the instructions for v are attributed to.
+func (v *vertex) source() ir.Source { return ir.Source(v.index) }
 
-func (c *Graph) vertexOf(source int32) *vertex { return c.all[int(source)%len(c.all)] }
+func (c *Graph) vertexOf(source ir.Source) *vertex { return c.all[source.Index()] }
 
 // Failure wraps err with what the source of an instruction is, and where in the model.
-func (c *Graph) Failure(source int32, err error) error {
+func (c *Graph) Failure(source ir.Source, err error) error {
 	v := c.vertexOf(source)
 	about := c.whereabouts(v, v.shape())
 	if isNamed(v.node) && !v.isGiven() {
@@ -33,16 +29,16 @@ func (c *Graph) Failure(source int32, err error) error {
 }
 
 // Label names the source of an instruction, so that no other node has the same label.
-func (c *Graph) Label(source int32) string {
+func (c *Graph) Label(source ir.Source) string {
 	v := c.vertexOf(source)
 	return c.label(source, v.shape())
 }
 
 // BufferLabel is Label for a buffer of so many elements that an instruction writes through a view.
 // A gradient that Backprop makes is no node's value, so it is given its own shape.
-func (c *Graph) BufferLabel(source int32, written ir.View, length int) string {
+func (c *Graph) BufferLabel(source ir.Source, written ir.View, length int) string {
 	v := c.vertexOf(source)
-	if source == v.index {
+	if !source.IsBackward() {
 		return c.Label(source)
 	}
 	own := written.Shape
@@ -51,7 +47,7 @@ func (c *Graph) BufferLabel(source int32, written ir.View, length int) string {
 	}
 	// An instruction may see it with other axes than the node that it is the gradient of.
 	nodes := append(slices.Clone(v.operands), v)
-	i := slices.IndexFunc(nodes, func(o *vertex) bool { return Congruent(o.shape(), own) })
+	i := slices.IndexFunc(nodes, func(o *vertex) bool { return ir.Congruent(o.shape(), own) })
 	if i < 0 {
 		i = slices.IndexFunc(nodes, func(o *vertex) bool { return ir.Size(o.shape()) == length })
 	}
@@ -61,13 +57,13 @@ func (c *Graph) BufferLabel(source int32, written ir.View, length int) string {
 	return c.label(source, own)
 }
 
-func (c *Graph) label(source int32, shape tensor.Shape) string {
+func (c *Graph) label(source ir.Source, shape tensor.Shape) string {
 	v := c.vertexOf(source)
 	name := operationName(v.node)
 	if isNamed(v.node) {
 		name = strconv.Quote(title(v.node))
 	}
-	if source != v.index {
+	if source.IsBackward() {
 		name = "backward " + name
 	}
 	return fmt.Sprintf("%s #%d, %s", name, v.node.ID(), c.whereabouts(v, shape))
@@ -76,7 +72,7 @@ func (c *Graph) label(source int32, shape tensor.Shape) string {
 // shape is that of v's node, or of what a statement reads or sets.
 func (v *vertex) shape() tensor.Shape {
 	if v.isStatement() {
-		return (*childrenOf(v.node))[0].Shape()
+		return stock.Children(v.node)[0].Shape()
 	}
 	return v.node.Shape()
 }
@@ -86,7 +82,7 @@ func (c *Graph) whereabouts(v *vertex, shape tensor.Shape) string {
 	if v.near == nil || v.near == v {
 		return fmt.Sprintf("shape %v", shape)
 	}
-	return fmt.Sprintf("shape %v, near %q", shape, *nameOf(v.near.node))
+	return fmt.Sprintf("shape %v, near %q", shape, stock.Name(v.near.node))
 }
 
 // findNearest gives each vertex the named variable that it is the fewest steps
@@ -115,7 +111,7 @@ func (c *Graph) findNearest() {
 			consider(v.node.DerivOf(), 0)
 		}
 		if v.near == nil {
-			consider(*childrenOf(v.node), 1)
+			consider(stock.Children(v.node), 1)
 		}
 	}
 }
@@ -123,13 +119,13 @@ func (c *Graph) findNearest() {
 // isNamed reports whether n's author named it. Gorgonia names constants and statements itself.
 func isNamed(n *G.Node) bool {
 	r := roleOf(n)
-	return *nameOf(n) != "" && r != constant && r != read && r != assign
+	return stock.Name(n) != "" && r != constant && r != read && r != assign
 }
 
 // title is n's name, or else what it does.
 func title(n *G.Node) string {
 	if isNamed(n) {
-		return *nameOf(n)
+		return stock.Name(n)
 	}
 	return operationName(n)
 }
@@ -140,7 +136,7 @@ func operationName(n *G.Node) string {
 	if op == nil {
 		return "unnamed variable"
 	}
-	kind := typeName(op)
+	kind := stock.OpType(n)
 	name := operations[kind].name
 	switch kind {
 	case "elemBinOp":

@@ -9,6 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
 // function is an elementwise operation: the name that builds it, and either one
@@ -16,7 +17,7 @@ import (
 type function struct {
 	name    string
 	term    ir.Func
-	formula func(f *formula, x ir.Ref) ir.Ref
+	formula func(f formula, x ir.Ref) ir.Ref
 }
 
 // binaries and unaries are by what the operation prints.
@@ -35,22 +36,22 @@ var (
 		"ln": {name: "Log", term: ir.Log}, "log2": {name: "Log2", term: ir.Log2}, "log1p": {name: "Log1p", term: ir.Log1p},
 		"sigmoid": {name: "Sigmoid", term: ir.Sigmoid}, "softplus": {name: "Softplus", term: ir.Softplus},
 
-		"square":  {name: "Square", formula: func(f *formula, x ir.Ref) ir.Ref { return f.mul(x, x) }},
-		"cube":    {name: "Cube", formula: func(f *formula, x ir.Ref) ir.Ref { return f.mul(x, x, x) }},
-		"inv":     {name: "Inverse", formula: func(f *formula, x ir.Ref) ir.Ref { return f.div(f.Constant(1), x) }},
-		"invSqrt": {name: "InverseSqrt", formula: (*formula).inverseSqrt},
+		"square":  {name: "Square", formula: func(f formula, x ir.Ref) ir.Ref { return f.Mul(x, x) }},
+		"cube":    {name: "Cube", formula: func(f formula, x ir.Ref) ir.Ref { return f.Mul(x, x, x) }},
+		"inv":     {name: "Inverse", formula: func(f formula, x ir.Ref) ir.Ref { return f.Div(f.Constant(1), x) }},
+		"invSqrt": {name: "InverseSqrt", formula: formula.InverseSqrt},
 	}
 )
 
 func decodeUnary(d decoder) rule {
 	fn, ok := unaries[d.op.String()]
-	d.missing = !ok
+	d.Missing = !ok
 	return func(b *builder, args []*value) (value, error) {
 		x := *args[0]
 		if err := floats(&x); err != nil {
 			return value{}, err
 		}
-		if fn.term == ir.Tanh && x.kind == Scalar { // stock computes this one in float64
+		if fn.term == ir.Tanh && x.kind == bridge.Scalar { // stock computes this one in float64
 			x = b.converted(&x, tensor.Float64)
 		}
 		f := b.like(x)
@@ -61,7 +62,7 @@ func decodeUnary(d decoder) rule {
 			y = f.value(f.Apply(fn.term, f.of(x)))
 		}
 		y = b.converted(&y, args[0].dtype)
-		y.kind, y.shown, y.flipped = args[0].kind, args[0].shown, args[0].flipped && !args[0].isView
+		y.kind, y.stockShape, y.flipped = args[0].kind, args[0].stockShape, args[0].flipped && !args[0].isView
 		return y, nil
 	}
 }
@@ -69,31 +70,29 @@ func decodeUnary(d decoder) rule {
 func decodeBinary(d decoder) rule {
 	symbol, asNumbers, _ := strings.Cut(d.op.String(), " ")
 	fn, ok := binaries[symbol]
-	d.missing = !ok
-	asBools := fn.term >= ir.Lt && fn.term <= ir.Ne && asNumbers == "false"
+	d.Missing = !ok
+	asBools := fn.term.Info().Compares && asNumbers == "false"
 	return func(b *builder, args []*value) (value, error) {
-		z, err := b.pairwise(args, func(f *formula, x, y ir.Ref) ir.Ref { return f.Apply(fn.term, x, y) })
+		z, err := b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(fn.term, x, y) })
 		if err != nil || !asBools {
 			return z, err
 		}
-		truth := b.converted(&z, tensor.Bool)
-		truth.kind, truth.shown = z.kind, z.shown
-		return truth, nil
+		return b.converted(&z, tensor.Bool).inFormOf(&z), nil
 	}
 }
 
 func minBetween(b *builder, args []*value) (value, error) {
-	return b.pairwise(args, func(f *formula, x, y ir.Ref) ir.Ref { return f.Apply(ir.Min, x, y) })
+	return b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(ir.Min, x, y) })
 }
 
 func maxBetween(b *builder, args []*value) (value, error) {
-	return b.pairwise(args, func(f *formula, x, y ir.Ref) ir.Ref { return f.Apply(ir.Max, x, y) })
+	return b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(ir.Max, x, y) })
 }
 
 // pairwise computes a function of two operands of one shape, or of a scalar and any other.
-func (b *builder) pairwise(args []*value, write func(f *formula, x, y ir.Ref) ir.Ref) (value, error) {
+func (b *builder) pairwise(args []*value, write func(f formula, x, y ir.Ref) ir.Ref) (value, error) {
 	x, y := *args[0], *args[1]
-	if x.fixed && y.fixed {
+	if x.isConstant && y.isConstant {
 		x.retype(b.at.node.Dtype())
 		y.retype(b.at.node.Dtype())
 	}
@@ -102,22 +101,22 @@ func (b *builder) pairwise(args []*value, write func(f *formula, x, y ir.Ref) ir
 	if err := floats(&x, &y); err != nil {
 		return value{}, err
 	}
-	if len(x.Shape) > 0 && len(y.Shape) > 0 && !Congruent(x.Shape, y.Shape) {
+	if len(x.Shape) > 0 && len(y.Shape) > 0 && !ir.Congruent(x.Shape, y.Shape) {
 		return value{}, mismatch(&x, &y)
 	}
 	f := b.formula(x.dtype, x.Shape)
 	if len(y.Shape) > len(x.Shape) {
-		f.shape = y.Shape
+		f.Shape = y.Shape
 	}
 	z := f.value(write(f, f.of(x), f.of(y)))
 	// Stock gives the result the shape of the first operand that has one.
-	for _, shown := range [...][]int{y.shown, x.shown} {
+	for _, shown := range [...][]int{y.stockShape, x.stockShape} {
 		if len(shown) > 0 && ir.Size(shown) == z.Size() {
-			z.shown = shown
+			z.stockShape = shown
 		}
 	}
-	if x.kind == Scalar && y.kind == Scalar {
-		z.shown = nil
+	if x.kind == bridge.Scalar && y.kind == bridge.Scalar {
+		z.stockShape = nil
 		z = z.asScalar()
 	}
 	return z, nil
@@ -126,7 +125,7 @@ func (b *builder) pairwise(args []*value, write func(f *formula, x, y ir.Ref) ir
 // retype gives a constant the other type of float. A graph takes two constants
 // that print the same for one node, whatever their types.
 func (x *value) retype(dt tensor.Dtype) {
-	if x.fixed && x.isFloat() && x.dtype != dt && slices.Contains([]tensor.Dtype{tensor.Float32, tensor.Float64}, dt) {
+	if x.isConstant && x.isFloat() && x.dtype != dt && slices.Contains([]tensor.Dtype{tensor.Float32, tensor.Float64}, dt) {
 		printed := strconv.FormatFloat(x.number, 'g', -1, 8*int(x.dtype.Size()))
 		x.number, _ = strconv.ParseFloat(printed, 8*int(dt.Size()))
 		x.dtype = dt
@@ -135,12 +134,12 @@ func (x *value) retype(dt tensor.Dtype) {
 
 func convType(b *builder, args []*value) (value, error) {
 	x, to := args[0], b.at.node.Dtype()
-	if TypeOf(x.dtype).Class > ir.Signed || TypeOf(to).Class > ir.Signed {
+	if !bridge.TypeOf(x.dtype).IsNumber() || !bridge.TypeOf(to).IsNumber() {
 		return value{}, errors.ErrUnsupported
 	}
 	y := b.converted(x, to)
-	if len(y.shown) == 0 && (x.dtype == tensor.Int || to == tensor.Int) {
-		y.shown = []int{1} // as on stock
+	if len(y.stockShape) == 0 && (x.dtype == tensor.Int || to == tensor.Int) {
+		y.stockShape = []int{1} // as on stock
 	}
 	return y.asScalar(), nil
 }

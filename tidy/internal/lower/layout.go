@@ -8,6 +8,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
 // The operations here move elements of any type, and most are only views.
@@ -15,7 +16,7 @@ import (
 func identity(_ *builder, args []*value) (value, error) { return *args[0], nil }
 
 func decodeAt(d decoder) rule {
-	coordinates := d.ints("coordinates")
+	coordinates := d.Ints("coordinates")
 	return func(_ *builder, args []*value) (value, error) {
 		x := args[0]
 		outside := len(coordinates) != len(x.Shape)
@@ -27,15 +28,15 @@ func decodeAt(d decoder) rule {
 		if outside {
 			return value{}, fmt.Errorf("the shape %v has no element %v", tensor.Shape(x.Shape), coordinates)
 		}
-		return x.seenAs(v).asScalar(), nil
+		return x.viewed(v).asScalar(), nil
 	}
 }
 
 func decodeSize(d decoder) rule {
-	axis := d.int("axis")
+	axis := d.Int("axis")
 	return func(_ *builder, args []*value) (value, error) {
 		x := args[0]
-		if TypeOf(x.dtype).Class > ir.Signed {
+		if !bridge.TypeOf(x.dtype).IsNumber() {
 			return value{}, errors.ErrUnsupported
 		}
 		if len(x.Shape) == 0 {
@@ -49,9 +50,9 @@ func decodeSize(d decoder) rule {
 }
 
 func decodeRepeat(d decoder) rule {
-	axis := d.int("along")
+	axis := d.Int("along")
 	return func(b *builder, args []*value) (value, error) {
-		if !args[1].fixed {
+		if !args[1].isConstant {
 			return value{}, errors.ErrUnsupported
 		}
 		shape := slices.Clone(args[0].Shape)
@@ -72,12 +73,12 @@ func (b *builder) repeated(x value, times map[int]int) value {
 			shape[axis] *= n
 		}
 	}
-	x = x.seenAs(spread)
+	x = x.viewed(spread)
 	return b.reshaped(&x, shape)
 }
 
 func decodeReshape(d decoder) rule {
-	shape := d.ints("to")
+	shape := d.Ints("to")
 	return func(b *builder, args []*value) (value, error) {
 		x := args[0]
 		if x.Size() != ir.Size(shape) {
@@ -91,18 +92,18 @@ func decodeReshape(d decoder) rule {
 }
 
 func decodeTranspose(d decoder) rule {
-	axes := d.ints("pattern")
+	axes := d.Ints("pattern")
 	return func(_ *builder, args []*value) (value, error) {
 		x := args[0]
 		if !slices.Equal(slices.Sorted(slices.Values(axes)), ir.Axes(len(x.Shape))) {
 			return value{}, fmt.Errorf("cannot put the axes of %v in the order %v", tensor.Shape(x.Shape), axes)
 		}
-		return x.seenAs(x.Permute(axes)), nil
+		return x.viewed(x.Permute(axes)), nil
 	}
 }
 
 func decodeConcat(d decoder) rule {
-	axis := max(d.int("axis"), 0)
+	axis := max(d.Int("axis"), 0)
 	return func(b *builder, args []*value) (value, error) {
 		first := args[0]
 		for _, x := range args {
@@ -120,40 +121,20 @@ func decodeConcat(d decoder) rule {
 		for i, x := range args {
 			parts[i] = b.stored(x).View
 		}
-		whole := b.joined(parts, axis)
-		return value{View: whole, dtype: first.dtype, shown: whole.Shape}, nil
+		return tensorOf(b.Concat(parts, axis), first.dtype), nil
 	}
-}
-
-// joined returns views of one type side by side along an axis, in a copy unless there is just one.
-func (b *builder) joined(views []ir.View, axis int) ir.View {
-	if len(views) == 1 {
-		return views[0]
-	}
-	length := 0
-	for _, v := range views {
-		length += v.Shape[axis]
-	}
-	whole := b.Temp(b.TypeOf(views[0]), with(views[0].Shape, axis, length))
-	to, start := make([]ir.View, len(views)), 0
-	for i, v := range views {
-		to[i] = whole.Slice(axis, start, v.Shape[axis], 1)
-		start += v.Shape[axis]
-	}
-	b.emit(ir.Copy{}, to, views...)
-	return whole
 }
 
 func diagFlat(b *builder, args []*value) (value, error) {
 	n := args[0].Size()
 	x := b.reshaped(args[0], []int{n})
-	matrix := b.zeros(x.dtype, []int{n, n})
-	b.emit(ir.Copy{}, []ir.View{{Value: matrix.Value, Shape: x.Shape, Strides: []int{n + 1}}}, b.stored(&x).View)
+	matrix := tensorOf(b.Zeros(bridge.TypeOf(x.dtype), []int{n, n}), x.dtype)
+	b.Emit(ir.Copy{}, []ir.View{{Value: matrix.Value, Shape: x.Shape, Strides: []int{n + 1}}}, b.stored(&x).View)
 	return matrix, nil
 }
 
 func decodeUpsample(d decoder) rule {
-	scale := d.int("stride") + 1
+	scale := d.Int("stride") + 1
 	return func(b *builder, args []*value) (value, error) {
 		if err := isImages(args[0]); err != nil {
 			return value{}, err
@@ -163,7 +144,7 @@ func decodeUpsample(d decoder) rule {
 }
 
 func decodeUpsampleGradient(d decoder) rule {
-	scale := d.int("stride") + 1
+	scale := d.Int("stride") + 1
 	return func(b *builder, args []*value) (value, error) {
 		if err := alike(args[1], args[2]); err != nil {
 			return value{}, err
@@ -177,21 +158,21 @@ func decodeUpsampleGradient(d decoder) rule {
 }
 
 func decodeByIndices(d decoder) rule {
-	axis := d.int("axis")
+	axis := d.Int("axis")
 	return func(b *builder, args []*value) (value, error) {
 		x := args[0]
 		indices, err := b.indices(x, args[1], axis)
 		if err != nil {
 			return value{}, err
 		}
-		shape := with(x.Shape, axis, indices.Size())
-		picked := b.compute(ir.Gather{}, x.dtype, around(shape, axis), b.packed(x, around(x.Shape, axis)...).View, indices)
+		shape := ir.WithLength(x.Shape, axis, indices.Size())
+		picked := b.compute(ir.Gather{}, x.dtype, around(shape, axis), b.denseAs(x, around(x.Shape, axis)...), indices)
 		return b.reshaped(&picked, shape), nil
 	}
 }
 
 func decodeByIndicesGradient(d decoder) rule {
-	axis := d.int("axis")
+	axis := d.Int("axis")
 	return func(b *builder, args []*value) (value, error) {
 		x, grad := args[0], args[1]
 		indices, err := b.indices(x, args[2], axis)
@@ -201,19 +182,19 @@ func decodeByIndicesGradient(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		shape := with(x.Shape, axis, indices.Size())
-		if !Congruent(shape, grad.Shape) {
+		shape := ir.WithLength(x.Shape, axis, indices.Size())
+		if !ir.Congruent(shape, grad.Shape) {
 			return value{}, mismatch(x, grad)
 		}
-		sums := b.compute(ir.Scatter{}, grad.dtype, around(x.Shape, axis), b.packed(grad, around(shape, axis)...).View, indices)
+		sums := b.compute(ir.Scatter{}, grad.dtype, around(x.Shape, axis), b.denseAs(grad, around(shape, axis)...), indices)
 		return b.reshaped(&sums, x.Shape), nil
 	}
 }
 
 // indices returns positions on an axis of x as a dense vector.
 func (b *builder) indices(x, positions *value, axis int) (ir.View, error) {
-	if TypeOf(positions.dtype).Class != ir.Signed {
+	if bridge.TypeOf(positions.dtype).Class != ir.Signed {
 		return ir.View{}, fmt.Errorf("its indices are of type %v, not int", positions.dtype)
 	}
-	return b.packed(positions, positions.Size()).View, hasAxis(x, axis)
+	return b.denseAs(positions, positions.Size()), hasAxis(x, axis)
 }

@@ -5,6 +5,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Gorgonia hashes each bound of a slice as one byte, so slices of one node whose bounds differ by a multiple of
@@ -23,10 +25,10 @@ type piece struct {
 // pieceOf returns the piece that n is, if it is a slice with bounds.
 func pieceOf(n *G.Node) (piece, bool) {
 	op, ok := n.Op().(interface{ IsSlice() tensor.Slice })
-	if !ok || typeName(n.Op()) != "sliceOp" || op.IsSlice() == nil {
+	if !ok || stock.OpType(n) != "sliceOp" || op.IsSlice() == nil {
 		return piece{}, false
 	}
-	p := piece{(*childrenOf(n))[0], fieldsOf(n.Op()).int("along"), op.IsSlice().Start(), op.IsSlice().End()}
+	p := piece{stock.Children(n)[0], stock.FieldsOf(n.Op()).Int("along"), op.IsSlice().Start(), op.IsSlice().End()}
 	if p.axis < 0 || p.axis >= len(p.of.Shape()) {
 		return piece{}, false
 	}
@@ -140,10 +142,10 @@ func (c *Graph) readers() readers {
 	}
 	for _, v := range slices.Backward(c.all) {
 		isAuthors := v.byAuthor || len(all[v.index]) > 0 || v.users == 0 && !isGradient(v.node)
-		if v.fromGradient || !isAuthors || v.role != computed || typeName(v.node.Op()) == "sizeOp" || isExtraReadOfAnActivation(v, all[v.index]) {
+		if v.fromGradient || !isAuthors || v.role != computed || stock.OpType(v.node) == "sizeOp" || isExtraReadOfAnActivation(v, all[v.index]) {
 			continue
 		}
-		for _, child := range *childrenOf(v.node) {
+		for _, child := range stock.Children(v.node) {
 			if operand := c.byNode[child]; operand != nil {
 				all[operand.index] = append(all[operand.index], v)
 			}
@@ -164,7 +166,7 @@ func isComparison(n *G.Node) bool {
 
 // isView reports whether n only shows some of its first operand's elements.
 func isView(n *G.Node) bool {
-	switch typeName(n.Op()) {
+	switch stock.OpType(n) {
 	case "sliceOp", "reshapeOp", "transposeOp", "atOp":
 		return true
 	}
@@ -182,7 +184,7 @@ func sourceOf(v *vertex) *vertex {
 // readWhole reports whether v has readers besides so many. G.Slice takes each earlier axis with a node of its own, which it looks through.
 func (r readers) readWhole(v *vertex, known int) bool {
 	for len(r[v.index]) <= known {
-		if typeName(v.node.Op()) != "sliceOp" || len(v.operands) != 1 || !slices.Equal(v.node.Shape(), v.operands[0].node.Shape()) {
+		if stock.OpType(v.node) != "sliceOp" || len(v.operands) != 1 || !slices.Equal(v.node.Shape(), v.operands[0].node.Shape()) {
 			return false
 		}
 		v, known = v.operands[0], 1
@@ -195,7 +197,7 @@ func (r readers) readWhole(v *vertex, known int) bool {
 func (r readers) readTwice(v *vertex, isSplit bool) bool {
 	for len(r[v.index]) == 1 {
 		next := r[v.index][0]
-		if next == nil || typeName(next.node.Op()) != "sliceOp" && (!isSplit || !isView(next.node)) {
+		if next == nil || stock.OpType(next.node) != "sliceOp" && (!isSplit || !isView(next.node)) {
 			return false
 		}
 		v = next
@@ -209,14 +211,14 @@ func (r readers) meetsItself(v *vertex) bool {
 	hasLayer := false // after one, a node times itself is a square, as of an error
 	for len(r[v.index]) == 1 && r[v.index][0] != nil {
 		v = r[v.index][0]
-		hasLayer = hasLayer || !isView(v.node) && typeName(v.node.Op()) != "elemUnaryOp"
+		hasLayer = hasLayer || !isView(v.node) && stock.OpType(v.node) != "elemUnaryOp"
 	}
 	isV := func(operand *G.Node) bool { return operand == v.node || under(operand, "transposeOp") == v.node }
 	return slices.ContainsFunc(r[v.index], func(reader *vertex) bool {
 		if reader == nil || hasLayer && is(reader.node, "⊙") {
 			return false
 		}
-		operands := *childrenOf(reader.node)
+		operands := stock.Children(reader.node)
 		return len(operands) > 1 && isV(operands[0]) && isV(operands[1])
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Gorgonia makes some mistakes while it builds the graph. Where the nodes show one
@@ -27,7 +28,7 @@ func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 	if s[grad] == nil {
 		s[grad] = map[*G.Node]G.Nodes{}
 		for _, n := range all {
-			for _, child := range slices.Compact(slices.Clone(*childrenOf(n))) {
+			for _, child := range slices.Compact(slices.Clone(stock.Children(n))) {
 				s[grad][child] = append(s[grad][child], n)
 			}
 		}
@@ -37,7 +38,7 @@ func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 
 // correction returns that rule for n and its operands, or nil.
 func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
-	switch typeName(n.Op()) {
+	switch stock.OpType(n) {
 	case "elemBinOp":
 		if grad, divisor := operandsOf(n, "÷"); grad != nil {
 			if r, operands := wrongNormGradient(grad, divisor); r != nil {
@@ -52,7 +53,7 @@ func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 	case "elemUnaryOp":
 		return wrongLogSumExp(n), nil
 	case "yoloOp":
-		return yoloWithinRange, *childrenOf(n)
+		return yoloWithinRange, stock.Children(n)
 	case "linAlgBinOp":
 		return s.wrongOuterGradient(n)
 	}
@@ -64,7 +65,7 @@ func is(n *G.Node, symbol string) bool {
 	if n == nil {
 		return false
 	}
-	switch typeName(n.Op()) {
+	switch stock.OpType(n) {
 	case "elemUnaryOp":
 		return n.Op().String() == symbol
 	case "elemBinOp":
@@ -78,13 +79,13 @@ func operandsOf(n *G.Node, symbol string) (first, last *G.Node) {
 	if !is(n, symbol) {
 		return nil, nil
 	}
-	children := *childrenOf(n)
+	children := stock.Children(n)
 	return children[0], children[len(children)-1]
 }
 
 // firstOperand returns n itself if it has none.
 func firstOperand(n *G.Node) *G.Node {
-	if children := *childrenOf(n); len(children) > 0 {
+	if children := stock.Children(n); len(children) > 0 {
 		return children[0]
 	}
 	return n
@@ -92,14 +93,14 @@ func firstOperand(n *G.Node) *G.Node {
 
 // under returns n's first operand if its operation is of the given type, and otherwise nil.
 func under(n *G.Node, kind string) *G.Node {
-	if n == nil || typeName(n.Op()) != kind {
+	if n == nil || stock.OpType(n) != kind {
 		return nil
 	}
-	return (*childrenOf(n))[0]
+	return stock.Children(n)[0]
 }
 
 func isNumber(n *G.Node, x float64) bool {
-	if n == nil || !IsConstant(n) {
+	if n == nil || !stock.IsConstant(n) {
 		return false
 	}
 	return n.Value().Data() == x || n.Value().Data() == float32(x)
@@ -107,11 +108,11 @@ func isNumber(n *G.Node, x float64) bool {
 
 // isLogSoftMax reports whether n is one, along any of the axes if some are given.
 func isLogSoftMax(n *G.Node, axes ...int) bool {
-	if n == nil || typeName(n.Op()) != "softmaxOp" {
+	if n == nil || stock.OpType(n) != "softmaxOp" {
 		return false
 	}
-	f := fieldsOf(n.Op())
-	return f.bool("isLog") && (len(axes) == 0 || slices.Contains(axes, f.int("axis")))
+	f := stock.FieldsOf(n.Op())
+	return f.Bool("isLog") && (len(axes) == 0 || slices.Contains(axes, f.Int("axis")))
 }
 
 func refusal(why string) rule {
@@ -123,17 +124,17 @@ func (s gradientIndex) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 	var (
 		name    string
 		operand *G.Node
-		right   func(f *formula, grad, operand ir.Ref) ir.Ref
+		right   func(f formula, grad, operand ir.Ref) ir.Ref
 	)
 	two, cube := operandsOf(divisor, "⊙")
 	if y, _ := operandsOf(cube, "cube"); isNumber(two, 2) && is(y, "invSqrt") && y.Deriv() == grad {
 		name, operand = "InverseSqrt", y // a Neg follows
-		right = func(f *formula, grad, y ir.Ref) ir.Ref { return f.mul(grad, y, y, y, f.Constant(0.5)) }
+		right = func(f formula, grad, y ir.Ref) ir.Ref { return f.Mul(grad, y, y, y, f.Constant(0.5)) }
 	}
 	x, ln2 := operandsOf(divisor, "÷")
-	if isNumber(ln2, math.Ln2) && slices.ContainsFunc(s.using(grad, x), func(y *G.Node) bool { return is(y, "log2") && (*childrenOf(y))[0] == x }) {
+	if isNumber(ln2, math.Ln2) && slices.ContainsFunc(s.using(grad, x), func(y *G.Node) bool { return is(y, "log2") && stock.Children(y)[0] == x }) {
 		name, operand = "Log2", x
-		right = func(f *formula, grad, x ir.Ref) ir.Ref { return f.div(grad, f.mul(x, f.Constant(math.Ln2))) }
+		right = func(f formula, grad, x ir.Ref) ir.Ref { return f.Div(grad, f.Mul(x, f.Constant(math.Ln2))) }
 	}
 	switch {
 	case right == nil:
@@ -149,13 +150,13 @@ func (s gradientIndex) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 // stands for each place in which its vector is used, so it gets their mean.
 func (s gradientIndex) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 	operatorOf := func(n *G.Node) int {
-		if typeName(n.Op()) != "linAlgBinOp" {
+		if stock.OpType(n) != "linAlgBinOp" {
 			return -1
 		}
-		return fieldsOf(n.Op()).enum("āBinaryOperator")
+		return stock.FieldsOf(n.Op()).Enum("āBinaryOperator")
 	}
-	grad, vector := (*childrenOf(n))[0], (*childrenOf(n))[1]
-	if len(grad.DerivOf()) == 0 || operatorOf(n) != matVecMul || !fieldsOf(n.Op()).bool("transA") {
+	grad, vector := stock.Children(n)[0], stock.Children(n)[1]
+	if len(grad.DerivOf()) == 0 || operatorOf(n) != matVecMul || !stock.FieldsOf(n.Op()).Bool("transA") {
 		return nil, nil
 	}
 	operands := G.Nodes{grad}
@@ -164,9 +165,9 @@ func (s gradientIndex) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 		if operatorOf(outer) != outerProd {
 			continue
 		}
-		for i, child := range *childrenOf(outer) {
+		for i, child := range stock.Children(outer) {
 			if child == vector {
-				operands, transposed = append(operands, (*childrenOf(outer))[1-i]), append(transposed, i == 1)
+				operands, transposed = append(operands, stock.Children(outer)[1-i]), append(transposed, i == 1)
 			}
 		}
 	}
@@ -187,9 +188,9 @@ func (s gradientIndex) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 			if err != nil {
 				return value{}, err
 			}
-			sum = f.add(sum, f.of(term))
+			sum = f.Add(sum, f.of(term))
 		}
-		return f.value(f.div(sum, f.count(len(transposed)))), nil
+		return f.value(f.Div(sum, f.Count(len(transposed)))), nil
 	}, operands
 }
 
@@ -216,7 +217,7 @@ func wrongLogSumExp(n *G.Node) rule {
 
 // spoiltCrossEntropy finds (1 - target) * log(1 - p), where p has become a log-softmax.
 func spoiltCrossEntropy(n *G.Node) rule {
-	if !IsConstant(firstOperand(firstOperand(n))) {
+	if !stock.IsConstant(firstOperand(firstOperand(n))) {
 		return nil
 	}
 	complement, log := operandsOf(n, "⊙")

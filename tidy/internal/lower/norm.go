@@ -3,6 +3,7 @@ package lower
 import (
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
@@ -31,40 +32,33 @@ type statistics struct {
 }
 
 // centred returns the term for x less the centre.
-func (s statistics) centred(f *formula, x value) ir.Ref {
+func (s statistics) centred(f formula, x value) ir.Ref {
 	if s.centre == nil {
 		return f.of(x)
 	}
-	return f.sub(f.of(x), f.of(*s.centre))
-}
-
-func (b *builder) remember(key normKey, s statistics) {
-	if b.norms == nil {
-		b.norms = map[normKey]statistics{}
-	}
-	b.norms[key] = s
+	return f.Sub(f.of(x), f.of(*s.centre))
 }
 
 // normalised applies statistics as stock does, with one product and one sum. gradient gives
 // that of x from that of the result, in fewer passes than Backprop would find for itself.
-func (b *builder) normalised(x value, s statistics, gradient func(b *builder, grad value) value) value {
+func (b *builder) normalised(x value, s statistics, gradient func(dy value) value) value {
 	f := b.like(s.mean)
-	shift := f.value(f.Apply(ir.Neg, f.mul(f.of(s.mean), f.of(s.scale))))
+	shift := f.value(f.Apply(ir.Neg, f.Mul(f.of(s.mean), f.of(s.scale))))
 	f = b.like(x)
-	y := f.value(f.add(f.mul(s.centred(f, x), f.of(s.scale)), f.of(shift)))
+	y := f.value(f.Add(f.Mul(s.centred(f, x), f.of(s.scale)), f.of(shift)))
 	if !y.Repeats() {
-		b.differentiateWith(y.Value, func(d *backward) { d.addValue(x.View, gradient(d.builder, d.gradientAt(y.View))) })
+		b.customGradients[y.Value] = func(p *grad.Pass) { p.Add(x.View, gradient(tensorOf(p.Of(y.View), y.dtype)).View) }
 	}
 	return y
 }
 
 // keepsStocksBits reports whether the machine has stock's results to keep at all.
-func (b *builder) keepsStocksBits() bool { return !b.graph.Fast && b.graph.GPU == nil }
+func (b *builder) keepsStocksBits() bool { return b.Target.StockBits && !b.fast }
 
 // scaleFor returns what gives a variance of 1.
 func (b *builder) scaleFor(variance value, epsilon float64) value {
 	f := b.like(variance)
-	return f.value(f.inverseSqrt(f.add(f.of(variance), f.Constant(epsilon))))
+	return f.value(f.InverseSqrt(f.Add(f.of(variance), f.Constant(epsilon))))
 }
 
 // remeasure returns accurate statistics of x along some axes, given a rough mean, and the sum of the squared distances from the mean.
@@ -72,11 +66,11 @@ func (b *builder) remeasure(x, rough value, epsilon float64, axes ...int) (s sta
 	count := x.Size() / rough.Size()
 	s.centre = &rough
 	f := b.like(x)
-	s.mean = b.over(f.sum(ir.Accurate, s.centred(f, x), axes...), count)
+	s.mean = b.divided(f.sum(ir.Accurate, s.centred(f, x), axes...), count)
 	f = b.like(x)
-	distance := f.sub(s.centred(f, x), f.of(s.mean))
-	squares = f.sum(ir.Accurate, f.mul(distance, distance), axes...)
-	s.scale = b.scaleFor(b.over(squares, count), epsilon)
+	distance := f.Sub(s.centred(f, x), f.of(s.mean))
+	squares = f.sum(ir.Accurate, f.Mul(distance, distance), axes...)
+	s.scale = b.scaleFor(b.divided(squares, count), epsilon)
 	return s, squares
 }
 
@@ -84,20 +78,20 @@ func (b *builder) remeasure(x, rough value, epsilon float64, axes ...int) (s sta
 // accurate ones for the others, for which isOff is 1.
 func (b *builder) mended(x value, stock, accurate statistics, axes ...int) (s statistics, isOff value) {
 	f := b.like(x)
-	farthest := f.fold(ir.MaxFirst, f.Apply(ir.Abs, f.sub(accurate.centred(f, x), f.of(accurate.mean))), axes...)
+	farthest := f.fold(ir.MaxFirst, f.Apply(ir.Abs, f.Sub(accurate.centred(f, x), f.of(accurate.mean))), axes...)
 
 	f = b.like(stock.mean)
-	byMean := f.mul(f.Apply(ir.Abs, f.sub(accurate.centred(f, stock.mean), f.of(accurate.mean))), f.of(stock.scale))
-	byScale := f.mul(f.Apply(ir.Abs, f.sub(f.of(stock.scale), f.of(accurate.scale))), f.of(farthest))
-	isOff = f.value(f.Apply(ir.Gt, f.add(f.add(byMean, byScale), stock.magnified(f, rounding)), f.Constant(normTolerance)))
+	byMean := f.Mul(f.Apply(ir.Abs, f.Sub(accurate.centred(f, stock.mean), f.of(accurate.mean))), f.of(stock.scale))
+	byScale := f.Mul(f.Apply(ir.Abs, f.Sub(f.of(stock.scale), f.of(accurate.scale))), f.of(farthest))
+	isOff = f.value(f.Apply(ir.Gt, f.Add(f.Add(byMean, byScale), stock.magnified(f, rounding)), f.Constant(normTolerance)))
 
 	centre := b.either(isOff, *accurate.centre, number(0, x.dtype))
 	return statistics{&centre, b.either(isOff, accurate.mean, stock.mean), b.either(isOff, accurate.scale, stock.scale)}, isOff
 }
 
 // magnified returns the term for how far the output is off, if terms as large as the mean have some relative error.
-func (s statistics) magnified(f *formula, relative float64) ir.Ref {
-	return f.mul(f.Apply(ir.Abs, f.of(s.mean)), f.of(s.scale), f.Constant(relative))
+func (s statistics) magnified(f formula, relative float64) ir.Ref {
+	return f.Mul(f.Apply(ir.Abs, f.of(s.mean)), f.of(s.scale), f.Constant(relative))
 }
 
 // recentred moves the mean into the centre, for each group in which such an error would pass the tolerance.
@@ -108,14 +102,14 @@ func (b *builder) recentred(s statistics, relative float64) statistics {
 	}
 	f := b.like(s.mean)
 	isOff := f.Apply(ir.Gt, s.magnified(f, relative), f.Constant(normTolerance))
-	centre := f.value(f.add(f.of(before), f.Apply(ir.Where, isOff, f.of(s.mean))))
+	centre := f.value(f.Add(f.of(before), f.Apply(ir.Where, isOff, f.of(s.mean))))
 	f = b.like(s.mean)
-	return statistics{&centre, f.value(f.sub(f.of(s.mean), f.sub(f.of(centre), f.of(before)))), s.scale}
+	return statistics{&centre, f.value(f.Sub(f.of(s.mean), f.Sub(f.of(centre), f.of(before)))), s.scale}
 }
 
 // either returns x where first is 1, and y where it is 0.
 func (b *builder) either(first, x, y value) value {
 	f := b.like(first)
 	isFirst := f.of(first)
-	return f.value(f.add(f.Apply(ir.Where, isFirst, f.of(x)), f.Apply(ir.Where, f.sub(f.Constant(1), isFirst), f.of(y))))
+	return f.value(f.Add(f.Apply(ir.Where, isFirst, f.of(x)), f.Apply(ir.Where, f.Sub(f.Constant(1), isFirst), f.of(y))))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/weakmap"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // notes are what the machines of one graph need to know of each other.
@@ -170,14 +171,14 @@ func (c *Graph) GradientFor(d *Delivery) G.Value {
 	if isSum, isWritten := c.notes.isSum[d.Node.ID()]; isWritten && !isSum && !d.Replaces {
 		return nil
 	}
-	return OwnGradient(d.Node)
+	return stock.OwnGradient(d.Node)
 }
 
 // mayStandIn reports whether a run may write over a node's own gradient.
 func (n *notes) mayStandIn(node *G.Node) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return !n.isSum[node.ID()] || OwnGradient(node) == nil
+	return !n.isSum[node.ID()] || stock.OwnGradient(node) == nil
 }
 
 // NoteSeed warns if another machine that draws on the graph has had this one's seed.

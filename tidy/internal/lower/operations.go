@@ -1,6 +1,10 @@
 package lower
 
-import G "gorgonia.org/gorgonia"
+import (
+	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
+)
 
 // operation is what is known of one of Gorgonia's types of operation.
 type operation struct {
@@ -14,7 +18,7 @@ type operation struct {
 
 // decoder gives a rule the parameters of its operation.
 type decoder struct {
-	*fields
+	*stock.Fields
 	op    G.Op
 	graph *Graph
 }

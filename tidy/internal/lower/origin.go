@@ -4,25 +4,27 @@ import (
 	"slices"
 
 	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // This file tells the nodes that a graph's author made from those that G.Grad made. Their group
 // does not: Gorgonia gives it to only some of its own, and to one of the author's that it makes again.
 
 func isGradient(n *G.Node) bool {
-	group := *groupOf(n)
+	group := stock.Group(n)
 	return group == "gradients" || group == "undifferentiated nodes"
 }
 
 // isDerivative reports whether n computes the gradient of some node. The constant 1 is that of a cost, and has other uses too.
-func isDerivative(n *G.Node) bool { return len(n.DerivOf()) > 0 && len(*childrenOf(n)) > 0 }
+func isDerivative(n *G.Node) bool { return len(n.DerivOf()) > 0 && len(stock.Children(n)) > 0 }
 
 // findOrigins sets fromGradient and byAuthor. A call of G.Grad makes its nodes one after another, so those
 // from the first that depends on a gradient up to the next that has a gradient of its own are taken for its.
 func (c *Graph) findOrigins() {
 	inGrad := false
 	for _, v := range c.all {
-		for _, child := range *childrenOf(v.node) {
+		for _, child := range stock.Children(v.node) {
 			operand := c.byNode[child]
 			// G.Grad's 1 - y, x + 1 and p - 1 have the seed's node, but not as a gradient.
 			v.fromGradient = v.fromGradient || operand != nil && operand.fromGradient ||
@@ -56,9 +58,9 @@ func (v *vertex) isRoot(hasAllUsers bool) bool {
 type training map[*G.Node]map[*G.Node]bool // by the leaf that counts as a gradient, if any: whether each node depends on one
 
 func (t training) includes(set *G.Node) bool {
-	target, value := (*childrenOf(set))[0], (*childrenOf(set))[1]
+	target, value := stock.Children(set)[0], stock.Children(set)[1]
 	seed := target.Deriv() // a scalar that is only added to the cost has the constant 1
-	if seed != nil && len(*childrenOf(seed)) > 0 {
+	if seed != nil && len(stock.Children(seed)) > 0 {
 		seed = nil
 	}
 	if t[seed] == nil {
@@ -68,13 +70,13 @@ func (t training) includes(set *G.Node) bool {
 	for todo := (G.Nodes{value}); len(todo) > 0; {
 		n, waiting := todo[len(todo)-1], len(todo)
 		isOne := n == seed || isDerivative(n)
-		for _, child := range *childrenOf(n) {
+		for _, child := range stock.Children(n) {
 			if _, known := depends[child]; !known && !isOne {
 				todo = append(todo, child)
 			}
 		}
 		if len(todo) == waiting {
-			depends[n] = isOne || slices.ContainsFunc(*childrenOf(n), func(child *G.Node) bool { return depends[child] })
+			depends[n] = isOne || slices.ContainsFunc(stock.Children(n), func(child *G.Node) bool { return depends[child] })
 			todo = todo[:waiting-1]
 		}
 	}
@@ -84,7 +86,7 @@ func (t training) includes(set *G.Node) bool {
 // differentiatedOperands returns the operands of n that G.Grad takes a gradient back to, and that have one.
 func differentiatedOperands(n *G.Node) (operands G.Nodes) {
 	op, ok := n.Op().(G.SDOp)
-	children := *childrenOf(n)
+	children := stock.Children(n)
 	if !ok || len(children) == 0 {
 		return nil
 	}

@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sync"
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/internal/compile/build"
+	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Program is a graph as instructions, with what joins them to Gorgonia's values.
@@ -37,8 +41,8 @@ type Program struct {
 // Input is a value that the program reads from outside.
 type Input struct {
 	ID     ir.ID
-	Source int32
-	Layout
+	Source ir.Source
+	bridge.Layout
 	IsLearned bool // it is a variable that has a gradient
 
 	node  *G.Node
@@ -69,8 +73,8 @@ const (
 // Delivery is one effect of a run that has succeeded. From lies in no input.
 type Delivery struct {
 	Purpose Purpose
-	Source  int32
-	From    Operand
+	Source  ir.Source
+	From    bridge.Operand
 	Node    *G.Node
 	Into    *G.Value
 
@@ -80,7 +84,7 @@ type Delivery struct {
 	Known G.Value // if set, a scalar that stands for From
 
 	// If Target has a GPU, the delivery is to a tensor of that layout there.
-	Target Layout
+	Target bridge.Layout
 }
 
 // Holds reports whether everything that the program assumed is still so. It passes
@@ -88,7 +92,7 @@ type Delivery struct {
 func (p *Program) Holds() bool {
 	for i := range p.Inputs {
 		in := &p.Inputs[i]
-		if v := in.Value(); Defect(v) == nil && !in.Fits(v) {
+		if v := in.Value(); bridge.Defect(v) == nil && !in.Fits(v) {
 			return false
 		}
 	}
@@ -116,9 +120,7 @@ func (c *Graph) isWatched(v *vertex) bool { return c.notes.shows(v.node) }
 func (p *Program) Unbind() {
 	for _, list := range [...][]*vertex{p.hidden, p.unbound} {
 		for _, v := range list {
-			if bound := boundTo(v.node); *bound != nil {
-				*bound = nil
-			}
+			stock.Unbind(v.node)
 		}
 	}
 }
@@ -126,24 +128,26 @@ func (p *Program) Unbind() {
 // Lower builds the program for the graph's present inputs, slices and modes. An
 // input with no value is taken to have its node's shape.
 //
-// ownsProducts says whether the back end does products itself, and so has ir.Convolve.
-// If not, each product is the call that stock makes.
-func (c *Graph) Lower(ownsProducts func() bool) *Program {
-	b := &builder{Program: &Program{graph: c}, graph: c, learned: map[*vertex]value{}, values: make([]value, len(c.all))}
-	b.ownsProducts = sync.OnceValue(func() bool {
-		owns := ownsProducts()
-		b.assume(func() bool { return ownsProducts() == owns })
-		return owns
-	})
+// target returns the capabilities of the back end, which the program then assumes.
+func (c *Graph) Lower(target func() ir.Capabilities) *Program {
+	p := &Program{graph: c}
+	b := &builder{
+		Builder: &build.Builder{Program: &p.Program, Target: target()}, program: p, fast: c.Fast, graph: c, values: make([]value, len(c.all)),
+		differentiable: map[*vertex]value{}, customGradients: map[ir.ID]func(*grad.Pass){}, passes: map[*vertex]*grad.Pass{},
+		winners: map[*vertex]poolWinners{}, norms: map[normKey]statistics{}, handedOver: map[ir.ID]bool{},
+	}
+	b.Rewriter = rewrite.Convolutions(b.Builder)
+	assumed := b.Target
+	b.assume(func() bool { return target() == assumed })
 	room := len(c.all)
 	if c.Backprop {
 		room += 3 * room / 2
 	}
 	b.Values, b.Instrs = make([]ir.Value, 0, room), make([]ir.Instr, 0, room)
 	if err := b.build(); err != nil {
-		b.Err, b.Deliveries, b.Results = c.Failure(b.at.index, err), nil, nil
+		p.Err, p.Deliveries, p.Results = c.Failure(b.Source, err), nil, nil
 	}
-	return b.Program
+	return p
 }
 
 func (b *builder) build() (err error) {
@@ -153,13 +157,14 @@ func (b *builder) build() (err error) {
 		}
 	}()
 	for _, v := range b.graph.all {
-		if b.formulasUsed = 0; v.needed && v.role == computed {
+		b.RecycleFormulas()
+		if v.needed && v.role == computed {
 			if err := b.lower(v); err != nil {
 				return err
 			}
 		}
 	}
-	b.Deliveries = make([]Delivery, 0, b.graph.deliveries())
+	b.program.Deliveries = make([]Delivery, 0, b.graph.deliveries())
 	if b.graph.Backprop {
 		if err := b.backprop(); err != nil {
 			return err
@@ -167,15 +172,16 @@ func (b *builder) build() (err error) {
 	}
 	for _, v := range b.graph.all {
 		if v.isAmbiguous {
-			b.unbound = append(b.unbound, v)
+			b.program.unbound = append(b.program.unbound, v)
 		}
-		if b.formulasUsed = 0; v.needed {
+		b.RecycleFormulas()
+		if v.needed {
 			if err := b.deliver(v); err != nil {
 				return err
 			}
 		}
 	}
 	b.deliverStatistics()
-	slices.SortStableFunc(b.Deliveries, func(x, y Delivery) int { return cmp.Compare(x.Purpose, y.Purpose) })
+	slices.SortStableFunc(b.program.Deliveries, func(x, y Delivery) int { return cmp.Compare(x.Purpose, y.Purpose) })
 	return nil
 }

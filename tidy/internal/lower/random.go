@@ -7,23 +7,29 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // draw returns the random numbers of a node. They are the same however often a run asks.
 func (b *builder) draw(op ir.Random, of *vertex, dt tensor.Dtype, shape []int) value {
-	if !b.Draws {
-		b.Key, b.Draws = b.Add(ir.Value{Type: ir.Int64, Len: 1, External: true}), true
+	if !b.program.Draws {
+		b.program.Key, b.program.Draws = b.Add(ir.Value{Type: ir.Int64, Len: 1, External: true}), true
 	}
 	op.Stream = uint64(of.node.ID())
-	return b.compute(op, dt, shape, ir.View{Value: b.Key})
+	return b.compute(op, dt, shape, ir.View{Value: b.program.Key})
 }
 
+// distributions is by the value of Gorgonia's randomness.
+var distributions = map[int]ir.Distribution{0: ir.Uniform, 1: ir.Normal, 2: ir.Binomial}
+
 func decodeRandom(d decoder) rule {
-	op := ir.Random{Distribution: ir.Distribution(d.enum("which")), A: d.float("a"), B: d.float("b")}
-	d.missing = d.missing || op.Distribution > ir.Binomial
+	distribution, isKnown := distributions[d.Enum("which")]
+	op := ir.Random{Distribution: distribution, A: d.Float("a"), B: d.Float("b")}
+	d.Missing = d.Missing || !isKnown
 	return func(b *builder, _ []*value) (value, error) {
-		form := DeclaredForm(b.at.node)
-		if TypeOf(form.Dtype).Class != ir.Float || form.Kind == Boxed {
+		form := bridge.DeclaredForm(b.at.node)
+		if bridge.TypeOf(form.Dtype).Class != ir.Float || form.Kind == bridge.Boxed {
 			return value{}, errors.ErrUnsupported
 		}
 		if op.Distribution == ir.Binomial && !(op.A >= 0 && op.A <= 1e12 && op.B >= 0 && op.B <= 1) {
@@ -36,11 +42,11 @@ func decodeRandom(d decoder) rule {
 // decodeDropout serves the gradient too, whose operands are the input, the result
 // and its gradient. That draws the mask again, so nothing stores it.
 func decodeDropout(d decoder) rule {
-	rate, flag := d.float("probability"), address[bool](d.fields, "isTraining")
-	if d.missing {
+	rate, flag := d.Float("probability"), stock.Address[bool](d.Fields, "isTraining")
+	if d.Missing {
 		return nil
 	}
-	mode := claimMode(flag, !d.graph.Eval)
+	mode := stock.ClaimMode(flag, !d.graph.Eval)
 	return func(b *builder, args []*value) (value, error) {
 		x, forward := args[len(args)-1], b.at
 		if len(args) > 1 {
@@ -60,10 +66,8 @@ func decodeDropout(d decoder) rule {
 		kept := f.Apply(ir.Lt, f.of(b.draw(ir.Random{B: 1}, forward, x.dtype, x.Shape)), keep)
 		scaled := f.of(*x)
 		if rate < 1 { // or else the slope of what is dropped would be 0 over 0
-			scaled = f.div(scaled, keep)
+			scaled = f.Div(scaled, keep)
 		}
-		y := f.value(f.Apply(ir.Where, kept, scaled))
-		y.kind, y.shown = x.kind, x.shown
-		return y, nil
+		return f.value(f.Apply(ir.Where, kept, scaled)).inFormOf(x), nil
 	}
 }

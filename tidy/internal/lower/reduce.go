@@ -7,8 +7,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-func decodeSum(d decoder) rule { return reduction(d.ints("along"), ir.Sums) }
-func decodeMax(d decoder) rule { return reduction(d.ints("along"), ir.Maxima) }
+func decodeSum(d decoder) rule { return reduction(d.Ints("along"), ir.Sums) }
+func decodeMax(d decoder) rule { return reduction(d.Ints("along"), ir.Maxima) }
 
 // reduction takes one axis at a time, as stock does, unless it is given all in order.
 func reduction(along []int, how ir.Folds) rule {
@@ -45,12 +45,12 @@ func globalAveragePool(b *builder, args []*value) (value, error) {
 	if err := floatImages(x); err != nil {
 		return value{}, err
 	}
-	return b.over(b.fold(ir.SumFromZero, *x, 2, 3), x.Shape[2]*x.Shape[3]), nil
+	return b.divided(b.fold(ir.SumFromZero, *x, 2, 3), x.Shape[2]*x.Shape[3]), nil
 }
 
 // decodeSoftMax serves the gradient too, whose operands are the input, the result and its gradient.
 func decodeSoftMax(d decoder) rule {
-	along, log := d.int("axis"), d.bool("isLog")
+	along, log := d.Int("axis"), d.Bool("isLog")
 	return func(b *builder, args []*value) (value, error) {
 		x, operands := args[0], args[len(args)/2:]
 		if err := alike(args...); err != nil {
@@ -68,11 +68,11 @@ func decodeSoftMax(d decoder) rule {
 		shape := around(x.Shape, axis)
 		var in []ir.View
 		for _, operand := range operands {
-			in = append(in, b.packed(operand, shape...).View)
+			in = append(in, b.denseAs(operand, shape...))
 		}
 		y := b.compute(ir.SoftMax{Log: log, Gradient: len(args) > 1, Rows: axis == len(x.Shape)-1}, x.dtype, shape, in...)
 		y = b.reshaped(&y, x.Shape)
-		y.shown = x.shown
+		y.stockShape = x.stockShape
 		return y, nil
 	}
 }

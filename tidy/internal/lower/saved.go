@@ -6,6 +6,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // This file finds the state that a graph has besides its weights.
@@ -20,11 +22,11 @@ type Norm struct {
 func (c *Graph) Norms() (norms []Norm) {
 	scales := map[*tensor.Dense]*G.Node{}
 	statistics := func(n *G.Node) (mean, variance *tensor.Dense) {
-		if n == nil || typeName(n.Op()) != "BatchNormOp" {
+		if n == nil || stock.OpType(n) != "BatchNormOp" {
 			return nil, nil
 		}
-		f := fieldsOf(n.Op())
-		return pointer[tensor.Dense](f, "runningMean"), pointer[tensor.Dense](f, "runningVariance")
+		f := stock.FieldsOf(n.Op())
+		return stock.Pointer[tensor.Dense](f, "runningMean"), stock.Pointer[tensor.Dense](f, "runningVariance")
 	}
 	for _, v := range c.all {
 		first, last := operandsOf(v.node, "⊙")
@@ -43,7 +45,7 @@ func (c *Graph) Norms() (norms []Norm) {
 		}
 		name := "unscaled"
 		if scales[mean] != nil {
-			name = NameOf(scales[mean])
+			name = stock.Name(scales[mean])
 		}
 		if earlier := uses[scales[mean]]; earlier > 0 {
 			name = fmt.Sprint(name, ".", earlier)
@@ -56,8 +58,8 @@ func (c *Graph) Norms() (norms []Norm) {
 
 // unspread returns what n is a broadcast of.
 func unspread(n *G.Node) *G.Node {
-	for n != nil && (typeName(n.Op()) == "repeatOp" || typeName(n.Op()) == "reshapeOp") {
-		n = (*childrenOf(n))[0]
+	for n != nil && (stock.OpType(n) == "repeatOp" || stock.OpType(n) == "reshapeOp") {
+		n = stock.Children(n)[0]
 	}
 	return n
 }
@@ -66,7 +68,7 @@ func unspread(n *G.Node) *G.Node {
 func (c *Graph) Targets() (targets G.Nodes) {
 	for _, v := range c.all {
 		if v.role == assign {
-			targets = append(targets, (*childrenOf(v.node))[0])
+			targets = append(targets, stock.Children(v.node)[0])
 		}
 	}
 	return targets
@@ -94,6 +96,3 @@ func (c *Graph) Computes(n *G.Node) bool {
 	v := c.byNode[n]
 	return v != nil && v.needed
 }
-
-// NameOf returns the name that n's author gave it, if any.
-func NameOf(n *G.Node) string { return *nameOf(n) }

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // G.Grad passes over a node that an earlier call gave a gradient, and so drops all that would have gone through
@@ -70,7 +72,7 @@ func (c *Graph) findSecondGrad() secondGrad {
 			costs++
 		}
 		isEarlier := func(child *G.Node) bool { return child.Deriv() != nil && c.isEarlier(child, v.node) }
-		if !slices.ContainsFunc(*childrenOf(v.node), isEarlier) || typeName(v.node.Op()) == "" { // a user's gradient need not depend on the result's
+		if !slices.ContainsFunc(stock.Children(v.node), isEarlier) || stock.OpType(v.node) == "" { // a user's gradient need not depend on the result's
 			continue
 		}
 		operands := differentiatedOperands(v.node)
@@ -124,7 +126,7 @@ func hasSeed(n *G.Node) bool {
 // operandsOfTheSameGrad leaves out of n's differentiated operands those whose gradient is plainly an earlier call's.
 func operandsOfTheSameGrad(n *G.Node) G.Nodes {
 	return slices.DeleteFunc(differentiatedOperands(n), func(operand *G.Node) bool {
-		return typeName(n.Op()) != "" && hasOlderGradient(operand, n)
+		return stock.OpType(n) != "" && hasOlderGradient(operand, n)
 	})
 }
 
@@ -153,7 +155,7 @@ func (c *Graph) findMissingTerms(note func(operand *G.Node, isCertain bool)) {
 	}
 	for _, n := range operands {
 		u, terms := of[n], 1
-		for sum := n.Deriv(); terms < u.count && is(sum, "+") && !isInherited[[2]*G.Node{n, sum}]; sum = (*childrenOf(sum))[0] {
+		for sum := n.Deriv(); terms < u.count && is(sum, "+") && !isInherited[[2]*G.Node{n, sum}]; sum = stock.Children(sum)[0] {
 			terms++
 		}
 		if u.hasCost && terms < u.count {
@@ -177,7 +179,7 @@ func (c *Graph) laterVariablesUpstream(passedOver G.Nodes) G.Nodes {
 	var inner G.Nodes
 	var newest int64
 	for _, v := range c.all {
-		for _, child := range *childrenOf(v.node) {
+		for _, child := range stock.Children(v.node) {
 			if isPassedOver[child] && v.node.Deriv() != nil && hasOlderGradient(child, v.node) {
 				inner, newest = append(inner, child), max(newest, rank(oldestPassed(v.node, child)))
 			}

@@ -7,6 +7,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
 // cut is a G.Slice along one axis. G.UnsafeLet can replace its slice between runs.
@@ -22,10 +23,10 @@ type span struct {
 }
 
 func decodeCut(d decoder) cut {
-	c := cut{axis: d.int("along")}
+	c := cut{axis: d.Int("along")}
 	var ok bool
 	if c.op, ok = d.op.(interface{ IsSlice() tensor.Slice }); !ok {
-		d.missing = true
+		d.Missing = true
 	}
 	return c
 }
@@ -66,9 +67,9 @@ func decodeSlice(d decoder) rule {
 	c := decodeCut(d)
 	return func(b *builder, args []*value) (value, error) {
 		v, err := c.apply(b, args[0])
-		y := args[0].seenAs(v)
+		y := args[0].viewed(v)
 		if y.Size() == 1 {
-			y.shown = nil
+			y.stockShape = nil
 		}
 		return y.asScalar(), err
 	}
@@ -82,16 +83,16 @@ func decodeSliceGradient(d decoder) rule {
 		if err := floats(args[0], &grad); err != nil {
 			return value{}, err
 		}
-		whole := b.zeros(grad.dtype, args[0].Shape)
+		whole := tensorOf(b.Zeros(bridge.TypeOf(grad.dtype), args[0].Shape), grad.dtype)
 		part, err := c.apply(b, &whole)
 		if err != nil {
 			return value{}, err
 		}
-		if len(grad.Shape) > 0 && !Congruent(grad.Shape, part.Shape) {
+		if len(grad.Shape) > 0 && !ir.Congruent(grad.Shape, part.Shape) {
 			return value{}, fmt.Errorf("its gradient has the shape %v, and its slice %v", tensor.Shape(grad.Shape), tensor.Shape(part.Shape))
 		}
 		f := b.formula(grad.dtype, part.Shape)
-		f.write(part, f.add(f.Constant(0), f.of(grad)))
+		f.Write(part, f.Add(f.Constant(0), f.of(grad)))
 		return whole, nil
 	}
 }

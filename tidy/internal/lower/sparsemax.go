@@ -2,6 +2,7 @@ package lower
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -10,18 +11,20 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Gorgonia's sparsemax and its gradient are right only along the rows of a matrix,
 // so that is what they are given.
 
 func decodeSparsemax(d decoder) rule {
-	axis := d.int("axis")
-	if d.missing {
+	axis := d.Int("axis")
+	if d.Missing {
 		return nil
 	}
-	alongRows := reflect.New(d.of.Type()).Interface().(G.Op)
-	*address[int](fieldsOf(alongRows), "axis") = -1
+	alongRows := reflect.New(reflect.TypeOf(d.op).Elem()).Interface().(G.Op)
+	*stock.Address[int](stock.FieldsOf(alongRows), "axis") = -1
 	return func(b *builder, args []*value) (value, error) { return b.alongRows(alongRows, sparsemax, axis, args) }
 }
 
@@ -29,18 +32,21 @@ func decodeSparsemax(d decoder) rule {
 func sparsemax(args ...G.Value) (G.Value, error) {
 	x := args[0]
 	y := tensor.New(tensor.Of(x.Dtype()), tensor.WithShape(x.Shape()...))
-	if x.Dtype() == tensor.Float32 {
+	switch x.Dtype() {
+	case tensor.Float32:
 		sparsemaxRows[float32](y, x)
-	} else {
+	case tensor.Float64:
 		sparsemaxRows[float64](y, x)
+	default:
+		return nil, fmt.Errorf("it takes floats, not %v", x.Dtype())
 	}
 	return y, nil
 }
 
 // sparsemaxRows has stock's arithmetic, but stops at the first element that is not above the threshold.
 func sparsemaxRows[T kernel.Float](y, x G.Value) {
-	width, out := x.Shape()[1], kernel.Elements[T](Bytes(y))
-	for row := range slices.Chunk(kernel.Elements[T](Bytes(x)), width) {
+	width, out := x.Shape()[1], kernel.Elements[T](bridge.Bytes(y))
+	for row := range slices.Chunk(kernel.Elements[T](bridge.Bytes(x)), width) {
 		sorted := out[:width]
 		copy(sorted, row)
 		slices.Sort(sorted)
@@ -62,9 +68,9 @@ func sparsemaxRows[T kernel.Float](y, x G.Value) {
 
 // sparsemaxGradient takes the result and its gradient.
 func sparsemaxGradient(b *builder, args []*value) (value, error) {
-	forward := fieldsOf(b.at.operands[0].node.Op())
-	axis := forward.int("axis")
-	if forward.missing {
+	forward := stock.FieldsOf(b.at.operands[0].node.Op())
+	axis := forward.Int("axis")
+	if forward.Missing {
 		return value{}, errors.ErrUnsupported
 	}
 	return b.alongRows(b.at.node.Op(), b.at.node.Op().Do, axis, args)
@@ -92,7 +98,7 @@ func (b *builder) alongRows(op G.Op, do func(...G.Value) (G.Value, error), axis 
 		moved = b.reshaped(&moved, matrix)
 		rows = append(rows, &moved)
 	}
-	y := b.call(Call{Do: do, Foreign: true, op: op}, Form{Dense, x.dtype, matrix}, rows...)
+	y := b.call(Call{Do: do, Foreign: true, op: op}, bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: matrix}, rows...)
 	y = b.reshaped(&y, shape)
-	return y.seenAs(y.Permute(ir.Inverse(order))), nil
+	return y.viewed(y.Permute(ir.Inverse(order))), nil
 }

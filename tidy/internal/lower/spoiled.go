@@ -7,6 +7,10 @@ import (
 	"slices"
 
 	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // G.Grad spoils some gradients so that no rule for a single node can mend them: every later node is
@@ -19,8 +23,8 @@ func (c *Graph) findSpoiled() map[*G.Node]*G.Node {
 	var cuts map[piece]bool
 	for _, v := range c.all {
 		for _, n := range v.node.DerivOf() {
-			switch kind := typeName(n.Op()); {
-			case !Congruent(v.node.Shape(), n.Shape()):
+			switch kind := stock.OpType(n); {
+			case !ir.Congruent(v.node.Shape(), n.Shape()):
 				first = append(first, n)
 			case (kind == "sumOp" || kind == "maxOp") && isSpreadWrongly(n):
 				first = append(first, differentiatedOperands(n)...)
@@ -55,12 +59,12 @@ func (c *Graph) findSpoiled() map[*G.Node]*G.Node {
 // isSpreadWrongly reports whether G.Grad repeats the gradient of a Sum or a Max along other axes than those that
 // were reduced. It goes by the gradient's shape, which for a vector may be that of a row or a column that the vector met.
 func isSpreadWrongly(n *G.Node) bool {
-	from, to := (*childrenOf(n))[0].Shape(), n.Shape()
+	from, to := stock.Children(n)[0].Shape(), n.Shape()
 	switch grad := n.Deriv().Shape(); {
 	case len(grad) == 0 || from.TotalSize() == to.TotalSize():
 		return false
 	case len(grad) == len(from):
-		return slices.ContainsFunc(fieldsOf(n.Op()).ints("along"), func(axis int) bool { return axis >= 0 && axis < len(grad) && grad[axis] != 1 })
+		return slices.ContainsFunc(stock.FieldsOf(n.Op()).Ints("along"), func(axis int) bool { return axis >= 0 && axis < len(grad) && grad[axis] != 1 })
 	default:
 		return len(grad) < len(to) || !slices.Equal(grad[:len(to)], to)
 	}
@@ -79,8 +83,8 @@ func (c *Graph) piecesOfGradients() map[piece]bool {
 
 // partsWithoutGradient returns the operands of a Concat whose slice of its gradient was taken for an earlier one.
 func partsWithoutGradient(concat *G.Node, cuts map[piece]bool) (parts G.Nodes) {
-	p := piece{of: concat.Deriv(), axis: max(fieldsOf(concat.Op()).int("axis"), 0)}
-	for _, part := range *childrenOf(concat) {
+	p := piece{of: concat.Deriv(), axis: max(stock.FieldsOf(concat.Op()).Int("axis"), 0)}
+	for _, part := range stock.Children(concat) {
 		p.start, p.end = p.end, p.end+part.Shape()[p.axis]
 		if part.Deriv() != nil && !cuts[p] {
 			parts = append(parts, part)
@@ -187,7 +191,7 @@ func (c *Graph) gradientBuilders() map[*G.Node]bool {
 	isLeftOver := func(v *vertex) bool { return v.users == 0 && v.fate == dropped && isGradient(v.node) }
 	for _, v := range slices.Backward(c.all) {
 		if builds[v.node] = builds[v.node] || len(v.node.DerivOf()) > 0 || isLeftOver(v); builds[v.node] {
-			for _, child := range *childrenOf(v.node) {
+			for _, child := range stock.Children(v.node) {
 				builds[child] = true
 			}
 		}
@@ -214,38 +218,32 @@ func (v *vertex) refuse(why string) {
 
 // rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.
 func (b *builder) rederived(v, of *vertex, cost, seed *value) (value, error) {
-	at := b.at
-	defer func() { b.at, b.isBackward = at, false }()
-	d := b.differentiations[of]
-	if d == nil {
+	defer b.enter(b.at)
+	p := b.passes[of]
+	if p == nil {
 		var sources []value
 		for _, o := range b.graph.all {
-			if x := b.learned[o]; o.isRederived && x.kind != Boxed {
+			if x := b.differentiable[o]; o.isRederived && x.kind != bridge.Boxed {
 				sources = append(sources, x)
 			}
 		}
-		if cost.kind == Boxed || seed.kind == Boxed || seed.Size() != cost.Size() {
+		if cost.kind == bridge.Boxed || seed.kind == bridge.Boxed || seed.Size() != cost.Size() {
 			return value{}, errors.New("Gorgonia's gradient is wrong here, and the cost is not one that can be differentiated again") //nolint:staticcheck // it is a name
 		}
 		var err error
-		if d, err = b.differentiated(*cost, *seed, sources); err != nil {
+		if p, err = b.differentiate(*cost, *seed, sources); err != nil {
 			return value{}, fmt.Errorf("Gorgonia's gradient is wrong here, and it cannot be differentiated again: %w", err) //nolint:staticcheck // it is a name
 		}
-		if b.differentiations == nil {
-			b.differentiations = map[*vertex]*backward{}
-		}
-		b.differentiations[of] = d
+		b.passes[of] = p
 	}
-	x := b.learned[v]
-	if x.kind == Boxed {
+	x := b.differentiable[v]
+	if x.kind == bridge.Boxed {
 		return value{}, errors.New("Gorgonia's gradient is wrong here, and its node is no dense tensor") //nolint:staticcheck // it is a name
 	}
-	b.at, b.isBackward = v, true
-	zero := number(0, x.dtype)
-	grad := b.reshaped(&zero, x.Shape)
-	if x.lowered && d.isReached(x.View) {
-		grad = d.gradientAt(x.View)
+	b.enterBackward(v)
+	if x.lowered && p.Has(x.View) {
+		return tensorOf(p.Of(x.View), x.dtype).inFormOf(&x), nil
 	}
-	grad.kind, grad.shown = x.kind, x.shown
-	return grad, nil
+	zero := number(0, x.dtype)
+	return b.reshaped(&zero, x.Shape).inFormOf(&x), nil
 }

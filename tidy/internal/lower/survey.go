@@ -9,6 +9,8 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Settings are a machine's options.
@@ -94,11 +96,11 @@ type vertex struct {
 	isRefused bool // its rule is an error
 	needed    bool
 	fate      fate
-	addsTo    G.Nodes // the nodes whose own gradient this is added to
-	seen      *Form   // what Do last returned, if that was not as declared
+	addsTo    G.Nodes      // the nodes whose own gradient this is added to
+	seen      *bridge.Form // what Do last returned, if that was not as declared
 
-	isLearned bool   // by Backprop
-	stage     *stage // for the gradient of its call
+	isLearned     bool           // by Backprop
+	gradientGraph *gradientGraph // for the gradient of its call
 
 	near     *vertex // the nearest named variable
 	distance int32
@@ -138,7 +140,7 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 }
 
 func roleOf(n *G.Node) role {
-	switch typeName(n.Op()) {
+	switch stock.OpType(n) {
 	case "constantScalar", "constantTensor":
 		return constant
 	case "randomOp":
@@ -159,9 +161,6 @@ func isPure(n *G.Node) bool {
 	return ok
 }
 
-// IsConstant reports whether n's value is a part of the graph itself.
-func IsConstant(n *G.Node) bool { return roleOf(n) == constant }
-
 // collect makes a vertex for each node, and puts them in the order in which they
 // were made. That has each gradient soon after the one that it needs.
 func (c *Graph) collect(nodes G.Nodes) {
@@ -175,7 +174,7 @@ func (c *Graph) collect(nodes G.Nodes) {
 			}
 			room = append(room, vertex{node: n, role: roleOf(n)})
 			v = &room[len(room)-1]
-			v.foreign = v.role == computed && operations[typeName(n.Op())].decode == nil && !isPure(n)
+			v.foreign = v.role == computed && operations[stock.OpType(n)].decode == nil && !isPure(n)
 			c.byNode[n], c.all = v, append(c.all, v)
 		}
 		return v
@@ -185,7 +184,7 @@ func (c *Graph) collect(nodes G.Nodes) {
 	}
 	for i := 0; i < len(c.all); i++ { // a subgraph can lack operands of its statements
 		v := c.all[i]
-		children := *childrenOf(v.node)
+		children := stock.Children(v.node)
 		if v.isSkipped = c.Eval && v.role == assign && trains.includes(v.node); v.isSkipped {
 			if value := c.byNode[children[1]]; value != nil {
 				value.users, value.onlyUser, value.usedByAuthor = value.users+1, v, true // so that it is no root
@@ -226,7 +225,7 @@ func (c *Graph) setOrder(all []*vertex) {
 
 // rank puts leaves first, since a constant that graphs share has the id that the last one gave it.
 func rank(n *G.Node) int64 {
-	if len(*childrenOf(n)) == 0 {
+	if len(stock.Children(n)) == 0 {
 		return -1
 	}
 	return n.ID()
@@ -246,13 +245,13 @@ func (c *Graph) wholeGraph() *G.ExprGraph {
 func (c *Graph) chooseResults(g, whole *G.ExprGraph) error {
 	var roots G.Nodes
 	if whole != g {
-		roots = *rootsOf(g)
+		roots = stock.Roots(g)
 	}
 	for _, n := range slices.Concat(c.Outputs, roots) {
 		switch v := c.byNode[n]; {
 		case v != nil:
 			v.fate = fresh
-		case n == nil || !IsConstant(n): // a graph holds a copy of a constant, and both have their value
+		case n == nil || !stock.IsConstant(n): // a graph holds a copy of a constant, and both have their value
 			return notInGraph("Outputs", n)
 		}
 	}
@@ -360,9 +359,9 @@ func (c *Graph) markNeeded() {
 func (c *Graph) chooseRules() error {
 	for _, v := range c.all {
 		op := v.node.Op()
-		if decode := operations[typeName(op)].decode; decode != nil && v.rule == nil {
-			f := fieldsOf(op)
-			if v.rule = decode(decoder{f, op, c}); f.missing {
+		if decode := operations[stock.OpType(v.node)].decode; decode != nil && v.rule == nil {
+			f := stock.FieldsOf(op)
+			if v.rule = decode(decoder{f, op, c}); f.Missing {
 				v.rule, v.foreign = nil, true
 			}
 			if v.rule != nil && isSteepNorm(v.node) {
@@ -371,7 +370,7 @@ func (c *Graph) chooseRules() error {
 		}
 		if op, ok := op.(G.TrainModeOp); ok && v.rule == nil {
 			if err := c.claimUserMode(v, op); err != nil {
-				return c.Failure(v.index, err)
+				return c.Failure(v.source(), err)
 			}
 		}
 	}

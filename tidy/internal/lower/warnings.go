@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // Warning is a pattern in a graph that is probably a mistake of Gorgonia's builder. It is no
@@ -16,7 +18,7 @@ type Warning struct {
 }
 
 func (c *Graph) warn(kind string, about *vertex, format string, args ...any) {
-	c.Warnings = append(c.Warnings, Warning{kind, c.Label(about.index) + ": " + fmt.Sprintf(format, args...)})
+	c.Warnings = append(c.Warnings, Warning{kind, c.Label(about.source()) + ": " + fmt.Sprintf(format, args...)})
 }
 
 // findWarnings looks at the nodes that a run needs.
@@ -31,11 +33,11 @@ func (c *Graph) findWarnings(whole *G.ExprGraph) {
 		if !v.needed || v.fromGradient {
 			continue
 		}
-		switch kind := typeName(v.node.Op()); {
+		switch kind := stock.OpType(v.node); {
 		case merges[kind] != "" && c.isMadeMoreOftenThanItsOperand(whole, v.node):
 			c.warnOfMerged(v)
 		case kind == "elemBinOp" && len(v.operands) == 2 && v.operands[0] == v.operands[1]:
-			if o := v.operands[0]; merges[typeName(o.node.Op())] != "" && !c.isMadeMoreOftenThanItsOperand(whole, o.node) {
+			if o := v.operands[0]; merges[stock.OpType(o.node)] != "" && !c.isMadeMoreOftenThanItsOperand(whole, o.node) {
 				c.warnOfMerged(o)
 			}
 		case kind == "elemBinOp" && isOddNormOfSigned(v.node):
@@ -61,7 +63,7 @@ var merges = map[string]string{
 
 func (c *Graph) warnOfMerged(v *vertex) {
 	c.warn("merged-nodes", v, "Gorgonia takes %s for one node, and this seems to have been made twice. "+
-		"If the two were meant to differ, give the second x2 := G.Reshape(x, x.Shape())", merges[typeName(v.node.Op())])
+		"If the two were meant to differ, give the second x2 := G.Reshape(x, x.Shape())", merges[stock.OpType(v.node)])
 }
 
 // isAffordable reports whether a list of the whole graph's is short enough to read. A subgraph must not cost as much as all that is around it.
@@ -69,11 +71,11 @@ func (c *Graph) isAffordable(nodes G.Nodes) bool { return len(nodes) <= 16*len(c
 
 // timesMade returns how often a computed node was built, or fewer: G.Grad and a tape machine make the graph forget the repeats.
 func (c *Graph) timesMade(whole *G.ExprGraph, n *G.Node) int {
-	children := *childrenOf(n)
+	children := stock.Children(n)
 	if len(children) == 0 {
 		return 1
 	}
-	users := (*usersOf(whole))[children[0]]
+	users := stock.Users(whole, children[0])
 	if !c.isAffordable(users) {
 		return 1
 	}
@@ -91,11 +93,11 @@ func count(nodes G.Nodes, n *G.Node) (times int) {
 
 // isMadeMoreOftenThanItsOperand is false for a model that was built twice over, or once for each subgraph.
 func (c *Graph) isMadeMoreOftenThanItsOperand(whole *G.ExprGraph, n *G.Node) bool {
-	operand := (*childrenOf(n))[0]
-	for typeName(n.Op()) == "sliceOp" && under(operand, "sliceOp") != nil { // one call of G.Slice makes a node for each axis
+	operand := stock.Children(n)[0]
+	for stock.OpType(n) == "sliceOp" && under(operand, "sliceOp") != nil { // one call of G.Slice makes a node for each axis
 		operand = under(operand, "sliceOp")
 	}
-	if len(*childrenOf(operand)) == 0 && len(c.all) < len(whole.AllNodes()) {
+	if len(stock.Children(operand)) == 0 && len(c.all) < len(whole.AllNodes()) {
 		return false
 	}
 	times := c.timesMade(whole, n)
@@ -107,14 +109,14 @@ func (c *Graph) isMadeMoreOftenThanItsOperand(whole *G.ExprGraph, n *G.Node) boo
 func (c *Graph) warnOfTwins(whole *G.ExprGraph) {
 	made := map[*G.Node]int{}
 	for _, v := range c.all {
-		if v.needed && v.isInput() && (*nameOf(v.node) == "" || v.node.Deriv() != nil || v.isLearned && len(c.Wrt) > 0) {
+		if v.needed && v.isInput() && (stock.Name(v.node) == "" || v.node.Deriv() != nil || v.isLearned && len(c.Wrt) > 0) {
 			made[v.node] = 0
 		}
 	}
-	if len(made) == 0 || !c.isAffordable(*leavesOf(whole)) {
+	if len(made) == 0 || !c.isAffordable(stock.Leaves(whole)) {
 		return
 	}
-	for _, n := range *leavesOf(whole) {
+	for _, n := range stock.Leaves(whole) {
 		times, isSuspect := made[n]
 		if !isSuspect {
 			continue
@@ -122,7 +124,7 @@ func (c *Graph) warnOfTwins(whole *G.ExprGraph) {
 		if made[n]++; times != 1 {
 			continue
 		}
-		if *nameOf(n) == "" {
+		if stock.Name(n) == "" {
 			c.warn("unnamed-twins", c.byNode[n], "Gorgonia took two unnamed variables or random nodes of one shape for one node: "+
 				"give each variable a name, and random nodes different shapes")
 		} else {
@@ -135,7 +137,7 @@ func (c *Graph) warnOfTwins(whole *G.ExprGraph) {
 // isOddNormOfSigned reports whether n is the root of a norm with an odd p, whose operand is not plainly positive.
 func isOddNormOfSigned(n *G.Node) bool {
 	x, p := normOf(n)
-	if x == nil || int(p)%2 == 0 || typeName(x.Op()) == "softmaxOp" || isRectified(x) {
+	if x == nil || int(p)%2 == 0 || stock.OpType(x) == "softmaxOp" || isRectified(x) {
 		return false
 	}
 	return !slices.ContainsFunc([]string{"abs", "square", "sqrt", "exp", "sigmoid", "softplus"}, func(f string) bool { return is(x, f) })
@@ -149,10 +151,10 @@ func isRectified(n *G.Node) bool {
 
 // hasDefaultScale reports whether n multiplies a batch norm by the scale that G.BatchNorm makes, where that is not one for each channel.
 func hasDefaultScale(n *G.Node) bool {
-	first, last := (*childrenOf(n))[0], (*childrenOf(n))[1]
+	first, last := stock.Children(n)[0], stock.Children(n)[1]
 	for _, pair := range [][2]*G.Node{{first, last}, {last, first}} {
 		x, scale := under(unspread(pair[0]), "BatchNormOp"), unspread(pair[1])
-		if x != nil && is(n, "⊙") && scale.IsVar() && strings.HasSuffix(*nameOf(scale), "_γ") && len(x.Shape()) > 1 && scale.Shape().TotalSize() > x.Shape()[1] {
+		if x != nil && is(n, "⊙") && scale.IsVar() && strings.HasSuffix(stock.Name(scale), "_γ") && len(x.Shape()) > 1 && scale.Shape().TotalSize() > x.Shape()[1] {
 			return true
 		}
 	}

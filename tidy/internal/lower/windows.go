@@ -8,11 +8,13 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
 func isImages(x *value) error {
-	if len(x.Shape) != 4 || x.kind == Boxed {
+	if len(x.Shape) != 4 || x.kind == bridge.Boxed {
 		return fmt.Errorf("its operand has the shape %v, not that of a dense batch of images", tensor.Shape(x.Shape))
 	}
 	return nil
@@ -31,10 +33,10 @@ type slider struct {
 	padding [2]int // on both sides together
 }
 
-func (d decoder) pair(name string) [2]int { return [2]int{d.int(name + "H"), d.int(name + "W")} }
+func (d decoder) pair(name string) [2]int { return [2]int{d.Int(name + "H"), d.Int(name + "W")} }
 
 func (d decoder) window() ir.Window {
-	return ir.Window{Size: [2]int{d.int("h"), d.int("w")}, Stride: d.pair("stride"), Dilation: [2]int{1, 1}}
+	return ir.Window{Size: [2]int{d.Int("h"), d.Int("w")}, Stride: d.pair("stride"), Dilation: [2]int{1, 1}}
 }
 
 func (d decoder) convolution() slider {
@@ -47,8 +49,8 @@ func (d decoder) convolution() slider {
 // pooling keeps stock's swap of the sides of uneven padding, which programs may allow for.
 func (d decoder) pooling() slider {
 	s := slider{Window: d.window()}
-	s.Pad = [2]int{d.int("padSouth"), d.int("padEast")}
-	s.padding = [2]int{s.Pad[0] + d.int("padNorth"), s.Pad[1] + d.int("padWest")}
+	s.Pad = [2]int{d.Int("padSouth"), d.Int("padEast")}
+	s.padding = [2]int{s.Pad[0] + d.Int("padNorth"), s.Pad[1] + d.Int("padWest")}
 	return s
 }
 
@@ -74,14 +76,6 @@ func (s slider) on(x *value) (ir.Window, error) {
 	return s.over(x.Shape)
 }
 
-func columnsOf(images []int, w ir.Window) []int {
-	return []int{images[0], w.Places[0], w.Places[1], images[1] * w.Size[0] * w.Size[1]}
-}
-
-func poolsOf(images []int, w ir.Window) []int {
-	return []int{images[0], images[1], w.Places[0], w.Places[1]}
-}
-
 func isGradientOf(grad *value, shape []int) error {
 	if !slices.Equal(grad.Shape, shape) {
 		return fmt.Errorf("its gradient has the shape %v, not %v", tensor.Shape(grad.Shape), tensor.Shape(shape))
@@ -97,27 +91,27 @@ func decodeUnfold(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		return b.unfold(x, w), nil
+		return tensorOf(b.Unfold(b.operandOf(x), w), x.dtype), nil
 	}
 }
 
 func decodeRefold(d decoder) rule {
-	s, images := d.convolution(), []int{d.int("unpaddedB"), d.int("unpaddedC"), d.int("unpaddedH"), d.int("unpaddedW")}
+	s, images := d.convolution(), []int{d.Int("unpaddedB"), d.Int("unpaddedC"), d.Int("unpaddedH"), d.Int("unpaddedW")}
 	return func(b *builder, args []*value) (value, error) {
 		grad := args[0]
 		w, err := s.over(images)
 		if err == nil {
-			err = isGradientOf(grad, columnsOf(images, w))
+			err = isGradientOf(grad, w.ColumnsShape(images))
 		}
 		if err != nil {
 			return value{}, err
 		}
-		return b.refold(grad, w, images), nil
+		return tensorOf(b.Refold(b.operandOf(grad), w, images), grad.dtype), nil
 	}
 }
 
-// pooled is where the greatest elements under a window were.
-type pooled struct {
+// poolWinners is where the greatest elements under a window were.
+type poolWinners struct {
 	value
 	window ir.Window
 }
@@ -130,13 +124,11 @@ func decodeMaxPool(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		order := isByChannel(x)
-		y, winners := b.planes(x.dtype, poolsOf(x.Shape, w), order), b.planes(tensor.Int32, poolsOf(x.Shape, w), order)
-		b.emit(ir.MaxPool{Window: w}, []ir.View{b.stacked(&y, order), b.stacked(&winners, order)}, b.stacked(x, order))
-		if b.winners == nil {
-			b.winners = map[*vertex]pooled{}
-		}
-		b.winners[b.at] = pooled{winners, w}
+		shape, channelMajor := w.PooledShape(x.Shape), isChannelMajor(x)
+		y := tensorOf(b.Images(bridge.TypeOf(x.dtype), shape, channelMajor), x.dtype)
+		winners := tensorOf(b.Images(ir.Int32, shape, channelMajor), tensor.Int32)
+		b.Emit(ir.MaxPool{Window: w}, []ir.View{b.planes(&y, channelMajor), b.planes(&winners, channelMajor)}, b.planes(x, channelMajor))
+		b.winners[b.at] = poolWinners{winners, w}
 		return y, nil
 	}
 }
@@ -151,7 +143,7 @@ func maxPoolGradient(b *builder, args []*value) (value, error) {
 	if err := isGradientOf(grad, winners.Shape); err != nil {
 		return value{}, err
 	}
-	return b.byPlanes(ir.Unpool{Window: winners.window}, args[0].Shape, isByChannel(&winners.value), grad, &winners.value), nil
+	return b.perPlane(ir.Unpool{Window: winners.window}, args[0].Shape, isChannelMajor(&winners.value), grad, &winners.value), nil
 }
 
 func decodeMeanPool(d decoder) rule {
@@ -162,7 +154,7 @@ func decodeMeanPool(d decoder) rule {
 		if err != nil {
 			return value{}, err
 		}
-		return b.byPlanes(ir.MeanPool{Window: w}, poolsOf(x.Shape, w), isByChannel(x), x), nil
+		return b.perPlane(ir.MeanPool{Window: w}, w.PooledShape(x.Shape), isChannelMajor(x), x), nil
 	}
 }
 
@@ -172,11 +164,32 @@ func decodeMeanPoolGradient(d decoder) rule {
 		x, grad := args[0], args[2]
 		w, err := s.on(x)
 		if err == nil {
-			err = isGradientOf(grad, poolsOf(x.Shape, w))
+			err = isGradientOf(grad, w.PooledShape(x.Shape))
 		}
 		if err != nil {
 			return value{}, err
 		}
-		return b.byPlanes(ir.MeanUnpool{Window: w}, x.Shape, isByChannel(x), grad), nil
+		return b.perPlane(ir.MeanUnpool{Window: w}, x.Shape, isChannelMajor(x), grad), nil
 	}
+}
+
+func isChannelMajor(x *value) bool { return !x.isConstant && build.IsChannelMajor(x.View) }
+
+// planes returns images as a dense view, for an instruction that takes each plane by itself and so works in either order.
+func (b *builder) planes(x *value, channelMajor bool) ir.View {
+	if channelMajor {
+		x = new(x.viewed(build.SwapBatchAndChannels(x.View)))
+	}
+	return b.dense(x)
+}
+
+// perPlane adds such an instruction, with one result of the given shape.
+func (b *builder) perPlane(op ir.Op, shape []int, channelMajor bool, in ...*value) value {
+	y := tensorOf(b.Images(bridge.TypeOf(in[0].dtype), shape, channelMajor), in[0].dtype)
+	views := make([]ir.View, len(in))
+	for i, x := range in {
+		views[i] = b.planes(x, channelMajor)
+	}
+	b.Emit(op, []ir.View{b.planes(&y, channelMajor)}, views...)
+	return y
 }

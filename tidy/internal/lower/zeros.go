@@ -6,13 +6,14 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
 // This file corrects the gradients that come to 0 times an infinity, where the slope is 0 or is taken to be.
 
 // constantOf returns the number that n is, if it is a constant float.
 func constantOf(n *G.Node) (float64, bool) {
-	if n != nil && IsConstant(n) {
+	if n != nil && stock.IsConstant(n) {
 		switch x := n.Value().Data().(type) {
 		case float32:
 			return float64(x), true
@@ -25,7 +26,7 @@ func constantOf(n *G.Node) (float64, bool) {
 
 // normOf returns x and p if n is the root that ends G.Norm(x, axis, p), and otherwise nil.
 func normOf(n *G.Node) (x *G.Node, p float64) {
-	if typeName(firstOperand(n).Op()) != "sumOp" { // it is quicker to ask than what n prints
+	if stock.OpType(firstOperand(n)) != "sumOp" { // it is quicker to ask than what n prints
 		return nil, 0
 	}
 	if sum, _ := operandsOf(n, "sqrt"); sum != nil {
@@ -54,8 +55,7 @@ func maskedRoot(root rule) rule {
 		if floats(&sum) == nil {
 			f := b.like(sum)
 			term := f.of(sum)
-			sum = f.value(f.Apply(ir.Where, term, term))
-			sum.kind, sum.shown = args[0].kind, args[0].shown
+			sum = f.value(f.Apply(ir.Where, term, term)).inFormOf(args[0])
 		}
 		return root(b, append([]*value{&sum}, args[1:]...))
 	}
@@ -67,7 +67,7 @@ func wrongNormGradient(grad, divisor *G.Node) (rule, G.Nodes) {
 		return nil, nil
 	}
 	return func(b *builder, args []*value) (value, error) {
-		return b.pairwise(args, func(f *formula, grad, divisor ir.Ref) ir.Ref { return f.Apply(ir.Where, divisor, f.div(grad, divisor)) })
+		return b.pairwise(args, func(f formula, grad, divisor ir.Ref) ir.Ref { return f.Apply(ir.Where, divisor, f.Div(grad, divisor)) })
 	}, G.Nodes{grad, divisor}
 }
 
@@ -82,7 +82,7 @@ func (s gradientIndex) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 		return nil, nil
 	}
 	if x, _ := operandsOf(factor, "^"); x != nil && factor.Deriv() == grad && (is(slope, "ln") || is(slope, "log1p")) {
-		return productWhere(func(_ *formula, x, _ ir.Ref) ir.Ref { return x }), G.Nodes{scaled, slope, x}
+		return productWhere(func(_ formula, x, _ ir.Ref) ir.Ref { return x }), G.Nodes{scaled, slope, x}
 	}
 	x, lessOne := operandsOf(slope, "^")
 	if y, one := operandsOf(lessOne, "-"); y != factor || !isNumber(one, 1) {
@@ -92,10 +92,10 @@ func (s gradientIndex) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 		if !s.isNormRoot(x, factor, grad) {
 			return nil, nil
 		}
-		return productWhere(func(_ *formula, sum, _ ir.Ref) ir.Ref { return sum }), G.Nodes{scaled, slope, x}
+		return productWhere(func(_ formula, sum, _ ir.Ref) ir.Ref { return sum }), G.Nodes{scaled, slope, x}
 	}
-	return productWhere(func(f *formula, y, slope ir.Ref) ir.Ref {
-		return f.add(f.Apply(ir.Abs, y), f.Apply(ir.Lt, f.Apply(ir.Abs, slope), f.Constant(math.Inf(1))))
+	return productWhere(func(f formula, y, slope ir.Ref) ir.Ref {
+		return f.Add(f.Apply(ir.Abs, y), f.Apply(ir.Lt, f.Apply(ir.Abs, slope), f.Constant(math.Inf(1))))
 	}), G.Nodes{scaled, slope, factor}
 }
 
@@ -114,9 +114,9 @@ func (s gradientIndex) isNormRoot(sum, root, grad *G.Node) bool {
 
 // productWhere is the rule for the product of two operands where a mask is not zero, and for 0 elsewhere.
 // The mask is written from a third operand and the second.
-func productWhere(mask func(f *formula, third, second ir.Ref) ir.Ref) rule {
+func productWhere(mask func(f formula, third, second ir.Ref) ir.Ref) rule {
 	return func(b *builder, args []*value) (value, error) {
-		product, err := b.pairwise(args, func(f *formula, x, y ir.Ref) ir.Ref { return f.mul(x, y) })
+		product, err := b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Mul(x, y) })
 		if err != nil {
 			return product, err
 		}
@@ -124,6 +124,6 @@ func productWhere(mask func(f *formula, third, second ir.Ref) ir.Ref) rule {
 		if err != nil {
 			return kept, err
 		}
-		return b.pairwise([]*value{&product, &kept}, func(f *formula, x, kept ir.Ref) ir.Ref { return f.Apply(ir.Where, kept, x) })
+		return b.pairwise([]*value{&product, &kept}, func(f formula, x, kept ir.Ref) ir.Ref { return f.Apply(ir.Where, kept, x) })
 	}
 }

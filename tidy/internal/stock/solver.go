@@ -1,4 +1,4 @@
-package lower
+package stock
 
 import (
 	"cmp"
@@ -9,33 +9,44 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
-
-	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-type method uint8
+// Method is one of Gorgonia's solvers.
+type Method uint8
 
+// The methods.
 const (
-	vanilla method = iota
-	momentum
-	adam
-	adamW
-	rmsProp
-	adaGrad
-	barzilaiBorwein
+	Vanilla Method = iota
+	Momentum
+	Adam
+	AdamW
+	RMSProp
+	AdaGrad
+	BarzilaiBorwein
 )
 
 // Recipe is all of a solver that the instructions of its update depend on.
 type Recipe struct {
-	method              method
-	l1, l2, batch, clip bool
+	Method              Method
+	L1, L2, Batch, Clip bool // which of these adjustments of the gradient are on
+}
+
+// States returns how many tensors of state the solver has for each weight.
+func (r Recipe) States() int {
+	switch r.Method {
+	case Vanilla:
+		return 0
+	case Adam, AdamW, BarzilaiBorwein:
+		return 2
+	}
+	return 1
 }
 
 // Solver is one of Gorgonia's, with its settings as they are now.
 type Solver struct {
 	Recipe
-	rate, epsilon, decay, beta1, beta2 float64
-	l1Rate, l2Rate, batchSize, bound   float64
+	Rate, Epsilon, Decay, Beta1, Beta2 float64
+	L1Rate, L2Rate, BatchSize, Bound   float64
 
 	// Key identifies a solver for as long as it exists.
 	Key *float64
@@ -61,90 +72,90 @@ type adamWState struct{ mean, squares, scratch tensor.Tensor }
 func SolverOf(s G.Solver) (r Solver, ok bool) {
 	switch s.(type) {
 	case *G.VanillaSolver:
-		r.method = vanilla
+		r.Method = Vanilla
 	case *G.Momentum:
-		r.method = momentum
+		r.Method = Momentum
 	case *G.AdamSolver:
-		r.method = adam
+		r.Method = Adam
 	case *G.AdamW:
-		r.method = adamW
+		r.Method = AdamW
 	case *G.RMSPropSolver:
-		r.method = rmsProp
+		r.Method = RMSProp
 	case *G.AdaGradSolver:
-		r.method = adaGrad
+		r.Method = AdaGrad
 	case *G.BarzilaiBorweinSolver:
-		r.method = barzilaiBorwein
+		r.Method = BarzilaiBorwein
 	default:
 		return r, false
 	}
 	if reflect.ValueOf(s).IsNil() {
 		return r, false
 	}
-	f := fieldsOf(s)
+	f := FieldsOf(s)
 	r.read(f)
-	return r, !f.missing
+	return r, !f.Missing
 }
 
-func (s *Solver) read(f *fields) {
-	s.Key = address[float64](f, "clip")
-	s.clip, s.bound = f.bool("useClip"), *s.Key
-	if s.method != barzilaiBorwein {
-		s.l2, s.l2Rate = f.bool("useL2Reg"), f.float("l2reg")
+func (s *Solver) read(f *Fields) {
+	s.Key = Address[float64](f, "clip")
+	s.Clip, s.Bound = f.Bool("useClip"), *s.Key
+	if s.Method != BarzilaiBorwein {
+		s.L2, s.L2Rate = f.Bool("useL2Reg"), f.Float("l2reg")
 	}
-	if s.method <= adamW {
-		s.l1, s.l1Rate, s.batchSize = f.bool("useL1Reg"), f.float("l1reg"), f.float("batch")
-		s.batch, s.clip = s.batchSize > 1, s.clip && s.bound > 0
+	if s.Method != RMSProp && s.Method != AdaGrad && s.Method != BarzilaiBorwein {
+		s.L1, s.L1Rate, s.BatchSize = f.Bool("useL1Reg"), f.Float("l1reg"), f.Float("batch")
+		s.Batch, s.Clip = s.BatchSize > 1, s.Clip && s.Bound > 0
 	}
-	if s.method != adamW {
-		s.rate = f.float("eta")
+	if s.Method != AdamW {
+		s.Rate = f.Float("eta")
 	}
-	switch s.method {
-	case vanilla:
-	case momentum:
-		s.decay, s.cache = f.float("momentum"), f.duals("cache")
-	case adam:
-		s.epsilon, s.beta1, s.beta2 = f.float("eps"), f.float("beta1"), f.float("beta2")
-		s.steps, s.cache = address[int](f, "iter"), f.duals("cache")
-	case adamW:
-		s.rate, s.epsilon, s.decay, s.beta1, s.beta2 = f.float("η"), f.float("ɛ"), f.float("λ"), f.float("β1"), f.float("β2")
-		s.stepsW, s.states = address[float64](f, "iter"), f.writable("states", reflect.Map)
-		f.missing = f.missing || s.states.IsNil() || s.states.Type().Key() != reflect.TypeFor[*G.Node]() ||
+	switch s.Method {
+	case Vanilla:
+	case Momentum:
+		s.Decay, s.cache = f.Float("momentum"), f.duals("cache")
+	case Adam:
+		s.Epsilon, s.Beta1, s.Beta2 = f.Float("eps"), f.Float("beta1"), f.Float("beta2")
+		s.steps, s.cache = Address[int](f, "iter"), f.duals("cache")
+	case AdamW:
+		s.Rate, s.Epsilon, s.Decay, s.Beta1, s.Beta2 = f.Float("η"), f.Float("ɛ"), f.Float("λ"), f.Float("β1"), f.Float("β2")
+		s.stepsW, s.states = Address[float64](f, "iter"), f.writable("states", reflect.Map)
+		f.Missing = f.Missing || s.states.IsNil() || s.states.Type().Key() != reflect.TypeFor[*G.Node]() ||
 			!mirrors[adamWState](s.states.Type().Elem(), "expMA", "expMASq", "denom")
-	case rmsProp:
-		s.epsilon, s.decay, s.cache = f.float("eps"), f.float("decay"), f.duals("cache")
-	case adaGrad:
-		s.epsilon, s.cache = f.float("eps"), f.duals("cache")
-	case barzilaiBorwein:
-		s.chosenRate, s.cache = address[float64](f, "eta"), f.duals("prevDV")
+	case RMSProp:
+		s.Epsilon, s.Decay, s.cache = f.Float("eps"), f.Float("decay"), f.duals("cache")
+	case AdaGrad:
+		s.Epsilon, s.cache = f.Float("eps"), f.duals("cache")
+	case BarzilaiBorwein:
+		s.chosenRate, s.cache = Address[float64](f, "eta"), f.duals("prevDV")
 	}
 }
 
 // MustBeLowered reports whether the solver's own Step does nothing of use.
-func (s *Solver) MustBeLowered() bool { return s.method == adamW }
+func (s *Solver) MustBeLowered() bool { return s.Method == AdamW }
 
-// NeedsSecant reports whether the step begins with a [Recipe.Secant] of each weight.
-func (s *Solver) NeedsSecant() bool { return s.method == barzilaiBorwein && *s.cache != nil }
+// NeedsSecant reports whether the step begins with a secant of each weight.
+func (s *Solver) NeedsSecant() bool { return s.Method == BarzilaiBorwein && *s.cache != nil }
 
-// SetSecant chooses the rate from the sums over all weights of what [Recipe.Secant] gives.
+// SetSecant chooses the rate from the sums over all weights of what secant gives.
 func (s *Solver) SetSecant(moved, curved float64) {
 	if curved == 0 {
 		return // no gradient has changed, so there is nothing to go by
 	}
-	s.rate = moved / curved
-	if s.clip && math.Abs(s.rate) > s.bound {
-		s.rate = math.Copysign(s.bound, s.rate)
+	s.Rate = moved / curved
+	if s.Clip && math.Abs(s.Rate) > s.Bound {
+		s.Rate = math.Copysign(s.Bound, s.Rate)
 	}
-	*s.chosenRate = s.rate
+	*s.chosenRate = s.Rate
 }
 
 // State returns the solver's state for entry i of a model, from where its own
 // Step keeps that. It first replaces each with what renew makes of it, which is
 // given nil for one that does not exist yet.
 func (s *Solver) State(model []G.ValueGrad, i int, renew func(G.Value) (G.Value, error)) (state [2]G.Value, err error) {
-	switch s.method {
-	case vanilla:
+	switch s.Method {
+	case Vanilla:
 		return state, nil
-	case adamW:
+	case AdamW:
 		return s.adamWState(model[i], renew)
 	}
 	if *s.cache == nil {
@@ -204,11 +215,11 @@ func (s *Solver) holderFor(n *G.Node) *G.Node {
 			}
 		}
 	}
-	return cmp.Or(s.byWeight[weightKey{n.Value(), NameOf(n)}], s.byWeight[weightKey{value: n.Value()}], n)
+	return cmp.Or(s.byWeight[weightKey{n.Value(), Name(n)}], s.byWeight[weightKey{value: n.Value()}], n)
 }
 
 func (s *Solver) noteHolder(n *G.Node) {
-	s.byWeight[weightKey{n.Value(), NameOf(n)}], s.byWeight[weightKey{value: n.Value()}] = n, n
+	s.byWeight[weightKey{n.Value(), Name(n)}], s.byWeight[weightKey{value: n.Value()}] = n, n
 }
 
 // adoptAdamWState gives n a state. If a node of another graph holds the same weight, its state moves to n.
@@ -217,7 +228,7 @@ func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
 	if other := s.holderFor(n); other != n {
 		entry = s.states.MapIndex(reflect.ValueOf(other))
 		s.states.SetMapIndex(reflect.ValueOf(other), reflect.Value{})
-		delete(s.byWeight, weightKey{other.Value(), NameOf(other)})
+		delete(s.byWeight, weightKey{other.Value(), Name(other)})
 		s.noteHolder(n)
 	}
 	s.states.SetMapIndex(reflect.ValueOf(n), entry)
@@ -226,71 +237,50 @@ func (s *Solver) adoptAdamWState(n *G.Node) reflect.Value {
 
 // Advance adds to the count of steps, which includes the one that is being taken.
 func (s *Solver) Advance(steps int) {
-	switch s.method {
-	case adam:
+	switch s.Method {
+	case Adam:
 		*s.steps += steps
-	case adamW:
+	case AdamW:
 		*s.stepsW += float64(steps)
 	}
 }
 
-// Coefficients are the numbers that an update reads, so that its instructions
-// need not change with them.
-type Coefficients[T kernel.Float] [coefficients]T
-
-// CoefficientsOf rounds the settings as stock does.
-func CoefficientsOf[T kernel.Float](s *Solver) (c Coefficients[T]) {
-	c[negatedRate], c[epsilon], c[decay], c[decayRest] = T(-s.rate), T(s.epsilon), T(s.decay), T(1-s.decay)
-	c[l1Rate], c[l2Rate], c[perBatch], c[upperBound], c[lowerBound] = T(s.l1Rate), T(s.l2Rate), 1/T(s.batchSize), T(s.bound), T(-s.bound)
-	c[beta1], c[beta2], c[beta1Rest], c[beta2Rest] = T(s.beta1), T(s.beta2), 1-T(s.beta1), 1-T(s.beta2)
-	var steps float64
-	switch s.method {
-	case adam:
-		steps = float64(*s.steps)
-	case adamW:
-		steps = *s.stepsW
-		c[decay], c[beta1Rest], c[beta2Rest] = T(1-s.rate*s.decay), T(1-s.beta1), T(1-s.beta2)
-	default:
-		return c
-	}
-	c[unbias1], c[unbias2] = 1/T(1-math.Pow(s.beta1, steps)), 1/T(1-math.Pow(s.beta2, steps))
-	return c
+var methodNames = [...]string{
+	Vanilla: "Vanilla", Momentum: "Momentum", Adam: "Adam", AdamW: "AdamW", RMSProp: "RMSProp", AdaGrad: "AdaGrad", BarzilaiBorwein: "BarzilaiBorwein",
 }
 
-var methodNames = [...]string{"Vanilla", "Momentum", "Adam", "AdamW", "RMSProp", "AdaGrad", "BarzilaiBorwein"}
-
 // Name is what a saved file calls the solver.
-func (s *Solver) Name() string { return methodNames[s.method] }
+func (s *Solver) Name() string { return methodNames[s.Method] }
 
 // Progress is the one number of state that a solver has besides its tensors: Adam's and
 // AdamW's count of steps, or Barzilai-Borwein's rate. For the others it is zero.
 func (s *Solver) Progress() float64 {
-	switch s.method {
-	case adam:
+	switch s.Method {
+	case Adam:
 		return float64(*s.steps)
-	case adamW:
+	case AdamW:
 		return *s.stepsW
-	case barzilaiBorwein:
-		return s.rate
+	case BarzilaiBorwein:
+		return s.Rate
 	}
 	return 0
 }
 
 // CountsSteps reports whether that number is a count.
-func (s *Solver) CountsSteps() bool { return s.method == adam || s.method == adamW }
+func (s *Solver) CountsSteps() bool { return s.Method == Adam || s.Method == AdamW }
 
 // Restart sets that number, and drops the solver's state for a model.
 func (s *Solver) Restart(model G.Nodes, progress float64) {
-	switch s.method {
-	case adam:
+	switch s.Method {
+	case Adam:
 		*s.steps = int(progress)
-	case adamW:
+	case AdamW:
 		*s.stepsW = progress
 		for _, n := range model {
 			s.states.SetMapIndex(reflect.ValueOf(s.holderFor(n)), reflect.Value{})
 		}
 		s.byWeight = nil
-	case barzilaiBorwein:
+	case BarzilaiBorwein:
 		*s.chosenRate = progress
 	}
 	if s.cache != nil {
@@ -314,7 +304,7 @@ func (s *Solver) Stepped() (n int) {
 // Existing is State for a reader. It changes nothing, and gives nil for what does not exist yet.
 func (s *Solver) Existing(model G.Nodes, i int) (state [2]G.Value) {
 	switch {
-	case s.method == adamW:
+	case s.Method == AdamW:
 		if entry := s.states.MapIndex(reflect.ValueOf(s.holderFor(model[i]))); entry.IsValid() {
 			st := (*adamWState)(entry.UnsafePointer())
 			return [2]G.Value{st.mean, st.squares}

@@ -1,4 +1,4 @@
-package graph
+package bridge
 
 import (
 	G "gorgonia.org/gorgonia"
@@ -9,24 +9,23 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 )
 
 // This file moves numbers between a run's memory and Gorgonia's values.
 
-// untracked returns zeros of a form that is not Boxed, on Go's heap.
-func untracked(f lower.Form) G.Value {
-	if f.Kind == lower.Scalar {
-		return lower.NewScalar(f.Dtype)
+// Untracked returns zeros of a form that is not Boxed, on Go's heap.
+func Untracked(f Form) G.Value {
+	if f.Kind == Scalar {
+		return NewScalar(f.Dtype)
 	}
 	size := ir.Size(f.Shape) * int(f.Dtype.Size())
 	return engine.Over(f.Dtype, f.Shape, make([]byte, size, (size+15)&^15), engine.Stock) // aligned as the pool's are
 }
 
-// lasting returns zeros of a form that is not Boxed, counted but in no scope.
-func lasting(purpose string, f lower.Form) (G.Value, error) {
-	if f.Kind == lower.Scalar {
-		return lower.NewScalar(f.Dtype), nil
+// Lasting returns zeros of a form that is not Boxed, counted but in no scope.
+func Lasting(purpose string, f Form) (G.Value, error) {
+	if f.Kind == Scalar {
+		return NewScalar(f.Dtype), nil
 	}
 	d, err := engine.Lasting(purpose, f.Dtype, f.Shape)
 	if err != nil {
@@ -48,22 +47,23 @@ func viewOf(v G.Value, like ir.View) ir.View {
 	return ir.Whole(0, like.Shape)
 }
 
-// copyOut copies a view of a run's memory to a value, and copyIn the other way.
-func copyOut(to G.Value, memory []backend.Memory, from ir.View) {
-	host.Copy(int(to.Dtype().Size()), lower.Bytes(to), viewOf(to, from), memory[from.Value].Bytes, from)
+// CopyOut copies a view of a run's memory to a value.
+func CopyOut(to G.Value, memory []backend.Memory, from ir.View) {
+	host.Copy(int(to.Dtype().Size()), Bytes(to), viewOf(to, from), memory[from.Value].Bytes, from)
 }
 
-func copyIn(memory []backend.Memory, to ir.View, from G.Value) {
-	host.Copy(int(from.Dtype().Size()), memory[to.Value].Bytes, to, lower.Bytes(from), viewOf(from, to))
+// CopyIn copies a value to a view of a run's memory.
+func CopyIn(memory []backend.Memory, to ir.View, from G.Value) {
+	host.Copy(int(from.Dtype().Size()), memory[to.Value].Bytes, to, Bytes(from), viewOf(from, to))
 }
 
-// isFloats reports whether v is a float or a dense tensor of them, on the host or a GPU.
-func isFloats(v G.Value) bool {
-	return (!lower.IsBoxed(v) || offload.Where(v) != nil) && lower.TypeOf(v.Dtype()).Class == ir.Float
+// IsFloats reports whether v is a float or a dense tensor of them, on the host or a GPU.
+func IsFloats(v G.Value) bool {
+	return (!IsBoxed(v) || offload.Where(v) != nil) && TypeOf(v.Dtype()).Class == ir.Float
 }
 
-// clone copies a value, leaving out the gaps of a view.
-func clone(v G.Value, mode engine.Mode) (G.Value, error) {
+// Clone copies a value, leaving out the gaps of a view.
+func Clone(v G.Value, mode engine.Mode) (G.Value, error) {
 	d, ok := v.(*tensor.Dense)
 	if !ok {
 		if t, ok := v.(tensor.Tensor); ok {

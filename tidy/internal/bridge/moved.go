@@ -1,4 +1,4 @@
-package graph
+package bridge
 
 import (
 	"cmp"
@@ -17,7 +17,6 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/weakmap"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -25,7 +24,7 @@ import (
 
 var (
 	errLeftBehind = errors.New("its tensor was left behind when graph.Move took that of another node: Move this node too, or bind it a copy of its own")
-	errRefilled   = errors.New("its tensor has been moved before, and was written to since: bind a new tensor, or for an input, feed the host's without Move")
+	ErrRefilled   = errors.New("its tensor has been moved before, and was written to since: bind a new tensor, or for an input, feed the host's without Move")
 	errOverOld    = errors.New("its tensor shares memory with another that graph.Move has left behind: bind that very tensor and slice or transpose it in the graph, or bind a copy")
 )
 
@@ -40,7 +39,6 @@ type kinship struct {
 }
 
 var (
-	moving    sync.Mutex   // held through a Move
 	kinsLock  sync.RWMutex // guards what kinships lead to, and remains
 	remains   []remnant    // by address
 	sumSeed   = maphash.MakeSeed()
@@ -48,21 +46,21 @@ var (
 	everMoved atomic.Bool
 )
 
-func headerOf(v G.Value) *byte {
+func HeaderOf(v G.Value) *byte {
 	if r := reflect.ValueOf(v); r.Kind() == reflect.Pointer {
 		return (*byte)(r.UnsafePointer())
 	}
 	return nil
 }
 
-// leave notes that a tensor has become another.
-func leave(old, latest G.Value) {
+// NoteMove notes that a tensor has become another.
+func NoteMove(old, latest G.Value) {
 	kinsLock.Lock()
 	defer kinsLock.Unlock()
 	everMoved.Store(true)
-	k := kinships.Get(headerOf(old))
+	k := kinships.Get(HeaderOf(old))
 	k.leftBehind = cmp.Or(k.latestOf.Value(), new(lineage))
-	k.leftBehind.latest, kinships.Get(headerOf(latest)).latestOf = latest, weak.Make(k.leftBehind)
+	k.leftBehind.latest, kinships.Get(HeaderOf(latest)).latestOf = latest, weak.Make(k.leftBehind)
 	d, ok := old.(*tensor.Dense)
 	if !ok {
 		return
@@ -123,20 +121,20 @@ func showsRemnant(v G.Value) bool {
 	return false
 }
 
-// wasRefilled reports whether a tensor that was left behind has been written to since.
-func wasRefilled(v G.Value) bool {
+// WasRefilled reports whether a tensor that was left behind has been written to since.
+func WasRefilled(v G.Value) bool {
 	d, ok := v.(*tensor.Dense)
-	return ok && lower.Defect(v) == nil && maphash.Bytes(sumSeed, d.Raw) != kinships.Find(headerOf(v)).sum
+	return ok && Defect(v) == nil && maphash.Bytes(sumSeed, d.Raw) != kinships.Find(HeaderOf(v)).sum
 }
 
-// successor returns what v has become, or nil if no Move has left it behind.
-func successor(v G.Value) G.Value {
-	if _, ok := v.(tensor.Tensor); !ok || !everMoved.Load() || headerOf(v) == nil {
+// Successor returns what v has become, or nil if no Move has left it behind.
+func Successor(v G.Value) G.Value {
+	if _, ok := v.(tensor.Tensor); !ok || !everMoved.Load() || HeaderOf(v) == nil {
 		return nil
 	}
 	kinsLock.RLock()
 	defer kinsLock.RUnlock()
-	if k := kinships.Find(headerOf(v)); k != nil && k.leftBehind != nil {
+	if k := kinships.Find(HeaderOf(v)); k != nil && k.leftBehind != nil {
 		return k.leftBehind.latest
 	}
 	return nil

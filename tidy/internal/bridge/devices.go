@@ -1,4 +1,4 @@
-package graph
+package bridge
 
 import (
 	"errors"
@@ -11,7 +11,6 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -20,12 +19,12 @@ import (
 var errCopyChanged = errors.New("a slice from its Data was written to, but on a GPU that is only a copy: " +
 	"change the tensor with an operation and tensor.UseUnsafe, or with a solver's options, and use cuda.Download for a copy of your own")
 
-// isCurrent is lower.Usable, and also refuses a value that does not hold what its user takes it to.
-func isCurrent(v G.Value) error {
-	if successor(v) != nil {
+// Check is Usable, and also refuses a value that does not hold what its user takes it to.
+func Check(v G.Value) error {
+	if Successor(v) != nil {
 		return errLeftBehind
 	}
-	if err := lower.Usable(v); err != nil {
+	if err := Usable(v); err != nil {
 		return err
 	}
 	if showsRemnant(v) {
@@ -37,68 +36,69 @@ func isCurrent(v G.Value) error {
 	return nil
 }
 
-// zerosLike returns a value like v, on the given side, that is counted but in no scope.
-func zerosLike(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
+// ZerosLike returns a value like v, on the given side, that is counted but in no scope.
+func ZerosLike(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	if gpu != nil {
 		return gpu.Lasting(purpose, v.Dtype(), v.Shape())
 	}
-	return lasting(purpose, lower.LayoutOf(v).Form)
+	return Lasting(purpose, LayoutOf(v).Form)
 }
 
-// follow returns v if it is on the given side, and otherwise a copy of it there that is in no scope.
-func follow(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
+// OnDevice returns v if it is on the given side, and otherwise a copy of it there that is in no scope.
+func OnDevice(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	if offload.Where(v) == gpu {
 		return v, nil
 	}
-	c, err := zerosLike(purpose, v, gpu)
+	c, err := ZerosLike(purpose, v, gpu)
 	if err != nil {
 		return nil, err
 	}
-	if err := carry(c, v); err != nil {
-		discard(c)
+	if err := Transfer(c, v); err != nil {
+		Discard(c)
 		return nil, err
 	}
 	return c, nil
 }
 
-// carry copies between two values of one type and size, of which one at least is on a GPU. On the host, to must be plain.
-func carry(to, from G.Value) error {
+// Transfer copies between two values of one type and size, of which one at least is on a GPU. On the host, to must be plain.
+func Transfer(to, from G.Value) error {
 	dst, src := offload.ArrayOf(to), offload.ArrayOf(from)
 	switch d, isDense := from.(*tensor.Dense); {
 	case dst == nil:
-		return src.Read(lower.Bytes(to), 0)
-	case src == nil && lower.IsBoxed(from):
+		return src.Read(Bytes(to), 0)
+	case src == nil && IsBoxed(from):
 		return errors.New("only a dense tensor of numbers, with no mask, can go to a GPU")
 	case src == nil && (!isDense || engine.Plain(d)):
-		return dst.Write(lower.Bytes(from))
+		return dst.Write(Bytes(from))
 	}
-	between := untracked(lower.LayoutOf(from).Form)
+	between := Untracked(LayoutOf(from).Form)
 	if src == nil {
-		copyIn([]backend.Memory{{Bytes: lower.Bytes(between)}}, ir.Whole(0, from.Shape()), from)
-	} else if err := src.Read(lower.Bytes(between), 0); err != nil {
+		CopyIn([]backend.Memory{{Bytes: Bytes(between)}}, ir.Whole(0, from.Shape()), from)
+	} else if err := src.Read(Bytes(between), 0); err != nil {
 		return err
 	}
-	return dst.Write(lower.Bytes(between))
+	return dst.Write(Bytes(between))
 }
 
-// discard frees v now if it is on a GPU, whose memory the collector does not weigh.
-func discard(v G.Value) {
+// Discard frees v now if it is on a GPU, whose memory the collector does not weigh.
+func Discard(v G.Value) {
 	if h, ok := v.(tracker.Holder); ok && !h.IsView() {
 		h.Buffer().Dispose()
 	}
 }
 
-func zero(v G.Value) error {
+// Zero sets every element of v to zero.
+func Zero(v G.Value) error {
 	a := offload.ArrayOf(v)
 	if a == nil {
 		G.ZeroValue(v)
 		return nil
 	}
-	return spoil(a.Clear(), "zeroed", v)
+	return Invalidate(a.Clear(), "zeroed", v)
 }
 
-// spoil has those of the values that are on a GPU fail from now on, if there is an error. It returns that.
-func spoil(err error, being string, values ...G.Value) error {
+// Invalidate has those of the values that are on a GPU fail from now on, if there is an error. It returns that.
+func Invalidate(err error, being string, values ...G.Value) error {
 	for _, v := range values {
 		if a := offload.ArrayOf(v); err != nil && a != nil {
 			a.Spoil(fmt.Errorf("the GPU failed while it was being %s, so its numbers are unknown: %w", being, err))

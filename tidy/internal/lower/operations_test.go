@@ -6,6 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
 // The oracle in package graph fails if any operation's fields cannot be read.
@@ -16,24 +18,15 @@ func TestAnOperationWhoseFieldCannotBeReadGoesThroughDo(t *testing.T) {
 	calls := func() []Call {
 		surveyed, err := Survey(g, Settings{})
 		require.NoError(t, err)
-		return surveyed.Lower(func() bool { return false }).Calls
+		return surveyed.Lower(func() ir.Capabilities { return ir.Capabilities{} }).Calls
 	}
 	require.Empty(t, calls())
 
 	was := operations["transposeOp"]
 	defer func() { operations["transposeOp"] = was }()
 	operations["transposeOp"] = operation{decode: func(d decoder) rule {
-		d.ints("renamed")
+		d.Ints("renamed")
 		return was.decode(d)
 	}}
 	require.Len(t, calls(), 1)
-}
-
-func TestEverySolverCanBeRead(t *testing.T) {
-	for _, s := range []G.Solver{
-		G.NewVanillaSolver(), G.NewMomentum(), G.NewAdamSolver(), G.NewAdamW(), G.NewRMSPropSolver(), G.NewAdaGradSolver(), G.NewBarzilaiBorweinSolver(),
-	} {
-		_, ok := SolverOf(s)
-		require.True(t, ok, "%T", s)
-	}
 }

@@ -7,16 +7,19 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// This file borrows the gradient of a call from its operation. That wants nodes, so it is given
-// those of a graph of its own, and the user's graph gains none.
+// This file differentiates a call by its operation's own SymDiff or DoDiff. Those work on nodes, so
+// they are given the nodes of a small separate graph, and the user's graph gains none.
 
-// stage is such a graph, for operands of certain forms.
-type stage struct {
-	forms []Form
+// gradientGraph is that graph, for operands of certain forms.
+type gradientGraph struct {
+	forms []bridge.Form
 	wants []bool // by operand: its gradient
 
 	inputs    G.Nodes
@@ -25,44 +28,44 @@ type stage struct {
 	*Graph            // nil with DoDiff
 }
 
-func (d *backward) callGradient(c Call, in *ir.Instr) error {
-	if c.op == nil || c.Result.Kind == Boxed || len(c.Fills) > 0 {
+func (b *builder) callGradient(p *grad.Pass, c Call, in *ir.Instr) error {
+	if c.op == nil || c.Result.Kind == bridge.Boxed || len(c.Fills) > 0 {
 		return errors.New("it has no derivative: it is a gradient itself, or its values are not dense tensors")
 	}
-	forms, wants := []Form{c.Result.Form}, make([]bool, len(c.Operands))
+	forms, wants := []bridge.Form{c.Result.Form}, make([]bool, len(c.Operands))
 	for i, o := range c.Operands {
-		if forms, wants[i] = append(forms, o.Form), d.isActive(o.View); wants[i] && o.Kind == Boxed {
+		if forms, wants[i] = append(forms, o.Form), p.IsActive(o.View); wants[i] && o.Kind == bridge.Boxed {
 			return errors.New("it has no derivative for an operand that is no dense tensor")
 		}
 	}
 	// It lasts from one lowering to the next, since it learns what its operations return.
-	s := d.at.stage
-	if s == nil || !slices.EqualFunc(s.forms, forms, Form.Equal) || !slices.Equal(s.wants, wants) {
-		s = &stage{forms: forms, wants: wants}
-		if err := s.build(c.op, d.graph.Settings); err != nil {
+	s := b.at.gradientGraph
+	if s == nil || !slices.EqualFunc(s.forms, forms, bridge.Form.Equal) || !slices.Equal(s.wants, wants) {
+		s = &gradientGraph{forms: forms, wants: wants}
+		if err := s.build(c.op, b.graph.Settings); err != nil {
 			return err
 		}
-		d.at.stage = s
+		b.at.gradientGraph = s
 	}
-	given := func(o Operand) value {
-		return value{View: o.View, dtype: o.Dtype, kind: o.Kind, shown: o.Shape, lowered: true}
+	given := func(o bridge.Operand) value {
+		return value{View: o.View, dtype: o.Dtype, kind: o.Kind, stockShape: o.Shape, lowered: true}
 	}
 	var args []value
 	for _, o := range c.Operands {
 		args = append(args, given(o))
 	}
 	out, g := given(c.Result), given(c.Result)
-	g.View = d.gradientAt(in.Out[0]).View
+	g.View = p.Of(in.Out[0])
 	if s.Graph == nil {
-		d.doDiff(s, c.op.(G.ADOp), args, out, g)
+		b.doDiff(p, s, c.op.(G.ADOp), args, out, g)
 		return nil
 	}
-	return d.symDiff(s, args, out, g)
+	return b.symDiff(p, s, args, out, g)
 }
 
-func (s *stage) build(op G.Op, settings Settings) error {
+func (s *gradientGraph) build(op G.Op, settings Settings) error {
 	g := G.NewGraph()
-	standIn := func(name string, f Form) *G.Node {
+	standIn := func(name string, f bridge.Form) *G.Node {
 		if len(f.Shape) == 0 {
 			return G.NewScalar(g, f.Dtype, G.WithName(name))
 		}
@@ -86,7 +89,7 @@ func (s *stage) build(op G.Op, settings Settings) error {
 	return err
 }
 
-func (s *stage) symbolic(op G.SDOp, settings Settings) (err error) {
+func (s *gradientGraph) symbolic(op G.SDOp, settings Settings) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("its SymDiff panics: %v", p)
@@ -119,9 +122,10 @@ func (s *stage) symbolic(op G.SDOp, settings Settings) (err error) {
 	return s.chooseRules()
 }
 
-func (d *backward) symDiff(s *stage, args []value, out, g value) error {
-	inner := *d.builder
-	inner.values, inner.owner = make([]value, len(s.all)), d.at
+// symDiff lowers the nodes that SymDiff built.
+func (b *builder) symDiff(p *grad.Pass, s *gradientGraph, args []value, out, g value) error {
+	inner := *b
+	inner.values, inner.owner = make([]value, len(s.all)), b.at
 	inner.values[s.byNode[s.out].index], inner.values[s.byNode[s.grad].index] = out, g
 	for i, n := range s.inputs {
 		inner.values[s.byNode[n].index] = args[i]
@@ -142,7 +146,7 @@ func (d *backward) symDiff(s *stage, args []value, out, g value) error {
 		if err != nil {
 			return err
 		}
-		if x.kind == Boxed {
+		if x.kind == bridge.Boxed {
 			return errors.New("its gradient is no dense tensor")
 		}
 		if x.retype(args[i].dtype); x.dtype != args[i].dtype || x.Size() != args[i].Size() && x.Size() > 1 {
@@ -151,46 +155,46 @@ func (d *backward) symDiff(s *stage, args []value, out, g value) error {
 		if x.Size() == 1 {
 			x.View = ir.View{Value: x.Value, Offset: x.Offset}.Broadcast(args[i].Shape)
 		}
-		d.addValue(args[i].View, *x)
+		p.Add(args[i].View, b.stored(x).View)
 	}
 	return nil
 }
 
-// doDiff calls it with zeros for the operands' gradients, which it adds to.
-func (d *backward) doDiff(s *stage, op G.ADOp, args []value, out, g value) {
+// doDiff calls DoDiff with zeros for the operands' gradients, which it adds to.
+func (b *builder) doDiff(p *grad.Pass, s *gradientGraph, op G.ADOp, args []value, out, g value) {
 	nodes, operands := append(slices.Clone(s.inputs), s.out), []*value{}
 	for _, x := range append(slices.Clone(args), out) {
 		zero := number(0, x.dtype)
-		sum := d.reshaped(&zero, x.Shape)
-		sum.kind, sum.shown = x.kind, x.shown
+		sum := b.reshaped(&zero, x.Shape)
+		sum.kind, sum.stockShape = x.kind, x.stockShape
 		if !x.isFloat() {
 			sum = x // only so that it has one
 		}
 		operands = append(operands, &x, &sum)
 	}
 	operands[len(operands)-1] = &g
-	c := Call{Foreign: true, inner: -1, Do: func(values ...G.Value) (G.Value, error) {
+	c := Call{Foreign: true, key: CallKey{inner: -1}, Do: func(values ...G.Value) (G.Value, error) {
 		for i, n := range nodes {
-			Bind(n, values[2*i])
-			BindGradient(n, values[2*i+1])
-			defer func() { *boundTo(n) = nil }()
+			stock.Bind(n, values[2*i])
+			stock.BindGradient(n, values[2*i+1])
+			defer stock.Unbind(n)
 		}
 		err := op.DoDiff(G.ExecutionContext{Device: G.CPU}, s.inputs, s.out)
 		for i, n := range s.inputs {
 			if err == nil && s.wants[i] {
-				err = copyRebound(values[2*i+1], OwnGradient(n))
+				err = copyRebound(values[2*i+1], stock.OwnGradient(n))
 			}
 		}
 		return new(G.F64), err
 	}}
 	for i, x := range args {
 		if s.wants[i] {
-			c.Fills = append(c.Fills, Fill{2*i + 1, d.Temp(TypeOf(x.dtype), x.Shape), s.inputs[i]})
+			c.Fills = append(c.Fills, Fill{2*i + 1, b.Temp(bridge.TypeOf(x.dtype), x.Shape), s.inputs[i]})
 		}
 	}
-	d.call(c, Form{Kind: Scalar, Dtype: G.Float64}, operands...)
+	b.call(c, bridge.Form{Kind: bridge.Scalar, Dtype: G.Float64}, operands...)
 	for _, fill := range c.Fills {
-		d.addValue(args[fill.Operand/2].View, d.floats(fill.To))
+		p.Add(args[fill.Operand/2].View, fill.To)
 	}
 }
 
@@ -199,10 +203,10 @@ func copyRebound(given, bound G.Value) error {
 	if bound == given {
 		return nil
 	}
-	if Defect(bound) != nil || IsBoxed(bound) || bound.Dtype() != given.Dtype() || !Congruent(bound.Shape(), given.Shape()) {
+	if bridge.Defect(bound) != nil || bridge.IsBoxed(bound) || bound.Dtype() != given.Dtype() || !ir.Congruent(bound.Shape(), given.Shape()) {
 		return errors.New("its DoDiff bound a gradient that is not like its operand")
 	}
-	form, from := FormOf(bound)
-	kernel.Copy(int(form.Dtype.Size()), Bytes(given), ir.Whole(0, from.Shape), Bytes(bound), from)
+	form, from := bridge.FormOf(bound)
+	kernel.Copy(int(form.Dtype.Size()), bridge.Bytes(given), ir.Whole(0, from.Shape), bridge.Bytes(bound), from)
 	return nil
 }

@@ -1,4 +1,6 @@
-package lower
+// Package bridge joins Gorgonia's values to the memory of a program. It describes a value's type and layout,
+// checks that it is fit for use, and makes, copies and frees values on the host and on a GPU.
+package bridge
 
 import (
 	"errors"
@@ -70,7 +72,7 @@ func TypeOf(dt tensor.Dtype) ir.Type {
 	case tensor.Int, tensor.Int32, tensor.Int64:
 		t.Class = ir.Signed
 	case tensor.Bool:
-		t.Class = ir.Truth
+		t.Class = ir.Boolean
 	}
 	return t
 }
@@ -162,7 +164,7 @@ type Layout struct {
 	GPU  offload.GPU // where it lies, or nil for the host. Such a value is Dense here, and Boxed to FormOf
 
 	strides         []int // as the header has them
-	isView, flipped bool
+	IsView, Flipped bool
 }
 
 // LayoutOf describes a usable value.
@@ -173,12 +175,13 @@ func LayoutOf(v G.Value) Layout {
 		l.Kind = Dense
 	}
 	if d, ok := v.(*tensor.Dense); ok {
-		l.strides, l.isView, l.flipped = slices.Clone(d.Strides()), d.IsView(), engine.Flipped(d)
+		l.strides, l.IsView, l.Flipped = slices.Clone(d.Strides()), d.IsView(), engine.Flipped(d)
 	}
 	return l
 }
 
-func declaredLayout(n *G.Node) Layout {
+// DeclaredLayout is the layout of a dense value of n's declared form.
+func DeclaredLayout(n *G.Node) Layout {
 	l := Layout{Form: DeclaredForm(n)}
 	l.View = ir.Whole(0, l.Shape)
 	l.strides = l.View.Strides
@@ -199,5 +202,5 @@ func (l *Layout) Fits(v G.Value) bool {
 		return l.Kind == Scalar && isScalar(v) && v.Dtype() == l.Dtype
 	}
 	return l.Kind == Dense && d.Dtype() == l.Dtype && slices.Equal(d.Shape(), l.Shape) && slices.Equal(d.Strides(), l.strides) &&
-		d.IsView() == l.isView && engine.Flipped(d) == l.flipped && engine.Holds(d, l.View)
+		d.IsView() == l.IsView && engine.Flipped(d) == l.Flipped && engine.Holds(d, l.View)
 }
