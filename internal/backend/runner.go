@@ -43,13 +43,13 @@ func (r *Runner) Step(i int) (err error) {
 			}
 		}
 	}
-	for _, l := range s.Inherit {
+	for _, l := range s.Reuses {
 		r.Memory[l.To] = r.Memory[l.From]
 	}
 	if err := r.kernels[i].Run(r.Memory); err != nil {
 		return err
 	}
-	for _, l := range s.Inherit {
+	for _, l := range s.Reuses {
 		r.Memory[l.From] = Memory{}
 	}
 	for _, id := range s.Free {

@@ -11,7 +11,6 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/compile/plan"
-	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 )
 
 // leg is a part of a run for which the host waits once: copies up, commands, and copies down.
@@ -26,8 +25,7 @@ type leg struct {
 }
 
 func (d *Device) compile(job backend.Job, means Means) (*runner, error) {
-	rewrite.Decompose(job.Program, d.Capabilities())
-	r, err := d.assemble(job, means, plan.Make(job.Program, plan.Options{Fits: fits, Budget: job.Budget, Peak: func(p *plan.Plan) int64 {
+	r, err := d.assemble(job, means, plan.Make(job.Program, plan.Options{Target: d.Capabilities(), Fits: fits, Budget: job.Budget, Peak: func(p *plan.Plan) int64 {
 		r, err := d.assemble(job, means, p)
 		if err != nil {
 			return 0 // so that this plan is chosen, and fails again
@@ -179,7 +177,7 @@ func (r *runner) lives() (rooms []*room, forBLAS map[*room]bool) {
 	rooms, forBLAS = make([]*room, len(r.plan.Values)), map[*room]bool{}
 	heirOf := map[ir.ID]ir.ID{}
 	for _, s := range r.plan.Steps {
-		for _, l := range s.Inherit {
+		for _, l := range s.Reuses {
 			heirOf[l.To] = l.From
 		}
 	}

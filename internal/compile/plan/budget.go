@@ -125,7 +125,7 @@ func (p *Plan) HeldAt(step int) (held []Held) {
 		for _, id := range s.Alloc {
 			live[id] = Held{s, id, p.Values[id].Bytes()}
 		}
-		for _, l := range s.Inherit {
+		for _, l := range s.Reuses {
 			live[l.From], live[l.To] = Held{}, Held{s, l.To, p.Values[l.To].Bytes()}
 		}
 		for _, id := range s.Free {

@@ -20,7 +20,7 @@ func place(p *ir.Program, spare []Step) *Plan {
 		first := len(ids)
 		eachTemp(p, s.Out, func(id ir.ID) {
 			if from, ok := donor(p, s, id, unread); ok {
-				s.Inherit = append(s.Inherit, Legacy{from, id})
+				s.Reuses = append(s.Reuses, Reuse{from, id})
 				return
 			}
 			ids = append(ids, id)
@@ -31,7 +31,7 @@ func place(p *ir.Program, spare []Step) *Plan {
 
 		first = len(ids)
 		free := func(id ir.ID) {
-			if unread[id] == 0 && !s.bequeaths(id) {
+			if unread[id] == 0 && !s.reusesBufferOf(id) {
 				ids = append(ids, id)
 				live -= p.Values[id].Bytes()
 			}
@@ -43,8 +43,8 @@ func place(p *ir.Program, spare []Step) *Plan {
 	return plan
 }
 
-func (s *Step) bequeaths(id ir.ID) bool {
-	return slices.ContainsFunc(s.Inherit, func(l Legacy) bool { return l.From == id })
+func (s *Step) reusesBufferOf(id ir.ID) bool {
+	return slices.ContainsFunc(s.Reuses, func(l Reuse) bool { return l.From == id })
 }
 
 // donor returns an input that the step may overwrite with the value id: one that
@@ -61,7 +61,7 @@ func donor(p *ir.Program, s *Step, id ir.ID, unread []int32) (ir.ID, bool) {
 	}
 	for _, in := range s.In {
 		from := in.Value
-		if p.Values[from].External || unread[from] > 0 || p.TypeOf(in) != p.TypeOf(out) || p.Values[from].Len != p.Values[id].Len || s.bequeaths(from) {
+		if p.Values[from].External || unread[from] > 0 || p.TypeOf(in) != p.TypeOf(out) || p.Values[from].Len != p.Values[id].Len || s.reusesBufferOf(from) {
 			continue
 		}
 		if !slices.ContainsFunc(s.In, func(v ir.View) bool { return v.Value == from && !sameLayout(v, out) }) {

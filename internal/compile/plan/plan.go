@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 )
 
 // Plan is a program whose every buffer has a known life.
@@ -23,17 +24,19 @@ type Plan struct {
 // Step is an instruction and what becomes of memory around it.
 type Step struct {
 	ir.Instr
-	Alloc     []ir.ID  // values that get a buffer first
-	Inherit   []Legacy // values that are written over an input instead
-	Free      []ir.ID  // values whose buffers end with the step
-	LiveBytes int64    // while it runs
+	Alloc     []ir.ID // values that get a buffer first
+	Reuses    []Reuse // values that are written over an input instead
+	Free      []ir.ID // values whose buffers end with the step
+	LiveBytes int64   // while it runs
 }
 
-// Legacy passes the buffer of a value that is read for the last time to a new one.
-type Legacy struct{ From, To ir.ID }
+// Reuse passes the buffer of a value that is read for the last time to a new one.
+type Reuse struct{ From, To ir.ID }
 
 // Options say what a back end needs of a plan.
 type Options struct {
+	Target ir.Capabilities
+
 	// Fits, if set, reports whether it can run a fused instruction.
 	Fits func(values []ir.Value, in *ir.Instr) bool
 
@@ -45,6 +48,7 @@ type Options struct {
 
 // Make plans p, which it may change.
 func Make(p *ir.Program, o Options) *Plan {
+	rewrite.Decompose(p, o.Target)
 	prune(p)
 	spare := p.Instrs
 	order(p)

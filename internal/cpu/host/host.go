@@ -2,14 +2,9 @@
 package host
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
-	"github.com/tensortidy/tensortidy/internal/cpu/team"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -27,88 +22,15 @@ func (Backend) Alloc(v ir.Value) (backend.Memory, error) {
 	return backend.Memory{Buffer: buffer, Bytes: bytes}, err
 }
 
-// Prepare implements backend.Backend.
-func (b Backend) Prepare(values []ir.Value, in *ir.Instr) (backend.Kernel, error) {
-	var k backend.Kernel
-	switch in.Op.(type) {
-	case ir.Copy:
-		k = prepareCopy(values, in)
-	case ir.Convert:
-		k = prepareConvert(values, in)
-	case ir.Gather:
-		k = prepareGather(values, in)
-	default:
-		switch in.Compute {
-		case ir.Float32:
-			k = prepareFloats[float32](b, values, in)
-		case ir.Float64:
-			k = prepareFloats[float64](b, values, in)
-		}
+// Capabilities describes b to the compiler. They depend on the BLAS that it has now.
+func (b Backend) Capabilities() ir.Capabilities {
+	c := ir.Capabilities{StockBits: true}
+	if !product.IsOurs(b.BLAS()) {
+		c.Lacks[ir.KindConvolve] = true
+		return c
 	}
-	if k == nil {
-		return nil, fmt.Errorf("%w: %T on these types", errors.ErrUnsupported, in.Op)
-	}
-	return k, nil
-}
-
-// prepareFloats returns nil for an instruction that it does not know.
-func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
-	switch op := in.Op.(type) {
-	case ir.Map:
-		return prepareMap[T](b, values, op, in)
-	case ir.Reduce:
-		return prepareReduce[T](b, values, op, in)
-	case ir.AddParts:
-		return prepareAddParts[T](in)
-	case ir.Check:
-		return prepareCheck[T](op, in)
-	case ir.Product:
-		return prepareProduct[T](b, op, in)
-	case ir.Convolve:
-		return prepareConvolve[T](b, op, in)
-	case ir.Scatter:
-		return prepareScatter[T](b, values, in)
-	case ir.SoftMax:
-		return prepareSoftMax[T](b, op, in)
-	case ir.Moments:
-		return prepareMoments[T](in)
-	case ir.Random:
-		return prepareRandom[T](op, in)
-	}
-	return prepareWindows[T](b, in)
-}
-
-// run is a kernel that is one function.
-type run func(memory []backend.Memory) error
-
-func (f run) Run(memory []backend.Memory) error { return f(memory) }
-
-// shared is a kernel whose units of work write different memory, so that threads can share them.
-type shared struct {
-	units, cycles, scratch int // the last in bytes, for each thread
-	do                     func(memory []backend.Memory, from, to int, scratch []byte)
-
-	memory []backend.Memory
-	parts  int
-}
-
-func (k *shared) Run(memory []backend.Memory) error {
-	k.memory, k.parts = memory, team.Parts(k.units, k.cycles)
-	team.Run(k, k.parts, k.scratch)
-	return nil
-}
-
-func (k *shared) Do(part int, scratch []byte) {
-	from, to := team.Range(part, k.parts, k.units)
-	k.do(k.memory, from, to, scratch)
-}
-
-// elements returns all of the value that v lies in.
-func elements[T any](memory []backend.Memory, v *ir.View) []T {
-	return kernel.Elements[T](memory[v.Value].Bytes)
-}
-
-// dense returns the elements of a dense view.
-func dense[T any](memory []backend.Memory, v *ir.View) []T {
-	return elements[T](memory, v)[v.Offset:][:v.Size()]
+	c.OwnsProducts, c.NoMinusZero = true, true
+	// A Convolve copies a run of places at a time, so those must not be short.
+	c.Convolutions = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16}
+	return c
 }

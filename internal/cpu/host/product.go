@@ -23,19 +23,6 @@ func matrix[T kernel.Float](memory []backend.Memory, v *ir.View) product.Matrix[
 	return product.Matrix[T]{Data: elements[T](memory, v)[v.Offset:], Next: v.Strides[0], Row: v.Strides[1], Col: v.Strides[2]}
 }
 
-// Capabilities describes b to the compiler. They depend on the BLAS that it has now.
-func (b Backend) Capabilities() ir.Capabilities {
-	c := ir.Capabilities{StockBits: true}
-	if !product.IsOurs(b.BLAS()) {
-		c.Lacks[ir.KindConvolve] = true
-		return c
-	}
-	c.OwnsProducts, c.NoMinusZero = true, true
-	// A Convolve copies a run of places at a time, so those must not be short.
-	c.Convolutions = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16}
-	return c
-}
-
 func prepareConvolve[T kernel.Float](b Backend, op ir.Convolve, in *ir.Instr) backend.Kernel {
 	if !product.IsOurs(b.BLAS()) {
 		return nil
