@@ -40,16 +40,16 @@ func prepareMap[T kernel.Float](b Backend, values []ir.Value, op ir.Map, in *ir.
 			stores = append(stores, store[T]{i, values[out.Value].Type == ir.Bool, out.Dense(), out, kernel.PathOf(*out)})
 		}
 	}
-	do := func(memory []backend.Memory, from, to int, scratch []byte) {
-		f := v.begin(memory, scratch)
-		for position := from * block; position < min(to*block, size); position += block {
+	do := func(t task) {
+		f := v.begin(t.memory, t.scratch)
+		for position := t.from * block; position < min(t.to*block, size); position += block {
 			f.evaluate(position, min(block, size-position))
 			for i := range stores {
 				stores[i].write(&f)
 			}
 		}
 	}
-	return &shared{units: (size + block - 1) / block, cycles: size * v.cycles / 16, scratch: v.scratchBytes(), do: do}
+	return &parallel{units: (size + block - 1) / block, cycles: size * v.cycles / 16, scratchBytes: v.scratchBytes(), do: do}
 }
 
 func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {

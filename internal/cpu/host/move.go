@@ -132,9 +132,9 @@ func prepareScatter[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) 
 func scatterBy[T kernel.Float, I kernel.Index](b Backend, in *ir.Instr) backend.Kernel {
 	to, positions := &in.Out[0], &in.In[1]
 	length, width := to.Shape[1], to.Shape[2]
-	k := &shared{units: 1, scratch: kernel.ScatterBytes[T](b.Fast, positions.Size(), length, width)}
-	k.do = func(memory []backend.Memory, _, _ int, scratch []byte) {
-		kernel.Scatter(b.Fast, dense[T](memory, to), dense[T](memory, &in.In[0]), dense[I](memory, positions), length, width, scratch)
+	k := &parallel{units: 1, scratchBytes: kernel.ScatterBytes[T](b.Fast, positions.Size(), length, width)}
+	k.do = func(t task) {
+		kernel.Scatter(b.Fast, dense[T](t.memory, to), dense[T](t.memory, &in.In[0]), dense[I](t.memory, positions), length, width, t.scratch)
 	}
 	return run(func(memory []backend.Memory) error {
 		if err := kernel.CheckIndices(dense[I](memory, positions), length); err != nil {

@@ -7,7 +7,6 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
-	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
 // Prepare implements backend.Backend.
@@ -65,26 +64,6 @@ func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) b
 type run func(memory []backend.Memory) error
 
 func (f run) Run(memory []backend.Memory) error { return f(memory) }
-
-// shared is a kernel whose units of work write different memory, so that threads can share them.
-type shared struct {
-	units, cycles, scratch int // the last in bytes, for each thread
-	do                     func(memory []backend.Memory, from, to int, scratch []byte)
-
-	memory []backend.Memory
-	parts  int
-}
-
-func (k *shared) Run(memory []backend.Memory) error {
-	k.memory, k.parts = memory, team.Parts(k.units, k.cycles)
-	team.Run(k, k.parts, k.scratch)
-	return nil
-}
-
-func (k *shared) Do(part int, scratch []byte) {
-	from, to := team.Range(part, k.parts, k.units)
-	k.do(k.memory, from, to, scratch)
-}
 
 // elements returns all of the value that v lies in.
 func elements[T any](memory []backend.Memory, v *ir.View) []T {

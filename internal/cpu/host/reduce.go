@@ -39,12 +39,12 @@ func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, i
 	if r.outer > 1 { // a short range of each row would take a call for little
 		r.units = min(max(r.kept*r.inner/1024, 1), r.kept)
 	}
-	k := &shared{units: r.units, cycles: size * (r.cycles + 12) / 16, scratch: r.scratchBytes(), do: r.fold}
+	k := &parallel{units: r.units, cycles: size * (r.cycles + 12) / 16, scratchBytes: r.scratchBytes(), do: r.fold}
 	if b.Fast {
 		r.op.Accuracy = ir.Accurate
 	}
 	if op.Fold.IsSum() && kernel.IsLong[T](size/r.out.Size(), r.op.Accuracy) {
-		k.scratch, k.do = r.longSumBytes()+r.scratchBytes(), r.addLong
+		k.scratchBytes, k.do = r.longSumBytes()+r.scratchBytes(), r.addLong
 	}
 	return k
 }
@@ -73,9 +73,9 @@ func (r *reduction[T]) eachBlock(f *frame[T], from, to int, join func()) {
 	}
 }
 
-func (r *reduction[T]) fold(memory []backend.Memory, from, to int, scratch []byte) {
-	f, dst := r.begin(memory, scratch), elements[T](memory, r.out)
-	r.eachBlock(&f, r.boundary(from), r.boundary(to), func() {
+func (r *reduction[T]) fold(t task) {
+	f, dst := r.begin(t.memory, t.scratch), elements[T](t.memory, r.out)
+	r.eachBlock(&f, r.boundary(t.from), r.boundary(t.to), func() {
 		kernel.Fold(r.op.Fold, r.fast, dst, &r.path, f.position, f.result(0))
 	})
 }
@@ -91,12 +91,12 @@ func (r *reduction[T]) longSumBytes() int {
 }
 
 // addLong is fold for long sums, so T is float32.
-func (r *reduction[T]) addLong(memory []backend.Memory, from, to int, scratch []byte) {
-	f, dst := r.begin(memory, scratch[r.longSumBytes():]), elements[float32](memory, r.out)
+func (r *reduction[T]) addLong(t task) {
+	f, dst := r.begin(t.memory, t.scratch[r.longSumBytes():]), elements[float32](t.memory, r.out)
 	results := r.out.Size() / r.kept // for each position on the kept axis
-	for first, last := r.boundary(from), r.boundary(to); first < last; first += r.keptAtOnce() {
+	for first, last := r.boundary(t.from), r.boundary(t.to); first < last; first += r.keptAtOnce() {
 		end := min(first+r.keptAtOnce(), last)
-		sums := kernel.StartLongSums(r.op.Fold, r.op.Accuracy, dst, r.out.Offset+first*results, r.out.Offset+end*results, scratch)
+		sums := kernel.StartLongSums(r.op.Fold, r.op.Accuracy, dst, r.out.Offset+first*results, r.out.Offset+end*results, t.scratch)
 		r.eachBlock(&f, first, end, func() { sums.Add(&r.path, f.position, kernel.Elements[float32](kernel.Bytes(f.result(0)))) })
 		sums.Finish()
 	}

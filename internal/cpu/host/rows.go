@@ -8,22 +8,21 @@ import (
 
 func prepareSoftMax[T kernel.Float](b Backend, op ir.SoftMax, in *ir.Instr) backend.Kernel {
 	shape, group := in.Out[0].Shape, ir.Size(in.Out[0].Shape[1:])
-	var first T // the result may overwrite it
-	k := &shared{units: shape[0], cycles: 6 * shape[0] * group, do: func(memory []backend.Memory, from, to int, _ []byte) {
-		part := func(v *ir.View) []T { return dense[T](memory, v)[from*group : to*group] }
-		kernel.SoftMax(op, b.Fast, part(&in.Out[0]), part(&in.In[0]), part(&in.In[len(in.In)-1]), shape[1], shape[2], first)
+	k := &parallel{units: shape[0], cycles: 6 * shape[0] * group, do: func(t task) {
+		part := func(v *ir.View) []T { return dense[T](t.memory, v)[t.from*group : t.to*group] }
+		kernel.SoftMax(op, b.Fast, part(&in.Out[0]), part(&in.In[0]), part(&in.In[len(in.In)-1]), shape[1], shape[2], T(t.first))
 	}}
 	return run(func(memory []backend.Memory) error {
-		first = dense[T](memory, &in.In[0])[0]
-		return k.Run(memory)
+		k.run(task{memory: memory, first: float64(dense[T](memory, &in.In[0])[0])})
+		return nil
 	})
 }
 
 func prepareMoments[T kernel.Float](in *ir.Instr) backend.Kernel {
 	rows, width := in.In[0].Shape[0], in.In[0].Shape[1]
-	return &shared{units: rows, cycles: 12 * rows * width, do: func(memory []backend.Memory, from, to int, _ []byte) {
-		x, means, variances := dense[T](memory, &in.In[0]), dense[T](memory, &in.Out[0]), dense[T](memory, &in.Out[1])
-		for i := from; i < to; i++ {
+	return &parallel{units: rows, cycles: 12 * rows * width, do: func(t task) {
+		x, means, variances := dense[T](t.memory, &in.In[0]), dense[T](t.memory, &in.Out[0]), dense[T](t.memory, &in.Out[1])
+		for i := t.from; i < t.to; i++ {
 			means[i], variances[i] = kernel.Moments(x[i*width:][:width])
 		}
 	}}
@@ -31,7 +30,7 @@ func prepareMoments[T kernel.Float](in *ir.Instr) backend.Kernel {
 
 func prepareRandom[T kernel.Float](op ir.Random, in *ir.Instr) backend.Kernel {
 	size := in.Out[0].Size()
-	return &shared{units: size, cycles: 6 * size, do: func(memory []backend.Memory, from, to int, _ []byte) {
-		kernel.Random(op, dense[T](memory, &in.Out[0])[from:to], dense[uint64](memory, &in.In[0])[0], from)
+	return &parallel{units: size, cycles: 6 * size, do: func(t task) {
+		kernel.Random(op, dense[T](t.memory, &in.Out[0])[t.from:t.to], dense[uint64](t.memory, &in.In[0])[0], t.from)
 	}}
 }

@@ -12,10 +12,10 @@ func prepareWindows[T kernel.Float](b Backend, in *ir.Instr) backend.Kernel {
 	// each cuts the input and the output into their images or their planes.
 	each := func(axes int, do func(memory []backend.Memory, i int, dst, src []T)) backend.Kernel {
 		parts := ir.Size(to.Shape[:axes])
-		return &shared{units: parts, cycles: 2 * max(from.Size(), to.Size()), do: func(memory []backend.Memory, first, end int, _ []byte) {
-			dst, src := dense[T](memory, to), dense[T](memory, from)
-			for i := first; i < end; i++ {
-				do(memory, i, part(dst, i, parts), part(src, i, parts))
+		return &parallel{units: parts, cycles: 2 * max(from.Size(), to.Size()), do: func(t task) {
+			dst, src := dense[T](t.memory, to), dense[T](t.memory, from)
+			for i := t.from; i < t.to; i++ {
+				do(t.memory, i, part(dst, i, parts), part(src, i, parts))
 			}
 		}}
 	}

@@ -2,34 +2,37 @@ package team
 
 import "sync"
 
-// scratch is one worker's memory. It is no buffer, so no limit can refuse it.
-type scratch struct{ bytes []byte }
+// Scratch is one worker's temporary memory. The tracker does not count it, so no limit can refuse it.
+// A nil *Scratch has no bytes.
+type Scratch struct{ bytes []byte }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+var scratches = sync.Pool{New: func() any { return new(Scratch) }}
 
-// step keeps a scratch from growing often. Go aligns objects of this size to a page.
-const step = 64 << 10
+// scratchUnit is what a Scratch's size is rounded up to, so that it seldom grows. Go aligns objects of this size to a page.
+const scratchUnit = 64 << 10
 
-// borrow returns nil for no bytes.
-func borrow(size int) *scratch {
+// Borrow takes a Scratch of at least size bytes from a pool. Its contents are arbitrary.
+func Borrow(size int) *Scratch {
 	if size == 0 {
 		return nil
 	}
-	s := scratches.Get().(*scratch)
+	s := scratches.Get().(*Scratch)
 	if len(s.bytes) < size {
-		s.bytes = make([]byte, (size+step-1)/step*step)
+		s.bytes = make([]byte, (size+scratchUnit-1)/scratchUnit*scratchUnit)
 	}
 	return s
 }
 
-func (s *scratch) of(size int) []byte {
+// Bytes returns the first size bytes of s.
+func (s *Scratch) Bytes(size int) []byte {
 	if s == nil {
 		return nil
 	}
 	return s.bytes[:size]
 }
 
-func (s *scratch) release() {
+// Release returns s to the pool.
+func (s *Scratch) Release() {
 	if s != nil {
 		scratches.Put(s)
 	}

@@ -62,11 +62,11 @@ func Run(job Job, parts, scratchBytes int) {
 		workers = min(parts, runtime.GOMAXPROCS(0)-others, most)
 	}
 	if workers < 2 {
-		s := borrow(scratchBytes)
+		s := Borrow(scratchBytes)
 		for part := range parts {
-			job.Do(part, s.of(scratchBytes))
+			job.Do(part, s.Bytes(scratchBytes))
 		}
-		s.release()
+		s.Release()
 		return
 	}
 	c := crews.Get().(*crew)
@@ -93,7 +93,7 @@ type share struct {
 	_       [64]byte
 	next    atomic.Int64
 	end     int64
-	scratch *scratch
+	scratch *Scratch
 }
 
 var crews = sync.Pool{New: func() any { return new(crew) }}
@@ -104,7 +104,7 @@ func (c *crew) open(job Job, parts, workers, scratchBytes int) {
 		from, to := Range(w, workers, parts)
 		s := &c.shares[w]
 		s.next.Store(int64(from))
-		s.end, s.scratch = int64(to), borrow(scratchBytes)
+		s.end, s.scratch = int64(to), Borrow(scratchBytes)
 	}
 	seats := uint64(1)<<workers - 2
 	c.seats.Store(seats)
@@ -113,7 +113,7 @@ func (c *crew) open(job Job, parts, workers, scratchBytes int) {
 
 // work takes parts from the worker's own share, and then from the others.
 func (c *crew) work(worker int) {
-	scratch := c.shares[worker].scratch.of(c.scratchBytes)
+	scratch := c.shares[worker].scratch.Bytes(c.scratchBytes)
 	for i := range c.workers {
 		s := &c.shares[(worker+i)%c.workers]
 		for s.next.Load() < s.end {
@@ -161,7 +161,7 @@ func (c *crew) close() {
 		}
 	}
 	for w := range c.workers {
-		c.shares[w].scratch.release()
+		c.shares[w].scratch.Release()
 		c.shares[w].scratch = nil
 	}
 	c.job = nil
