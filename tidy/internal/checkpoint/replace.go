@@ -1,4 +1,4 @@
-package graph
+package checkpoint
 
 import (
 	"bufio"
@@ -12,7 +12,9 @@ import (
 	"strings"
 )
 
-// This file puts a checkpoint in the place of an older one, so that one of the two is whole at every moment.
+// This file replaces a file atomically, so that a crash leaves either the old one or the new one whole.
+
+var errNotPlain = errors.New("it is not a plain file")
 
 // replaceFile writes a new file beside the old, and renames it once it is on the disk.
 func replaceFile(path string, write func(io.Writer) error) (err error) {
@@ -46,14 +48,14 @@ func replaceFile(path string, write func(io.Writer) error) (err error) {
 	if err = os.Rename(f.Name(), path); err != nil {
 		return err
 	}
-	if d, err := os.Open(folder + "."); err == nil { // so that the new name outlasts a loss of power, where the system can
+	if d, err := os.Open(folder + "."); err == nil { // sync the folder where the system allows it, so that the rename survives a loss of power
 		_, _ = d.Sync(), d.Close()
 	}
 	return nil
 }
 
 // checkReplaceable returns the file at path, or nil if there is none. A rename needs only the
-// folder's permission, so the file's own is checked here, and its mode binds root too.
+// folder's permission, so the file's own is checked here. A read-only mode is respected even for root.
 func checkReplaceable(path string) (fs.FileInfo, error) {
 	old, err := os.Stat(path)
 	switch {
@@ -64,7 +66,7 @@ func checkReplaceable(path string) (fs.FileInfo, error) {
 	case err != nil:
 		return nil, err
 	case !old.Mode().IsRegular():
-		return nil, errors.New("it is not a plain file")
+		return nil, errNotPlain
 	case old.Mode().Perm()&0o222 == 0:
 		return nil, fmt.Errorf("%w: it is read-only: make it writable, or choose another name", fs.ErrPermission)
 	}

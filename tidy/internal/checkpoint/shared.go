@@ -1,4 +1,4 @@
-package graph
+package checkpoint
 
 import (
 	"bytes"
@@ -16,13 +16,13 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
-// This file keeps Load from writing two different tensors to one place, where the later would win in silence.
+// This file keeps Load from writing two different tensors to one place, where the later one would silently win.
 
 // checkSharedGradients compares the file's gradients of weights that read theirs from one node.
 func (l *loader) checkSharedGradients() error {
 	firstReader := map[*G.Node]int{}
 	for i, it := range l.items {
-		if it.role != asGradient || l.gradientNode(it.node) == nil {
+		if it.role != gradient || l.gradientNode(it.node) == nil {
 			continue
 		}
 		first, isShared := firstReader[l.gradientNode(it.node)]
@@ -31,7 +31,7 @@ func (l *loader) checkSharedGradients() error {
 			continue
 		}
 		a, b := l.stagedBytes(first), l.stagedBytes(i)
-		if bothZeros := areZeros(a) == nil && areZeros(b) == nil; !bothZeros && !bytes.Equal(a, b) {
+		if bothZeros := checkZeros(a) == nil && checkZeros(b) == nil; !bothZeros && !bytes.Equal(a, b) {
 			return fmt.Errorf("%q and %q differ in the file, and are one node here: give NewMachine the BindDualValues of the run that was saved", l.items[first].name, it.name)
 		}
 	}
@@ -46,35 +46,35 @@ func (l *loader) stagedBytes(i int) []byte {
 	return bridge.Bytes(l.staged[i])
 }
 
-// overwrite is the memory of a value that Load is about to fill.
+// overwrite is a write that Load is about to make to the memory of a current value.
 type overwrite struct {
 	name     string
 	data     []byte // in row-major order; nil for zeros
 	width    int
 	view     ir.View // of its elements, from the address from on
-	from, to uint64
+	from, to uint64  // the addresses that it lies between
 }
 
 // checkSharedMemory compares the file's tensors where their nodes overlap: in one tensor, its transpose or slices of it.
 func (l *loader) checkSharedMemory() error {
-	bySide := map[offload.GPU][]overwrite{}
+	byDevice := map[offload.GPU][]overwrite{}
 	for i, it := range l.items {
-		isFilled := l.staged[i] != nil && it.takes(l.staged[i])
-		isZeroed := l.staged[i] == nil && it.role == asGradient && it.now != nil
-		if !isFilled && !isZeroed || isEmptyShape(it.now.Shape()) {
+		isFilled := l.staged[i] != nil && it.canBeOverwritten(l.staged[i])
+		isZeroed := l.staged[i] == nil && it.role == gradient && it.current != nil
+		if !isFilled && !isZeroed || isEmptyShape(it.current.Shape()) {
 			continue
 		}
-		layout := bridge.LayoutOf(it.now)
+		layout := bridge.LayoutOf(it.current)
 		w := overwrite{name: it.name, data: l.stagedBytes(i), width: int(layout.Dtype.Size()), view: layout.View}
-		if a := offload.ArrayOf(it.now); a != nil {
+		if a := offload.ArrayOf(it.current); a != nil {
 			w.from = a.Address()
 		} else {
-			w.from = uint64(reflect.ValueOf(bridge.Bytes(it.now)).Pointer())
+			w.from = uint64(reflect.ValueOf(bridge.Bytes(it.current)).Pointer())
 		}
 		w.to = w.from + uint64(w.view.Span()*w.width)
-		bySide[layout.GPU] = append(bySide[layout.GPU], w)
+		byDevice[layout.GPU] = append(byDevice[layout.GPU], w)
 	}
-	for _, rest := range bySide {
+	for _, rest := range byDevice {
 		slices.SortStableFunc(rest, func(a, b overwrite) int { return cmp.Compare(a.from, b.from) })
 		for len(rest) > 0 {
 			count, end := 1, rest[0].to
@@ -83,7 +83,7 @@ func (l *loader) checkSharedMemory() error {
 				count++
 			}
 			if count > 1 {
-				if err := rehearse(rest[:count], end); err != nil {
+				if err := checkOverlap(rest[:count], end); err != nil {
 					return err
 				}
 			}
@@ -93,9 +93,10 @@ func (l *loader) checkSharedMemory() error {
 	return nil
 }
 
-// rehearse makes overwrites, sorted by address, in a stand-in for their memory, and then checks that each is still there.
-// That allows for views that interleave and yet share no element, such as a matrix's columns.
-func rehearse(group []overwrite, end uint64) error {
+// checkOverlap returns an error if two of a group of overwrites, sorted by address, give one element different values.
+// It makes them all in scratch memory, and checks that each is still intact. That allows for views that interleave
+// and yet share no element, such as a matrix's columns.
+func checkOverlap(group []overwrite, end uint64) error {
 	start := group[0].from
 	memory, e := make([]byte, end-start), exporter{make([]byte, min(partBytes, end-start))}
 	write := func(w overwrite) {
@@ -123,7 +124,8 @@ func rehearse(group []overwrite, end uint64) error {
 		}
 		write(first)
 		for _, later := range group[i+1:] {
-			if write(later); !isIntact(first) {
+			write(later)
+			if !isIntact(first) {
 				return fmt.Errorf("%q and %q differ in the file, and share memory here: give each node a tensor of its own, or list only one of them", first.name, later.name)
 			}
 		}

@@ -1,0 +1,115 @@
+package checkpoint
+
+import (
+	"encoding/binary"
+	"io"
+	"slices"
+	"strconv"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/internal/safetensors"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/engine"
+)
+
+// namedValue is one tensor of a file that is being written.
+type namedValue struct {
+	name  string
+	value G.Value
+}
+
+// writeFile streams storable values to path, which it replaces atomically. t is nil for a file of weights alone.
+// It sorts values so that wider elements come first, which keeps every tensor aligned.
+func (e *exporter) writeFile(path string, t *training, values []namedValue) error {
+	h := safetensors.Header{Metadata: map[string]string{formatKey: strconv.Itoa(formatVersion)}}
+	if t != nil {
+		h.Metadata[solverKey], h.Metadata[progressKey] = t.solver, strconv.FormatFloat(t.progress, 'g', -1, 64)
+		h.Metadata[seedKey], h.Metadata[runsKey] = strconv.FormatUint(t.seed, 10), strconv.FormatUint(t.runs, 10)
+	}
+	slices.SortStableFunc(values, func(a, b namedValue) int { return storedWidth(b.value.Dtype()) - storedWidth(a.value.Dtype()) })
+	for _, v := range values {
+		dt, shape := v.value.Dtype(), v.value.Shape()
+		if err := h.Add(v.name, dtypeNames[dt], shape, storedBytes(dt, shape)); err != nil {
+			return err
+		}
+	}
+	return replaceFile(path, func(w io.Writer) error {
+		if err := h.Write(w); err != nil {
+			return err
+		}
+		for _, v := range values {
+			if err := e.each(v.value, func(part []byte) error { return writeElements(w, v.value.Dtype(), part) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// writeElements writes elements of the type dt in their stored form, which differs from memory only for int.
+func writeElements(w io.Writer, dt tensor.Dtype, raw []byte) error {
+	if dt != tensor.Int {
+		_, err := w.Write(raw)
+		return err
+	}
+	var wide [8]byte
+	for _, n := range kernel.Elements[int](raw) {
+		binary.LittleEndian.PutUint64(wide[:], uint64(n))
+		if _, err := w.Write(wide[:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// exporter streams the bytes of values. Those on a GPU and strided ones pass through its buffer.
+type exporter struct{ buffer []byte }
+
+// partBytes is the most that an exporter copies at a time.
+const partBytes = 1 << 20
+
+// each gives visit v's elements in row-major order, a part at a time.
+func (e *exporter) each(v G.Value, visit func(part []byte) error) error {
+	a, size := offload.ArrayOf(v), ir.Size(v.Shape())*int(v.Dtype().Size())
+	if size == 0 {
+		return nil
+	}
+	if d, isDense := v.(*tensor.Dense); a == nil && (!isDense || engine.Plain(d)) {
+		return visit(bridge.Bytes(v)[:size])
+	}
+	if e.buffer == nil {
+		e.buffer = make([]byte, partBytes)
+	}
+	if a == nil {
+		return e.eachStrided(bridge.Bytes(v), bridge.LayoutOf(v).View, int(v.Dtype().Size()), visit)
+	}
+	for at := 0; at < size; at += partBytes {
+		part := e.buffer[:min(partBytes, size-at)]
+		if err := a.Read(part, at); err != nil {
+			return err
+		}
+		if err := visit(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachStrided is each for a view of host memory. It halves the view along its first long axis until it fits the buffer.
+func (e *exporter) eachStrided(data []byte, v ir.View, width int, visit func([]byte) error) error {
+	if size := v.Size() * width; size <= len(e.buffer) {
+		kernel.Copy(width, e.buffer, ir.Whole(0, v.Shape), data, v)
+		return visit(e.buffer[:size])
+	}
+	axis := slices.IndexFunc(v.Shape, func(length int) bool { return length > 1 })
+	half := v.Shape[axis] / 2
+	if err := e.eachStrided(data, v.Slice(axis, 0, half, 1), width, visit); err != nil {
+		return err
+	}
+	return e.eachStrided(data, v.Slice(axis, half, v.Shape[axis]-half, 1), width, visit)
+}
