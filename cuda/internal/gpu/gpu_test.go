@@ -63,7 +63,9 @@ func start(d *cuda.Device) error {
 }
 
 func TestTheGPUPassesTheSuite(t *testing.T) {
-	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) { backendtest.Run(t, subject(t, d, nil, new(int))) })
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) {
+		backendtest.Run(t, subject(t, d, nil, new(int)), offload.Behind(d).Capabilities())
+	})
 }
 
 func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
@@ -71,7 +73,7 @@ func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
 	d, fell := gputest.Open(t), 0
 	require.NoError(t, start(d))
 	gpu.Shrink(t)
-	backendtest.Run(t, subject(t, d, onHost, &fell))
+	backendtest.Run(t, subject(t, d, onHost, &fell), offload.Behind(d).Capabilities())
 	require.Positive(t, fell)
 }
 

@@ -1,199 +1,339 @@
 package backendtest
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 
+	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// reference runs a program in the plainest way. Every value has memory of its own,
-// as float64s that are rounded to its type.
-type reference struct {
-	*ir.Program
-	data [][]float64
-}
+// Data holds the elements of a program's values as float64s. It is indexed by [ir.ID].
+type Data = [][]float64
 
-// each visits every index of a shape, in row-major order.
-func each(shape []int, visit func(i []int)) {
-	index := make([]int, len(shape))
-	for position := range ir.Size(shape) {
-		for axis, length := range slices.Backward(shape) {
-			index[axis], position = position%length, position/length
+// Evaluate is the reference interpreter. It runs p with plain loops in float64, and rounds each element that it stores
+// to its value's type. inputs has the external values, and is not changed. The result has every value as it is at the end.
+//
+// The error is that of a failed Check or an index out of range, or wraps [errors.ErrUnsupported] for a Call.
+func Evaluate(p *ir.Program, inputs Data) (Data, error) {
+	data := make(Data, len(p.Values))
+	for id, v := range p.Values {
+		data[id] = make([]float64, v.Len)
+		if v.External && id < len(inputs) {
+			copy(data[id], inputs[id])
 		}
-		visit(index)
 	}
+	for i := range p.Instrs {
+		if err := interpret(p, data, &p.Instrs[i]); err != nil {
+			return nil, err
+		}
+	}
+	return data, nil
 }
 
-func (r reference) at(v ir.View, index ...int) *float64 {
-	position := v.Offset
-	for axis, i := range index {
-		position += min(i, v.Shape[axis]-1) * v.Strides[axis]
-	}
-	return &r.data[v.Value][position]
+// missingRow is the error for a row of package ir's tables that one of this package's files lacks.
+func missingRow(row any, table, file string) error {
+	return fmt.Errorf("%w: add %T %q to the table %s in internal/backend/backendtest/%s", errors.ErrUnsupported, row, fmt.Sprint(row), table, file)
 }
 
+// interpret runs one instruction. It reads all the inputs before it writes an output.
+func interpret(p *ir.Program, data Data, instr *ir.Instr) error {
+	kind := instr.Op.Kind()
+	if references[kind] == nil {
+		return missingRow(kind, "references", "reference.go")
+	}
+	for _, t := range instr.Expr().Terms {
+		if t.Func.Arity() > 0 && functions[t.Func].eval == nil {
+			return missingRow(t.Func, "functions", "functions.go")
+		}
+	}
+	o := operands{op: instr.Op, compute: instr.Compute}
+	for _, v := range instr.In {
+		a := zeros(v.Shape)
+		eachElement(v, func(i, position int) { a.elements[i] = data[v.Value][position] })
+		o.in = append(o.in, a)
+	}
+	for _, v := range instr.Out {
+		o.out = append(o.out, zeros(v.Shape))
+	}
+	if err := references[kind](o); err != nil {
+		return err
+	}
+	for j, v := range instr.Out {
+		eachElement(v, func(i, position int) {
+			x := o.out[j].elements[i]
+			if kind == ir.KindAddParts {
+				x += data[v.Value][position]
+			}
+			data[v.Value][position] = round(p.TypeOf(v), x)
+		})
+	}
+	return nil
+}
+
+// round returns x as it is once it has been stored in the type t.
 func round(t ir.Type, x float64) float64 {
-	switch {
-	case t == ir.Float32:
+	switch t {
+	case ir.Float32:
 		return float64(float32(x))
-	case t.Class == ir.Signed:
-		return math.Trunc(x) + 0
-	case t == ir.Bool:
-		return truth(x != 0)
+	case ir.Int32, ir.Int64:
+		return float64(int64(x))
+	case ir.Bool:
+		return oneIf(x != 0)
 	}
 	return x
 }
 
-func truth(b bool) float64 {
-	if b {
-		return 1
+// eachIndex visits every index of a shape, in row-major order.
+func eachIndex(shape []int, visit func(index []int)) {
+	index := make([]int, len(shape))
+	for range ir.Size(shape) {
+		visit(index)
+		for axis := len(shape) - 1; axis >= 0; axis-- {
+			index[axis]++
+			if index[axis] < shape[axis] {
+				break
+			}
+			index[axis] = 0
+		}
 	}
-	return 0
 }
 
-// functions are those that random programs use. They keep finite numbers finite.
-var functions = map[ir.Func]func(a, b, c float64) float64{
-	ir.Add:    func(a, b, _ float64) float64 { return a + b },
-	ir.Sub:    func(a, b, _ float64) float64 { return a - b },
-	ir.Mul:    func(a, b, _ float64) float64 { return a * b },
-	ir.Min:    func(a, b, _ float64) float64 { return min(a, b) },
-	ir.Max:    func(a, b, _ float64) float64 { return max(a, b) },
-	ir.Gte:    func(a, b, _ float64) float64 { return truth(a >= b) },
-	ir.Lt:     func(a, b, _ float64) float64 { return truth(a < b) },
-	ir.Ne:     func(a, b, _ float64) float64 { return truth(a != b) },
-	ir.Where:  func(a, b, _ float64) float64 { return truth(a != 0) * b },
-	ir.MulAdd: func(a, b, c float64) float64 { return c + a*b },
-	ir.Neg:    func(a, _, _ float64) float64 { return -a },
-	ir.Abs:    func(a, _, _ float64) float64 { return math.Abs(a) },
-	ir.Floor:  func(a, _, _ float64) float64 { return math.Floor(a) },
-	ir.Sign:   func(a, _, _ float64) float64 { return truth(a > 0) - truth(a < 0) },
+// eachElement visits v's elements in row-major order, with their positions in v's value.
+func eachElement(v ir.View, visit func(i, position int)) {
+	i := 0
+	eachIndex(v.Shape, func(index []int) {
+		position := v.Offset
+		for axis, stride := range v.Strides {
+			position += index[axis] * stride
+		}
+		visit(i, position)
+		i++
+	})
 }
 
-func (r reference) evaluate(e ir.Expr, in *ir.Instr, index []int) (results []float64) {
-	t, terms := in.Compute, make([]float64, len(e.Terms))
-	for i, term := range e.Terms {
-		switch term.Func {
+// array is a row-major copy of an operand.
+type array struct {
+	shape    []int
+	elements []float64
+}
+
+func zeros(shape []int) array { return array{shape, make([]float64, ir.Size(shape))} }
+
+// at returns the element at an index. An axis of length 1 is broadcast.
+func (a array) at(index ...int) *float64 {
+	position := 0
+	for axis, length := range a.shape {
+		position = position*length + choose(length == 1, 0, index[axis])
+	}
+	return &a.elements[position]
+}
+
+// operands are what a reference works on. The outputs start as zeros.
+type operands struct {
+	op      ir.Op
+	compute ir.Type
+	in, out []array
+}
+
+// references has a row for each of [Kinds], which computes its outputs.
+var references = [ir.NumKinds]func(operands) error{
+	ir.KindMap:        operands.mapExpr,
+	ir.KindReduce:     operands.reduce,
+	ir.KindCopy:       operands.copy,
+	ir.KindAddParts:   operands.copy, // interpret adds as it stores
+	ir.KindConvert:    operands.copy, // interpret rounds as it stores
+	ir.KindProduct:    operands.product,
+	ir.KindUnfold:     operands.unfold,
+	ir.KindRefold:     operands.refold,
+	ir.KindConvolve:   operands.convolve,
+	ir.KindMaxPool:    operands.maxPool,
+	ir.KindUnpool:     operands.unpool,
+	ir.KindMeanPool:   operands.meanPool,
+	ir.KindMeanUnpool: operands.meanUnpool,
+	ir.KindGather:     operands.gather,
+	ir.KindScatter:    operands.scatter,
+	ir.KindSoftMax:    operands.softMax,
+	ir.KindMoments:    operands.moments,
+	ir.KindRandom:     operands.random,
+	ir.KindCheck:      operands.check,
+}
+
+// evaluate sets terms to those of e at element i of the inputs.
+func (o operands) evaluate(e ir.Expr, i int, terms []float64) {
+	for j, t := range e.Terms {
+		switch t.Func {
 		case ir.Input:
-			terms[i] = *r.at(in.In[term.Args[0]], index...)
+			terms[j] = o.in[t.Args[0]].elements[i]
 		case ir.Constant:
-			terms[i] = round(t, term.Number)
+			terms[j] = round(o.compute, t.Number)
 		default:
-			terms[i] = round(t, functions[term.Func](terms[term.Args[0]], terms[term.Args[1]], terms[term.Args[2]]))
-		}
-	}
-	for _, result := range e.Results {
-		results = append(results, terms[result])
-	}
-	return results
-}
-
-func (r reference) run(in *ir.Instr) {
-	out := in.Out[0]
-	switch op := in.Op.(type) {
-	case ir.Map:
-		each(out.Shape, func(i []int) {
-			for j, x := range r.evaluate(op.Expr, in, i) {
-				*r.at(in.Out[j], i...) = round(r.TypeOf(in.Out[j]), x)
+			var args [3]float64
+			for k, operand := range t.Operands() {
+				args[k] = terms[operand]
 			}
-		})
-	case ir.Reduce:
-		r.reduce(op, in)
-	case ir.Copy, ir.Convert:
-		for j, to := range in.Out {
-			each(to.Shape, func(i []int) { *r.at(to, i...) = round(r.TypeOf(to), *r.at(in.In[j], i...)) })
+			terms[j] = round(o.compute, functions[t.Func].eval(args[0], args[1], args[2]))
 		}
-	case ir.AddParts:
-		for j, to := range in.Out {
-			each(to.Shape, func(i []int) { *r.at(to, i...) += *r.at(in.In[j], i...) })
-		}
-	case ir.Product:
-		each(append(slices.Clone(out.Shape), in.In[0].Shape[2]), func(i []int) {
-			*r.at(out, i[:3]...) += *r.at(in.In[0], i[0], i[1], i[3]) * *r.at(in.In[1], i[0], i[3], i[2])
-		})
-	case ir.Gather:
-		each(out.Shape, func(i []int) { *r.at(out, i...) = *r.at(in.In[0], i[0], int(*r.at(in.In[1], i[1])), i[2]) })
-	case ir.Scatter:
-		each(in.In[0].Shape, func(i []int) { *r.at(out, i[0], int(*r.at(in.In[1], i[1])), i[2]) += *r.at(in.In[0], i...) })
-	case ir.SoftMax:
-		r.softMax(op, in)
-	case ir.Moments:
-		x, n := in.In[0], float64(in.In[0].Shape[1])
-		each(x.Shape, func(i []int) { *r.at(out, i[0]) += *r.at(x, i...) / n })
-		each(x.Shape, func(i []int) { *r.at(in.Out[1], i[0]) += math.Pow(*r.at(x, i...)-*r.at(out, i[0]), 2) / n })
-	default:
-		r.slide(in)
 	}
 }
 
-func (r reference) reduce(op ir.Reduce, in *ir.Instr) {
-	started := map[*float64]bool{}
-	each(in.In[0].Shape, func(i []int) {
-		acc, x := r.at(in.Out[0], i...), r.evaluate(op.Expr, in, i)
+func (o operands) mapExpr() error {
+	e := o.op.(ir.Map).Expr
+	terms := make([]float64, len(e.Terms))
+	for i := range o.out[0].elements {
+		o.evaluate(e, i, terms)
+		for j, result := range e.Results {
+			o.out[j].elements[i] = terms[result]
+		}
+	}
+	return nil
+}
+
+// folds has a row for each ir.Fold, which combines the result so far with the next element.
+var folds = [ir.NumFolds]func(result, x float64) float64{
+	ir.Sum:         func(result, x float64) float64 { return result + x },
+	ir.SumFromZero: func(result, x float64) float64 { return result + x },
+	ir.MaxFirst:    func(result, x float64) float64 { return choose(x > result, x, result) },
+	ir.MaxLast:     func(result, x float64) float64 { return choose(result > x, result, x) },
+	ir.MinFirst:    func(result, x float64) float64 { return choose(x < result, x, result) },
+	ir.MinLast:     func(result, x float64) float64 { return choose(result < x, result, x) },
+}
+
+func (o operands) reduce() error {
+	op, out := o.op.(ir.Reduce), o.out[0]
+	if folds[op.Fold] == nil {
+		return missingRow(op.Fold, "folds", "reference.go")
+	}
+	terms, i := make([]float64, len(op.Terms)), 0
+	eachIndex(o.in[0].shape, func(index []int) {
+		o.evaluate(op.Expr, i, terms)
+		i++
+		isFirst := op.Fold != ir.SumFromZero
+		for axis, length := range out.shape {
+			isFirst = isFirst && (length > 1 || index[axis] == 0)
+		}
+		result, x := out.at(index...), terms[op.Results[0]]
+		*result = choose(isFirst, x, folds[op.Fold](*result, x))
+	})
+	return nil
+}
+
+func (o operands) copy() error {
+	for i, out := range o.out {
+		copy(out.elements, o.in[i].elements)
+	}
+	return nil
+}
+
+func (o operands) product() error {
+	a, b, c := o.in[0], o.in[1], o.out[0]
+	eachIndex(c.shape, func(i []int) {
+		for k := range a.shape[2] {
+			*c.at(i...) += *a.at(i[0], i[1], k) * *b.at(i[0], k, i[2])
+		}
+	})
+	return nil
+}
+
+// eachPick visits each element of picked, with the element of table that In[1] pairs it with.
+func (o operands) eachPick(picked, table array, visit func(picked, inTable *float64)) error {
+	indices, length := o.in[1].elements, table.shape[1]
+	if slices.Min(indices) < 0 || slices.Max(indices) >= float64(length) {
+		return fmt.Errorf("an index is outside an axis of length %d", length)
+	}
+	eachIndex(picked.shape, func(i []int) { visit(picked.at(i...), table.at(i[0], int(indices[i[1]]), i[2])) })
+	return nil
+}
+
+func (o operands) gather() error {
+	return o.eachPick(o.out[0], o.in[0], func(picked, inTable *float64) { *picked = *inTable })
+}
+
+func (o operands) scatter() error {
+	return o.eachPick(o.in[0], o.out[0], func(picked, inTable *float64) { *inTable += *picked })
+}
+
+func (o operands) softMax() error {
+	op, x, gradient := o.op.(ir.SoftMax), o.in[0], o.in[len(o.in)-1]
+	eachIndex(x.shape, func(i []int) {
+		this, g := *x.at(i...), *gradient.at(i...)
+		var exps, gradients, products float64
+		for k := range x.shape[1] {
+			other, otherGradient := *x.at(i[0], k, i[2]), *gradient.at(i[0], k, i[2])
+			exps += math.Exp(other - this)
+			gradients += otherGradient
+			products += other * otherGradient
+		}
+		if op.Gradient {
+			*o.out[0].at(i...) = choose(op.Log, g-math.Exp(this)*gradients, (g-products)*this)
+		} else {
+			*o.out[0].at(i...) = choose(op.Log, -math.Log(exps), 1/exps)
+		}
+	})
+	return nil
+}
+
+func (o operands) moments() error {
+	x, means, variances := o.in[0], o.out[0].elements, o.out[1].elements
+	n := float64(x.shape[1])
+	eachIndex(x.shape, func(i []int) { means[i[0]] += *x.at(i...) / n })
+	eachIndex(x.shape, func(i []int) { variances[i[0]] += math.Pow(*x.at(i...)-means[i[0]], 2) / n })
+	return nil
+}
+
+func (o operands) check() error {
+	op := o.op.(ir.Check)
+	for _, x := range o.in[0].elements {
 		switch {
-		case op.Fold.IsSum() || !started[acc]:
-			*acc += x[0]
-		case op.Fold.IsMax():
-			*acc = max(*acc, x[0])
+		case op.NaN && math.IsNaN(x):
+			return backend.ErrNaN
+		case op.Inf && math.IsInf(x, 0):
+			return backend.ErrInf
+		}
+	}
+	return nil
+}
+
+// random takes its bits from SplitMix64, as every back end must, so that one key gives the same numbers on all.
+func (o operands) random() error {
+	const step = 0x9e3779b97f4a7c15
+	mix := func(z uint64) uint64 {
+		z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
+		z = (z ^ z>>27) * 0x94d049bb133111eb
+		return z ^ z>>31
+	}
+	op, out := o.op.(ir.Random), o.out[0].elements
+	state := mix(mix(uint64(int64(o.in[0].elements[0]))) ^ mix(op.Stream+step))
+	uniform := func(i int) float64 { return float64(mix(state+uint64(i)*step)>>11) / (1 << 53) }
+	for i := range out {
+		switch op.Distribution {
+		case ir.Uniform:
+			out[i] = op.A + (op.B-op.A)*uniform(i)
+		case ir.Normal:
+			out[i] = op.A + op.B*math.Sqrt(-2*math.Log(1-uniform(2*i)))*math.Cos(2*math.Pi*uniform(2*i+1))
+		case ir.Binomial:
+			out[i] = binomial(op.A, op.B, uniform(i))
 		default:
-			*acc = min(*acc, x[0])
+			return missingRow(op.Distribution, "of distributions", "reference.go")
 		}
-		started[acc] = true
-	})
-}
-
-func (r reference) softMax(op ir.SoftMax, in *ir.Instr) {
-	x, grad := in.In[0], in.In[len(in.In)-1]
-	each(x.Shape, func(i []int) {
-		this, g := *r.at(x, i...), *r.at(grad, i...)
-		var exps, grads, products float64
-		for k := range x.Shape[1] {
-			other, otherGrad := *r.at(x, i[0], k, i[2]), *r.at(grad, i[0], k, i[2])
-			exps, grads, products = exps+math.Exp(other-this), grads+otherGrad, products+other*otherGrad
-		}
-		*r.at(in.Out[0], i...) = map[[2]bool]float64{
-			{false, false}: 1 / exps, {true, false}: -math.Log(exps),
-			{false, true}: (g - products) * this, {true, true}: g - math.Exp(this)*grads,
-		}[[2]bool{op.Log, op.Gradient}]
-	})
-}
-
-// taps visits each pixel under the window at each of its places. The index is of
-// the image, the channel, the place down and across, and the tap down and across.
-func (r reference) taps(w ir.Window, images ir.View, visit func(i []int, pixel *float64, position int)) {
-	each([]int{images.Shape[0], images.Shape[1], w.Places[0], w.Places[1], w.Size[0], w.Size[1]}, func(i []int) {
-		row, column := i[2]*w.Stride[0]-w.Pad[0]+i[4]*w.Dilation[0], i[3]*w.Stride[1]-w.Pad[1]+i[5]*w.Dilation[1]
-		if row >= 0 && row < images.Shape[2] && column >= 0 && column < images.Shape[3] {
-			visit(i, r.at(images, i[0], i[1], row, column), row*images.Shape[3]+column)
-		}
-	})
-}
-
-func (r reference) slide(in *ir.Instr) {
-	from, to := in.In[0], in.Out[0]
-	column := func(v ir.View, w ir.Window, i []int) *float64 {
-		return r.at(v, i[0], i[2], i[3], (i[1]*w.Size[0]+i[4])*w.Size[1]+i[5])
 	}
-	switch op := in.Op.(type) {
-	case ir.Unfold:
-		r.taps(op.Window, from, func(i []int, pixel *float64, _ int) { *column(to, op.Window, i) = *pixel })
-	case ir.Refold:
-		r.taps(op.Window, to, func(i []int, pixel *float64, _ int) { *pixel += *column(from, op.Window, i) })
-	case ir.MeanPool:
-		r.taps(op.Window, from, func(i []int, pixel *float64, _ int) { *r.at(to, i[:4]...) += *pixel / float64(op.Size[0]*op.Size[1]) })
-	case ir.MeanUnpool:
-		r.taps(op.Window, to, func(i []int, pixel *float64, _ int) { *pixel += *r.at(from, i[:4]...) / float64(op.Size[0]*op.Size[1]) })
-	case ir.MaxPool:
-		started := map[*float64]bool{}
-		r.taps(op.Window, from, func(i []int, pixel *float64, position int) {
-			if best := r.at(to, i[:4]...); !started[best] || *pixel > *best {
-				*best, *r.at(in.Out[1], i[:4]...), started[best] = *pixel, float64(position), true
-			}
-		})
-	case ir.Unpool:
-		each(from.Shape, func(i []int) {
-			position := int(*r.at(in.In[1], i...))
-			*r.at(to, i[0], i[1], position/to.Shape[3], position%to.Shape[3]) += *r.at(from, i...)
-		})
+	return nil
+}
+
+// binomial inverts the distribution at u, taking the outcomes in the order mode, mode+1, mode-1, mode+2 and so on.
+func binomial(trials, p, u float64) float64 {
+	mode := math.Floor((trials + 1) * p)
+	for turn := 0.0; turn <= 2*trials; turn++ {
+		k := mode + choose(math.Mod(turn, 2) == 1, (turn+1)/2, -turn/2)
+		if k < 0 || k > trials {
+			continue
+		}
+		u -= math.Gamma(trials+1) / math.Gamma(k+1) / math.Gamma(trials-k+1) * math.Pow(p, k) * math.Pow(1-p, trials-k)
+		if u < 0 {
+			return k
+		}
 	}
+	return mode
 }

@@ -14,7 +14,8 @@ import (
 func TestTheHostPassesTheSuite(t *testing.T) {
 	suite := func(fast bool) func(*testing.T) {
 		return func(t *testing.T) {
-			backendtest.Run(t, backendtest.Stepwise(host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast}))
+			b := host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast}
+			backendtest.Run(t, backendtest.Stepwise(b), b.Capabilities())
 		}
 	}
 	testkit.WithThreads(t, suite(false))
