@@ -6,58 +6,13 @@ import (
 	"fmt"
 
 	G "gorgonia.org/gorgonia"
-	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
-	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// This file is the option Backprop: it chooses the nodes, has package grad differentiate the program, and delivers the gradients.
-
-// chooseBackprop marks the nodes that Backprop was given.
-func (c *Graph) chooseBackprop(whole *G.ExprGraph) error {
-	cost := c.byNode[c.Cost]
-	if cost == nil {
-		return notInGraph("Backprop", c.Cost)
-	}
-	if !isFloat(c.Cost) {
-		return fmt.Errorf("graph: Backprop needs a cost that is one float, and %q is not of floats", title(c.Cost))
-	}
-	if c.Cost.Shape().TotalSize() > 1 {
-		return fmt.Errorf("graph: Backprop needs a cost that is one float, and %q has the shape %v: take its Sum or Mean", title(c.Cost), c.Cost.Shape())
-	}
-	cost.fate = fresh
-	for _, v := range c.all {
-		if v.isLearned = len(c.Wrt) == 0 && v.role == variable && isFloat(v.node); v.isLearned {
-			c.learned = append(c.learned, v.node)
-		}
-	}
-	seen := make(map[*G.Node]bool, len(c.Wrt))
-	for _, n := range c.Wrt {
-		v := c.byNode[n]
-		switch {
-		case n == nil || n.Graph() != whole && !stock.IsConstant(n) || v == nil && !n.IsVar():
-			return notInGraph("Backprop", n)
-		case !isFloat(n) || stock.IsConstant(n):
-			return fmt.Errorf("graph: Backprop was given %q, which has no gradient: it is a constant, or not of floats", title(n))
-		case seen[n]:
-			continue
-		case v != nil:
-			v.isLearned, v.fate = true, fresh
-		}
-		c.learned, seen[n] = append(c.learned, n), true
-	}
-	return nil
-}
-
-func isFloat(n *G.Node) bool {
-	if r := roleOf(n); r == read || r == assign {
-		return false
-	}
-	return n.Dtype() == tensor.Float32 || n.Dtype() == tensor.Float64
-}
+// This file has package grad differentiate the program, for the option Backprop and for the gradients that G.Grad spoiled.
 
 // differentiate takes the gradient of a cost back through the instructions so far, to the values wrt. seed is the gradient of the cost itself.
 func (b *builder) differentiate(cost, seed value, wrt []value) (*grad.Pass, error) {
@@ -98,8 +53,8 @@ func (b *builder) backprop() error {
 	if cost.kind == bridge.Boxed || cost.Size() != 1 {
 		return errors.New("as Backprop's cost, it must be one float")
 	}
-	wrt := make([]value, len(c.learned))
-	for i, n := range c.learned {
+	wrt := make([]value, len(c.wrt))
+	for i, n := range c.wrt {
 		wrt[i] = b.differentiable[c.byNode[n]]
 		if wrt[i].kind == bridge.Boxed {
 			b.enter(c.byNode[n])
@@ -110,7 +65,7 @@ func (b *builder) backprop() error {
 	if err != nil {
 		return fmt.Errorf("Backprop cannot differentiate it: %w", err) //nolint:staticcheck // it is a name
 	}
-	for i, n := range c.learned {
+	for i, n := range c.wrt {
 		b.deliverGradient(p, n, wrt[i])
 	}
 	return nil
@@ -130,4 +85,36 @@ func (b *builder) deliverGradient(p *grad.Pass, n *G.Node, x value) {
 		term = b.reshaped(&term, n.Shape())
 	}
 	b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.layoutOnGPU(n)}, &term)
+}
+
+// rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.
+func (b *builder) rederived(v, of *vertex, cost, seed *value) (value, error) {
+	defer b.enter(b.at)
+	p := b.passes[of]
+	if p == nil {
+		var sources []value
+		for _, o := range b.graph.all {
+			if x := b.differentiable[o]; o.isRederived && x.kind != bridge.Boxed {
+				sources = append(sources, x)
+			}
+		}
+		if cost.kind == bridge.Boxed || seed.kind == bridge.Boxed || seed.Size() != cost.Size() {
+			return value{}, errors.New("Gorgonia's gradient is wrong here, and the cost is not one that can be differentiated again") //nolint:staticcheck // it is a name
+		}
+		var err error
+		if p, err = b.differentiate(*cost, *seed, sources); err != nil {
+			return value{}, fmt.Errorf("Gorgonia's gradient is wrong here, and it cannot be differentiated again: %w", err) //nolint:staticcheck // it is a name
+		}
+		b.passes[of] = p
+	}
+	x := b.differentiable[v]
+	if x.kind == bridge.Boxed {
+		return value{}, errors.New("Gorgonia's gradient is wrong here, and its node is no dense tensor") //nolint:staticcheck // it is a name
+	}
+	b.enterBackward(v)
+	if x.lowered && p.Has(x.View) {
+		return tensorOf(p.Of(x.View), x.dtype).inFormOf(&x), nil
+	}
+	zero := number(0, x.dtype)
+	return b.reshaped(&zero, x.Shape).inFormOf(&x), nil
 }

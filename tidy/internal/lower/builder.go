@@ -13,14 +13,14 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// rule lowers one node. It may return errors.ErrUnsupported, to have it go through Do.
+// rule adds the instructions for one node, given the values of its operands, and returns the node's value.
+// It may return errors.ErrUnsupported, to have the operation's own Do called instead.
 type rule func(b *builder, args []*value) (value, error)
 
 // builder lowers the vertices of a graph, one after another, to the instructions of a program.
 type builder struct {
 	*build.Builder
 	program *Program
-	fast    bool
 
 	graph  *Graph  // the program's, or for the gradient of a call the graph that its operation built
 	owner  *vertex // in that case, the call's vertex
@@ -71,6 +71,7 @@ func (b *builder) valueOf(v *vertex) (*value, error) {
 	return &b.values[v.index], nil
 }
 
+// lower computes v's value, unless it has one.
 func (b *builder) lower(v *vertex) (err error) {
 	if b.values[v.index].lowered {
 		return nil
@@ -83,7 +84,7 @@ func (b *builder) lower(v *vertex) (err error) {
 		}
 	}
 	var x value
-	if v.isGiven() {
+	if v.isLeaf() {
 		x = b.leaf(v.node)
 	} else if x, err = b.operate(v, args); err != nil {
 		return err
@@ -92,17 +93,17 @@ func (b *builder) lower(v *vertex) (err error) {
 		x.View, _ = x.Reshape(declared)
 	}
 	x.lowered = true
-	if v.isLearned || v.isRederived {
-		if !v.isGiven() && x.kind != bridge.Boxed { // so that its gradient is not that of what it is a view of
+	if v.isWrt || v.isRederived {
+		if !v.isLeaf() && x.kind != bridge.Boxed { // a view would share its gradient with what it is a view of
 			x = b.copied(x)
 		}
 		b.differentiable[v] = x
 	}
-	if b.isSliver(&x) && b.isDelivered(v) {
+	if b.isSmallPart(&x) && b.isDelivered(v) {
 		x = b.copied(x) // now, so that the rest of its buffer need not wait for the end of the run
 	}
 	b.values[v.index] = x
-	if !v.isGiven() && x.isFloat() {
+	if !v.isLeaf() && x.isFloat() {
 		b.watch(&x)
 	}
 	return nil
@@ -120,11 +121,12 @@ func (b *builder) watch(x *value) {
 	}
 }
 
-// isSliver reports whether x is a small part of a temporary.
-func (b *builder) isSliver(x *value) bool {
+// isSmallPart reports whether x is a small part of a temporary.
+func (b *builder) isSmallPart(x *value) bool {
 	return !x.isConstant && x.kind != bridge.Boxed && !b.Values[x.Value].External && x.Size() <= b.Values[x.Value].Len/4
 }
 
+// operate applies v's rule, or falls back on its Do.
 func (b *builder) operate(v *vertex, args []*value) (value, error) {
 	if v.rule == nil {
 		return b.callOperation(args), nil
@@ -145,7 +147,7 @@ func (b *builder) operate(v *vertex, args []*value) (value, error) {
 	return x, err
 }
 
-// leaf is the value of a variable or a constant.
+// leaf returns the value of a variable or a constant. A constant scalar other than NaN is compiled into the expressions that use it.
 func (b *builder) leaf(n *G.Node) value {
 	switch s := n.Value().(type) {
 	case *G.F32:
@@ -159,7 +161,7 @@ func (b *builder) leaf(n *G.Node) value {
 			return number(float64(x), tensor.Float64)
 		}
 	}
-	in := Input{node: n, IsLearned: b.at.isLearned || n.IsVar() && n.Deriv() != nil}
+	in := Input{node: n, IsLearned: b.at.isWrt || n.IsVar() && n.Deriv() != nil}
 	if v := n.Value(); bridge.Defect(v) == nil {
 		in.Layout = bridge.LayoutOf(v)
 	} else {
@@ -168,6 +170,7 @@ func (b *builder) leaf(n *G.Node) value {
 	return b.input(in)
 }
 
+// input adds an external value, which each run binds.
 func (b *builder) input(in Input) value {
 	external := ir.Value{Type: ir.Type{Class: ir.Boxed}, External: true}
 	if in.Kind != bridge.Boxed {

@@ -25,7 +25,7 @@ type Call struct {
 	// Fills are the operands in which Do may leave a second result.
 	Fills []Fill
 
-	op     G.Op // if Do is its
+	op     G.Op // the operation whose derivative is the call's, or nil if it has none
 	vertex *vertex
 	graph  *Graph
 
@@ -38,10 +38,10 @@ type CallKey struct {
 	inner  int32 // within the gradient of another call: 1 plus its own vertex, or -1 for DoDiff
 }
 
-// Key returns the call's.
+// Key returns the call's key.
 func (c *Call) Key() CallKey { return c.key }
 
-// Fill is a G.Iop among the gradients, which a user's backward operation writes to.
+// Fill is an operand that a call writes a further result to. A user's backward operation does that to a G.Iop, and DoDiff to its operands' gradients.
 type Fill struct {
 	Operand int
 	To      ir.View
@@ -61,7 +61,7 @@ func (c Call) As(in *ir.Instr) *Call {
 }
 
 // Expect has the next Lower assume that the call's result has the form f. It
-// reports false if the call's form is not open to question.
+// reports false for a call of our own code, whose form is fixed.
 //
 // Later operations of the same kind are expected to do likewise, or else a chain
 // of them would be lowered once for each.
@@ -73,24 +73,24 @@ func (c *Call) Expect(f bridge.Form) bool {
 	kind, declared := reflect.TypeOf(v.node.Op()), bridge.DeclaredForm(v.node)
 	for _, later := range c.graph.all[v.index:] {
 		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && bridge.DeclaredForm(later.node).Equal(declared) {
-			later.seen = &f
+			later.actualForm = &f
 		}
 	}
-	v.seen = &f
+	v.actualForm = &f
 	return true
 }
 
 // ForgetForms has the next Lower assume again that each call gives what it declared.
 func (c *Graph) ForgetForms() {
 	for _, v := range c.all {
-		v.seen, v.gradientGraph = nil, nil
+		v.actualForm, v.gradientGraph = nil, nil
 	}
 }
 
 // form is what v's Do is expected to return.
 func (v *vertex) form() bridge.Form {
-	if v.seen != nil {
-		return *v.seen
+	if v.actualForm != nil {
+		return *v.actualForm
 	}
 	return bridge.DeclaredForm(v.node)
 }
@@ -99,7 +99,7 @@ func (v *vertex) form() bridge.Form {
 // a user's operation does not say it overwrites. Otherwise it returns nil.
 func (c *Call) Lent(i int) G.Value {
 	v := c.vertex
-	if v == nil || stock.OpType(v.node) != "" || !v.operands[i].isGiven() || v.node.Op().OverwritesInput() == i {
+	if v == nil || stock.OpType(v.node) != "" || !v.operands[i].isLeaf() || v.node.Op().OverwritesInput() == i {
 		return nil
 	}
 	return v.operands[i].node.Value()
@@ -109,13 +109,14 @@ func (c *Call) Lent(i int) G.Value {
 func (b *builder) callOperation(args []*value) value {
 	v := b.at
 	form := v.form()
-	if v.seen == nil && !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == bridge.Boxed }) {
+	if v.actualForm == nil && !v.foreign && slices.ContainsFunc(args, func(x *value) bool { return x.kind == bridge.Boxed }) {
 		form.Kind = bridge.Boxed
 	}
 	do := func(args ...G.Value) (G.Value, error) { return v.node.Op().Do(args...) }
 	return b.call(Call{Do: do, Foreign: v.foreign, op: v.node.Op(), vertex: v, graph: b.graph}, form, args...)
 }
 
+// call adds c as an instruction on args, whose result is assumed to have the given form.
 func (b *builder) call(c Call, result bridge.Form, args ...*value) value {
 	var in []ir.View
 	for _, x := range args {
@@ -144,7 +145,7 @@ func (b *builder) call(c Call, result bridge.Form, args ...*value) value {
 		c.key.inner = 1 + b.at.index
 	}
 	for i, x := range args {
-		if c.vertex == nil || x.kind == bridge.Boxed || !slices.Contains(c.vertex.operands[i].writers, c.vertex) {
+		if c.vertex == nil || x.kind == bridge.Boxed || !slices.Contains(c.vertex.operands[i].filledBy, c.vertex) {
 			continue
 		}
 		*x = tensorOf(b.Temp(bridge.TypeOf(x.dtype), x.Shape), x.dtype).inFormOf(x)

@@ -114,7 +114,7 @@ func (s *gradientGraph) symbolic(op G.SDOp, settings Settings) (err error) {
 	s.collect(s.out.Graph().AllNodes())
 	for _, n := range s.gradients {
 		if n != nil {
-			s.byNode[n].fate = held
+			s.byNode[n].keep = keptUnscoped
 		}
 	}
 	s.markNeeded()

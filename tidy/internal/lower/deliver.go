@@ -15,6 +15,36 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
+// Purpose says what a Delivery does.
+type Purpose uint8
+
+// The purposes, in the order in which they are to be carried out.
+const (
+	Fresh      Purpose = iota // bind From's own buffer to Node
+	Snapshot                  // bind a new untracked copy to Node
+	Hold                      // bind a copy to Node, over the last one
+	Store                     // copy to Into, over what is there if that fits
+	Accumulate                // add to Node's own gradient
+	Assign                    // copy to Node's value
+)
+
+// Delivery is one effect of a run that has succeeded. From lies in no input.
+type Delivery struct {
+	Purpose Purpose
+	Source  ir.Source
+	From    bridge.Operand
+	Node    *G.Node
+	Into    *G.Value
+
+	// Replaces says that an Accumulate starts from zero on each run.
+	Replaces bool
+
+	Known G.Value // if set, a scalar that stands for From
+
+	// If Target has a GPU, the delivery is to a tensor of that layout there.
+	Target bridge.Layout
+}
+
 // deliver adds what a successful run does with v.
 func (b *builder) deliver(v *vertex) error {
 	source := v
@@ -29,16 +59,16 @@ func (b *builder) deliver(v *vertex) error {
 	for _, n := range v.addsTo {
 		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.layoutOnGPU(n)}, x)
 	}
-	if of := v.standsFor; of != nil && v.addsTo == nil && !of.isLearned && b.mayStandIn(of.node) {
+	if of := v.ownGradientOf; of != nil && v.addsTo == nil && !of.isWrt && b.mayReplaceGradient(of.node) {
 		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.layoutOnGPU(of.node)}, x)
 	}
-	if v.isPrivate {
+	if v.isDuplicate {
 		return nil
 	}
 	stays := b.staysOnGPU(v)
-	isHidden := v.fate == dropped && v.role == computed && !v.node.IsScalar()
-	if isHidden && b.graph.isWatched(v) {
-		b.program.borrowed, isHidden = append(b.program.borrowed, v), false
+	isDiscarded := v.keep == notKept && v.role == computed && !v.node.IsScalar()
+	if isDiscarded && b.graph.isAnOutput(v) {
+		b.program.borrowed, isDiscarded = append(b.program.borrowed, v), false
 	}
 	switch {
 	case v.role == read:
@@ -49,14 +79,14 @@ func (b *builder) deliver(v *vertex) error {
 		b.send(Delivery{Purpose: Store, Into: into}, x)
 	case v.role == assign:
 		return b.deliverAssignment(stock.Children(v.node)[0], x)
-	case v.isGiven():
-	case stays != nil && v.fate == held: // a second copy would cost the GPU as much as the weight does
-		b.program.unbound = append(b.program.unbound, v)
+	case v.isLeaf():
+	case stays != nil && v.keep == keptUnscoped: // a second copy would cost the GPU as much as the weight does
+		b.program.neverBound = append(b.program.neverBound, v)
 	case stays != nil && x.kind != bridge.Boxed:
 		b.send(Delivery{Purpose: Hold, Node: v.node, Target: bridge.Layout{Form: bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.stockShape}, View: ir.Whole(0, x.stockShape), GPU: stays}}, x)
-	case isHidden:
-		b.program.hidden = append(b.program.hidden, v)
-	case x.isConstant && x.kind == bridge.Scalar && x.isFloat(): // a size, of which there are many
+	case isDiscarded:
+		b.program.discarded = append(b.program.discarded, v)
+	case x.isConstant && x.kind == bridge.Scalar && x.isFloat(): // such as a size: there are many, and they need no instruction
 		known := G.Value(G.NewF64(x.number))
 		if x.dtype == tensor.Float32 {
 			known = G.NewF32(float32(x.number))
@@ -64,7 +94,7 @@ func (b *builder) deliver(v *vertex) error {
 		b.program.Deliveries = append(b.program.Deliveries, Delivery{Purpose: Snapshot, Source: v.source(), Node: v.node, Known: known})
 	case v.role == random || v.node.IsScalar() || len(x.stockShape) == 0:
 		b.send(Delivery{Purpose: Snapshot, Node: v.node}, x)
-	case v.fate == held:
+	case v.keep == keptUnscoped:
 		b.send(Delivery{Purpose: Hold, Node: v.node}, x)
 	default:
 		b.send(Delivery{Purpose: Fresh, Node: v.node}, x)
@@ -72,20 +102,20 @@ func (b *builder) deliver(v *vertex) error {
 	return nil
 }
 
-// mayStandIn reports whether a run may write over n's own gradient, and has the program assume so much.
-func (b *builder) mayStandIn(n *G.Node) bool {
-	notes := b.graph.notes
-	may := notes.mayStandIn(n)
-	b.assume(func() bool { return notes.mayStandIn(n) == may })
+// mayReplaceGradient reports whether a run may write over n's own gradient, and has the program assume that.
+func (b *builder) mayReplaceGradient(n *G.Node) bool {
+	member := b.graph.Member
+	may := member.MayReplaceGradient(n)
+	b.assume(func() bool { return member.MayReplaceGradient(n) == may })
 	return may
 }
 
 // isDelivered reports whether a successful run does anything with v's value.
 func (b *builder) isDelivered(v *vertex) bool {
-	return b.owner == nil && !v.isPrivate && (v.fate != dropped || v.node.IsScalar() || v.hasStatement || b.graph.isWatched(v))
+	return b.owner == nil && !v.isDuplicate && (v.keep != notKept || v.node.IsScalar() || v.usedByStatement || b.graph.isAnOutput(v))
 }
 
-// layoutOnGPU returns the layout of a variable's value if that is on a GPU, and has the program assume so much.
+// layoutOnGPU returns the layout of a variable's value if that is on a GPU, and has the program assume that.
 func (b *builder) layoutOnGPU(n *G.Node) (l bridge.Layout) {
 	if !n.IsVar() {
 		return l
@@ -99,9 +129,9 @@ func (b *builder) layoutOnGPU(n *G.Node) (l bridge.Layout) {
 	return l
 }
 
-// staysOnGPU returns the GPU of a variable that v is the gradient of, unless the user has asked for v itself.
+// staysOnGPU returns the GPU on which v's value is to stay, or nil. The gradient of a variable stays with it, unless the user has asked for v itself.
 func (b *builder) staysOnGPU(v *vertex) offload.GPU {
-	if c := b.graph; c.GPU == nil || v.fate == dropped || c.Trace || len(v.node.DerivOf()) == 0 || slices.Contains(c.Outputs, v.node) {
+	if c := b.graph; c.GPU == nil || v.keep == notKept || c.Trace || len(v.node.DerivOf()) == 0 || slices.Contains(c.Outputs, v.node) {
 		return nil
 	}
 	var gpu offload.GPU
@@ -127,7 +157,8 @@ func (b *builder) deliverAssignment(target *G.Node, x *value) error {
 	return nil
 }
 
-// send adds a delivery of x. One delivery may write to an input, so none reads one.
+// send adds a delivery of x. It copies x first if that lies in an input, which another delivery may write to,
+// or if the node is to get the buffer itself and x is not all of an unclaimed one.
 func (b *builder) send(d Delivery, x *value) {
 	from := *x
 	switch {
@@ -136,7 +167,7 @@ func (b *builder) send(d Delivery, x *value) {
 		*x = b.copied(*x)
 		from = *x
 	case d.Purpose == Fresh && (!b.Covers(x.View) || b.handedOver[x.Value]),
-		d.Target.GPU != nil && len(x.Shape) > 4 && !x.Dense(): // a commit cannot leave many axes to the host
+		d.Target.GPU != nil && len(x.Shape) > 4 && !x.Dense(): // a kernel takes only so many axes, and a commit cannot fall back on the host
 		from = b.copied(*x)
 	}
 	if d.Purpose == Fresh {
@@ -147,11 +178,11 @@ func (b *builder) send(d Delivery, x *value) {
 	b.Results = append(b.Results, from.Value)
 }
 
-// deliveries returns about how many a program of c has.
-func (c *Graph) deliveries() int {
-	count := len(c.learned)
+// estimateDeliveries returns about how many deliveries a program of c has.
+func (c *Graph) estimateDeliveries() int {
+	count := len(c.wrt)
 	for _, v := range c.all {
-		if v.needed && !v.isGiven() && (v.fate != dropped || v.node.IsScalar()) {
+		if v.needed && !v.isLeaf() && (v.keep != notKept || v.node.IsScalar()) {
 			count += 1 + len(v.addsTo)
 		}
 	}

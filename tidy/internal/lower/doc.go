@@ -1,11 +1,13 @@
-// Package lower turns Gorgonia's graphs and solvers into programs. It is the only
-// reader of their private fields.
+// Package lower translates a Gorgonia graph into a program. It does so in two stages.
 //
-// [Survey] reads a graph once, and decides which nodes run and what becomes of
-// their values. [Graph.Lower] then builds a [Program] for the shapes, slices and
-// modes of that moment, and [Program.Holds] says when to build another.
+// [Survey] reads the graph once, whatever its shapes. It gives each node a vertex, and decides which nodes run, which values
+// are kept afterwards, and which rule translates each. It also finds the mistakes that Gorgonia made while it built the graph, which get
+// a correcting rule, a refusal or a warning. The files named survey are this stage.
 //
-// Each of Gorgonia's operations has a rule. Where stock is right, the rule does
-// its arithmetic in stock's order. An operation with no rule, or on operands that
-// its rule does not take, becomes a [Call] of its own Do.
+// [Graph.Lower] then applies the rules, for the shapes, slices and modes of that moment. [Program.Holds] says when
+// those have changed, and another program is needed. The files named rule have the rules, and operations.go lists them.
+//
+// Where Gorgonia's result is right, a rule does its arithmetic in the same order, and so gives the same bits. Comments call
+// Gorgonia's own machines and operations "stock". An operation that has no rule, or whose
+// operands its rule does not take, becomes a [Call] of its own Do.
 package lower

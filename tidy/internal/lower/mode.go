@@ -7,14 +7,14 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// training returns the operation's mode, and has the program assume it.
+// training reports whether a dropout or a norm is in training mode, and has the program assume that.
 func (b *builder) training(m *stock.Mode) bool {
 	training := m.Training()
 	b.assume(func() bool { return m.Training() == training })
 	return training
 }
 
-// userMode is an operation whose flag cannot be read.
+// userMode is a G.TrainModeOp of the user's, whose training flag can be set but not read.
 type userMode struct {
 	vertex *vertex
 	op     G.TrainModeOp

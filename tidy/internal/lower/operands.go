@@ -13,7 +13,7 @@ import (
 
 // This file has the checks of their operands that rules share, and the shapes that they work in.
 
-// floats returns an error unless the operands are floats of one type.
+// floats returns an error unless the operands are floats of one type. That is errors.ErrUnsupported if they are all of another type.
 func floats(args ...*value) error {
 	for _, x := range args {
 		if x.dtype != args[0].dtype {
@@ -26,8 +26,8 @@ func floats(args ...*value) error {
 	return nil
 }
 
-// alike is floats, for operands that must have one shape too.
-func alike(args ...*value) error {
+// floatsOfOneShape is floats, for operands that must have one shape too.
+func floatsOfOneShape(args ...*value) error {
 	for _, x := range args {
 		if x.kind == bridge.Boxed {
 			return errors.New("it takes only dense tensors")
@@ -50,7 +50,7 @@ func hasAxis(x *value, axis int) error {
 	return nil
 }
 
-// around returns a shape as three axes: those before one, that one, and those after it.
+// around collapses a shape to three axes: those before the given one, that one, and those after it.
 func around(shape []int, axis int) []int {
 	return []int{ir.Size(shape[:axis]), shape[axis], ir.Size(shape[axis+1:])}
 }

@@ -16,7 +16,7 @@ type operation struct {
 	hasState bool
 }
 
-// decoder gives a rule the parameters of its operation.
+// decoder reads the parameters of an operation, from which a decode function makes its rule. If Missing is then set, the operation goes through Do.
 type decoder struct {
 	*stock.Fields
 	op    G.Op
@@ -26,7 +26,7 @@ type decoder struct {
 // always is the decoder of an operation with no parameter.
 func always(r rule) func(decoder) rule { return func(decoder) rule { return r } }
 
-// operations is by the name of the type.
+// operations has a row for each of Gorgonia's types of operation, by the name of the type.
 var operations map[string]operation
 
 // The rules refer to the table, so it cannot be the variable's initial value.

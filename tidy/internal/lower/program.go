@@ -26,16 +26,16 @@ type Program struct {
 	Key   ir.ID
 	Draws bool
 
-	// Err is why the program ends early. It is worth running up to there, since a
-	// call may give another shape than was assumed.
+	// Err is set if a node could not be lowered, and the program then ends before that node. It is still
+	// worth running, since a call may give another shape than was assumed, with which the node does lower.
 	Err error
 
 	graph       *Graph
 	assumptions []func() bool
-	hidden      []*vertex // they are computed, and get no value
-	unbound     []*vertex // likewise, whatever other machines show
-	borrowed    []*vertex // they get a value only because another machine shows them
-	version     int       // of the graph's notes, when those lists were last right
+	discarded   []*vertex // they get no value, unless another machine comes to have them as outputs
+	neverBound  []*vertex // they get no value in any case
+	borrowed    []*vertex // they get a value only because they are outputs of another machine
+	version     int       // of the machines' outputs, when those lists were last found right
 }
 
 // Input is a value that the program reads from outside.
@@ -46,7 +46,7 @@ type Input struct {
 	IsLearned bool // it is a variable that has a gradient
 
 	node  *G.Node
-	state G.Value // if it is an operation's own, not a node's
+	state G.Value // in place of a node, for an operation's own tensor, such as a running mean
 }
 
 // Value returns the input's present value.
@@ -57,38 +57,8 @@ func (in *Input) Value() G.Value {
 	return in.state
 }
 
-// Purpose says what a Delivery does.
-type Purpose uint8
-
-// The purposes, in the order in which they are to be carried out.
-const (
-	Fresh      Purpose = iota // bind From's own buffer to Node
-	Snapshot                  // bind a new untracked copy to Node
-	Hold                      // bind a copy to Node, over the last one
-	Store                     // copy to Into, over what is there if that fits
-	Accumulate                // add to Node's own gradient
-	Assign                    // copy to Node's value
-)
-
-// Delivery is one effect of a run that has succeeded. From lies in no input.
-type Delivery struct {
-	Purpose Purpose
-	Source  ir.Source
-	From    bridge.Operand
-	Node    *G.Node
-	Into    *G.Value
-
-	// Replaces says that an Accumulate starts from zero on each run.
-	Replaces bool
-
-	Known G.Value // if set, a scalar that stands for From
-
-	// If Target has a GPU, the delivery is to a tensor of that layout there.
-	Target bridge.Layout
-}
-
-// Holds reports whether everything that the program assumed is still so. It passes
-// over an input that is not usable, which is the run's to report.
+// Holds reports whether everything that the program assumed is still so. It skips
+// an input that is not usable, which is the run's to report.
 func (p *Program) Holds() bool {
 	for i := range p.Inputs {
 		in := &p.Inputs[i]
@@ -101,8 +71,8 @@ func (p *Program) Holds() bool {
 			return false
 		}
 	}
-	if version := p.graph.notes.currentVersion(len(p.borrowed) > 0); version != p.version {
-		if slices.ContainsFunc(p.hidden, p.graph.isWatched) || slices.ContainsFunc(p.borrowed, func(v *vertex) bool { return !p.graph.isWatched(v) }) {
+	if version := p.graph.Version(len(p.borrowed) > 0); version != p.version {
+		if slices.ContainsFunc(p.discarded, p.graph.isAnOutput) || slices.ContainsFunc(p.borrowed, func(v *vertex) bool { return !p.graph.isAnOutput(v) }) {
 			return false
 		}
 		p.version = version
@@ -110,15 +80,15 @@ func (p *Program) Holds() bool {
 	return true
 }
 
-// Borrowed returns how many values the program holds only because other machines show them.
+// Borrowed returns how many values the program holds only because they are outputs of other machines.
 func (p *Program) Borrowed() int { return len(p.borrowed) }
 
-// isWatched reports whether another machine gives v a value that its user reads.
-func (c *Graph) isWatched(v *vertex) bool { return c.notes.shows(v.node) }
+// isAnOutput reports whether v is an output of some machine of its graph.
+func (c *Graph) isAnOutput(v *vertex) bool { return c.IsOutput(v.node) }
 
-// Unbind takes from the nodes that a run gives no value any that they have from an earlier one.
+// Unbind clears the nodes that a run gives no value, so that nobody reads one from an earlier run.
 func (p *Program) Unbind() {
-	for _, list := range [...][]*vertex{p.hidden, p.unbound} {
+	for _, list := range [...][]*vertex{p.discarded, p.neverBound} {
 		for _, v := range list {
 			stock.Unbind(v.node)
 		}
@@ -132,7 +102,7 @@ func (p *Program) Unbind() {
 func (c *Graph) Lower(target func() ir.Capabilities) *Program {
 	p := &Program{graph: c}
 	b := &builder{
-		Builder: &build.Builder{Program: &p.Program, Target: target()}, program: p, fast: c.Fast, graph: c, values: make([]value, len(c.all)),
+		Builder: &build.Builder{Program: &p.Program, Target: target()}, program: p, graph: c, values: make([]value, len(c.all)),
 		differentiable: map[*vertex]value{}, customGradients: map[ir.ID]func(*grad.Pass){}, passes: map[*vertex]*grad.Pass{},
 		winners: map[*vertex]poolWinners{}, norms: map[normKey]statistics{}, handedOver: map[ir.ID]bool{},
 	}
@@ -150,6 +120,7 @@ func (c *Graph) Lower(target func() ir.Capabilities) *Program {
 	return p
 }
 
+// build lowers the needed nodes, then Backprop's gradients, and then says what becomes of each value.
 func (b *builder) build() (err error) {
 	defer func() {
 		if p := recover(); p != nil { // Gorgonia's own accessors panic on a malformed node
@@ -164,7 +135,7 @@ func (b *builder) build() (err error) {
 			}
 		}
 	}
-	b.program.Deliveries = make([]Delivery, 0, b.graph.deliveries())
+	b.program.Deliveries = make([]Delivery, 0, b.graph.estimateDeliveries())
 	if b.graph.Backprop {
 		if err := b.backprop(); err != nil {
 			return err
@@ -172,7 +143,7 @@ func (b *builder) build() (err error) {
 	}
 	for _, v := range b.graph.all {
 		if v.isAmbiguous {
-			b.program.unbound = append(b.program.unbound, v)
+			b.program.neverBound = append(b.program.neverBound, v)
 		}
 		b.RecycleFormulas()
 		if v.needed {

@@ -58,7 +58,7 @@ func decodeDropout(d decoder) rule {
 		if !(rate > 0 && rate <= 1) {
 			return value{}, fmt.Errorf("its rate is %v, which is no probability", rate)
 		}
-		if err := alike(x, args[0]); err != nil {
+		if err := floatsOfOneShape(x, args[0]); err != nil {
 			return value{}, err
 		}
 		f := b.like(*x)

@@ -13,6 +13,8 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
+// This file names nodes for errors, plans and profiles.
+
 // source is what the instructions for v are attributed to.
 func (v *vertex) source() ir.Source { return ir.Source(v.index) }
 
@@ -22,7 +24,7 @@ func (c *Graph) vertexOf(source ir.Source) *vertex { return c.all[source.Index()
 func (c *Graph) Failure(source ir.Source, err error) error {
 	v := c.vertexOf(source)
 	about := c.whereabouts(v, v.shape())
-	if isNamed(v.node) && !v.isGiven() {
+	if isNamed(v.node) && !v.isLeaf() {
 		about = operationName(v.node) + ", " + about
 	}
 	return fmt.Errorf("graph: node %q: %w (%s)", title(v.node), err, about)
@@ -77,40 +79,47 @@ func (v *vertex) shape() tensor.Shape {
 	return v.node.Shape()
 }
 
+// whereabouts gives a shape, and the named variable nearest to v, which tells the user the layer.
 func (c *Graph) whereabouts(v *vertex, shape tensor.Shape) string {
-	c.findNearest()
-	if v.near == nil || v.near == v {
-		return fmt.Sprintf("shape %v", shape)
+	if c.nearest == nil {
+		c.findNearest()
 	}
-	return fmt.Sprintf("shape %v, near %q", shape, stock.Name(v.near.node))
+	if near := c.nearest[v.index].node; near != nil && near != v.node {
+		return fmt.Sprintf("shape %v, near %q", shape, stock.Name(near))
+	}
+	return fmt.Sprintf("shape %v", shape)
 }
 
-// findNearest gives each vertex the named variable that it is the fewest steps
-// from, and of two the one with a gradient. A gradient lies where its node does.
+// nearestVariable is the named variable that a vertex is the fewest steps from.
+type nearestVariable struct {
+	node     *G.Node // nil if there is none
+	distance int
+}
+
+// findNearest finds that of each vertex. In a tie a variable with a gradient wins. A gradient is as near as its node is.
 func (c *Graph) findNearest() {
-	if c.described {
-		return
-	}
-	c.described = true
+	c.nearest = make([]nearestVariable, len(c.all))
 	for _, v := range c.all {
+		best := &c.nearest[v.index]
 		if v.role == variable && isNamed(v.node) {
-			v.near = v
+			best.node = v.node
 		}
-		consider := func(nodes G.Nodes, steps int32) {
+		consider := func(nodes G.Nodes, steps int) {
 			for _, n := range nodes {
 				o := c.byNode[n]
-				if o == nil || o.near == nil {
+				if o == nil || c.nearest[o.index].node == nil {
 					continue
 				}
-				if d := o.distance + steps; v.near == nil || d < v.distance || d == v.distance && v.near.node.Deriv() == nil {
-					v.near, v.distance = o.near, d
+				other := nearestVariable{c.nearest[o.index].node, c.nearest[o.index].distance + steps}
+				if best.node == nil || other.distance < best.distance || other.distance == best.distance && best.node.Deriv() == nil {
+					*best = other
 				}
 			}
 		}
 		if v.role == computed {
 			consider(v.node.DerivOf(), 0)
 		}
-		if v.near == nil {
+		if best.node == nil {
 			consider(stock.Children(v.node), 1)
 		}
 	}

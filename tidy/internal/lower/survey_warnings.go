@@ -66,7 +66,8 @@ func (c *Graph) warnOfMerged(v *vertex) {
 		"If the two were meant to differ, give the second x2 := G.Reshape(x, x.Shape())", merges[stock.OpType(v.node)])
 }
 
-// isAffordable reports whether a list of the whole graph's is short enough to read. A subgraph must not cost as much as all that is around it.
+// isAffordable reports whether a list of the whole graph's nodes is short enough to search.
+// The time to survey a subgraph must not grow with the graph around it.
 func (c *Graph) isAffordable(nodes G.Nodes) bool { return len(nodes) <= 16*len(c.all) }
 
 // timesMade returns how often a computed node was built, or fewer: G.Grad and a tape machine make the graph forget the repeats.
@@ -91,7 +92,8 @@ func count(nodes G.Nodes, n *G.Node) (times int) {
 	return times
 }
 
-// isMadeMoreOftenThanItsOperand is false for a model that was built twice over, or once for each subgraph.
+// isMadeMoreOftenThanItsOperand reports whether Gorgonia seems to have merged two calls into n.
+// It is false for a model that was built twice over, or once for each subgraph, since the operand is then repeated too.
 func (c *Graph) isMadeMoreOftenThanItsOperand(whole *G.ExprGraph, n *G.Node) bool {
 	operand := stock.Children(n)[0]
 	for stock.OpType(n) == "sliceOp" && under(operand, "sliceOp") != nil { // one call of G.Slice makes a node for each axis
@@ -109,7 +111,7 @@ func (c *Graph) isMadeMoreOftenThanItsOperand(whole *G.ExprGraph, n *G.Node) boo
 func (c *Graph) warnOfTwins(whole *G.ExprGraph) {
 	made := map[*G.Node]int{}
 	for _, v := range c.all {
-		if v.needed && v.isInput() && (stock.Name(v.node) == "" || v.node.Deriv() != nil || v.isLearned && len(c.Wrt) > 0) {
+		if v.needed && v.isInput() && (stock.Name(v.node) == "" || v.node.Deriv() != nil || v.isWrt && len(c.Wrt) > 0) {
 			made[v.node] = 0
 		}
 	}
@@ -121,7 +123,8 @@ func (c *Graph) warnOfTwins(whole *G.ExprGraph) {
 		if !isSuspect {
 			continue
 		}
-		if made[n]++; times != 1 {
+		made[n]++
+		if times != 1 { // only the second time warns
 			continue
 		}
 		if stock.Name(n) == "" {
@@ -153,7 +156,7 @@ func isRectified(n *G.Node) bool {
 func hasDefaultScale(n *G.Node) bool {
 	first, last := stock.Children(n)[0], stock.Children(n)[1]
 	for _, pair := range [][2]*G.Node{{first, last}, {last, first}} {
-		x, scale := under(unspread(pair[0]), "BatchNormOp"), unspread(pair[1])
+		x, scale := under(beforeBroadcast(pair[0]), "BatchNormOp"), beforeBroadcast(pair[1])
 		if x != nil && is(n, "⊙") && scale.IsVar() && strings.HasSuffix(stock.Name(scale), "_γ") && len(x.Shape()) > 1 && scale.Shape().TotalSize() > x.Shape()[1] {
 			return true
 		}

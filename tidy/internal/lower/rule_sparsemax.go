@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -34,36 +33,13 @@ func sparsemax(args ...G.Value) (G.Value, error) {
 	y := tensor.New(tensor.Of(x.Dtype()), tensor.WithShape(x.Shape()...))
 	switch x.Dtype() {
 	case tensor.Float32:
-		sparsemaxRows[float32](y, x)
+		kernel.Sparsemax(kernel.Elements[float32](y.Raw), kernel.Elements[float32](bridge.Bytes(x)), x.Shape()[1])
 	case tensor.Float64:
-		sparsemaxRows[float64](y, x)
+		kernel.Sparsemax(kernel.Elements[float64](y.Raw), kernel.Elements[float64](bridge.Bytes(x)), x.Shape()[1])
 	default:
 		return nil, fmt.Errorf("it takes floats, not %v", x.Dtype())
 	}
 	return y, nil
-}
-
-// sparsemaxRows has stock's arithmetic, but stops at the first element that is not above the threshold.
-func sparsemaxRows[T kernel.Float](y, x G.Value) {
-	width, out := x.Shape()[1], kernel.Elements[T](bridge.Bytes(y))
-	for row := range slices.Chunk(kernel.Elements[T](bridge.Bytes(x)), width) {
-		sorted := out[:width]
-		copy(sorted, row)
-		slices.Sort(sorted)
-		var sum, count T
-		greatest := sorted[width-1]
-		for _, element := range slices.Backward(sorted) {
-			if element -= greatest; 1+(count+1)*element <= sum+element {
-				break
-			}
-			sum, count = sum+element, count+1
-		}
-		threshold := (sum - 1) / count
-		for i, element := range row {
-			out[i] = max(element-greatest-threshold, 0)
-		}
-		out = out[width:]
-	}
 }
 
 // sparsemaxGradient takes the result and its gradient.
@@ -82,7 +58,7 @@ func (b *builder) alongRows(op G.Op, do func(...G.Value) (G.Value, error), axis 
 	if axis < 0 {
 		axis += len(x.Shape)
 	}
-	if err := errors.Join(alike(args...), hasAxis(x, axis)); err != nil {
+	if err := errors.Join(floatsOfOneShape(args...), hasAxis(x, axis)); err != nil {
 		return value{}, err
 	}
 	if x.Shape[axis] == 1 { // the one element gets everything, whatever it is

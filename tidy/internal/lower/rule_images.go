@@ -27,8 +27,8 @@ func floatImages(x *value) error {
 	return isImages(x)
 }
 
-// slider is a window that does not know its images yet.
-type slider struct {
+// windowSpec is a window whose number of places is not known yet, since that depends on the images.
+type windowSpec struct {
 	ir.Window
 	padding [2]int // on both sides together
 }
@@ -39,23 +39,23 @@ func (d decoder) window() ir.Window {
 	return ir.Window{Size: [2]int{d.Int("h"), d.Int("w")}, Stride: d.pair("stride"), Dilation: [2]int{1, 1}}
 }
 
-func (d decoder) convolution() slider {
-	s := slider{Window: d.window()}
+func (d decoder) convolution() windowSpec {
+	s := windowSpec{Window: d.window()}
 	s.Dilation, s.Pad = d.pair("dilation"), d.pair("pad")
 	s.padding = [2]int{2 * s.Pad[0], 2 * s.Pad[1]}
 	return s
 }
 
-// pooling keeps stock's swap of the sides of uneven padding, which programs may allow for.
-func (d decoder) pooling() slider {
-	s := slider{Window: d.window()}
+// pooling reads a pool's window. With uneven padding, stock puts the south and east padding first. Programs may depend on that, so it is kept.
+func (d decoder) pooling() windowSpec {
+	s := windowSpec{Window: d.window()}
 	s.Pad = [2]int{d.Int("padSouth"), d.Int("padEast")}
 	s.padding = [2]int{s.Pad[0] + d.Int("padNorth"), s.Pad[1] + d.Int("padWest")}
 	return s
 }
 
 // over returns the window on images of a shape.
-func (s slider) over(images []int) (ir.Window, error) {
+func (s windowSpec) over(images []int) (ir.Window, error) {
 	w := s.Window
 	for axis, length := range images[2:] {
 		room := length + s.padding[axis] - w.Dilation[axis]*(w.Size[axis]-1) - 1
@@ -69,7 +69,7 @@ func (s slider) over(images []int) (ir.Window, error) {
 	return w, nil
 }
 
-func (s slider) on(x *value) (ir.Window, error) {
+func (s windowSpec) on(x *value) (ir.Window, error) {
 	if err := floatImages(x); err != nil {
 		return ir.Window{}, err
 	}

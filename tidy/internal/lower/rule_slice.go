@@ -10,20 +10,20 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
-// cut is a G.Slice along one axis. G.UnsafeLet can replace its slice between runs.
-type cut struct {
+// slicing is a G.Slice along one axis. G.UnsafeLet can replace its slice between runs.
+type slicing struct {
 	op   interface{ IsSlice() tensor.Slice }
 	axis int
 }
 
-// span is a slice's numbers.
-type span struct {
+// bounds are what a slice selects at one moment.
+type bounds struct {
 	start, end, step int
 	all              bool
 }
 
-func decodeCut(d decoder) cut {
-	c := cut{axis: d.Int("along")}
+func decodeSlicing(d decoder) slicing {
+	c := slicing{axis: d.Int("along")}
 	var ok bool
 	if c.op, ok = d.op.(interface{ IsSlice() tensor.Slice }); !ok {
 		d.Missing = true
@@ -31,18 +31,18 @@ func decodeCut(d decoder) cut {
 	return c
 }
 
-func (c cut) span() span {
+func (c slicing) bounds() bounds {
 	s := c.op.IsSlice()
 	if s == nil {
-		return span{all: true}
+		return bounds{all: true}
 	}
-	return span{start: s.Start(), end: s.End(), step: s.Step()}
+	return bounds{start: s.Start(), end: s.End(), step: s.Step()}
 }
 
-// apply returns the part of v that the slice picks. One position loses its axis.
-func (c cut) apply(b *builder, x *value) (ir.View, error) {
-	s := c.span()
-	b.assume(func() bool { return c.span() == s })
+// apply returns the part of x that the slice selects, and has the program assume its bounds. If it selects one position, the axis is dropped.
+func (c slicing) apply(b *builder, x *value) (ir.View, error) {
+	s := c.bounds()
+	b.assume(func() bool { return c.bounds() == s })
 	if err := hasAxis(x, c.axis); err != nil || s.all {
 		return x.View, err
 	}
@@ -64,7 +64,7 @@ func (c cut) apply(b *builder, x *value) (ir.View, error) {
 }
 
 func decodeSlice(d decoder) rule {
-	c := decodeCut(d)
+	c := decodeSlicing(d)
 	return func(b *builder, args []*value) (value, error) {
 		v, err := c.apply(b, args[0])
 		y := args[0].viewed(v)
@@ -76,7 +76,7 @@ func decodeSlice(d decoder) rule {
 }
 
 func decodeSliceGradient(d decoder) rule {
-	c := decodeCut(d)
+	c := decodeSlicing(d)
 	return func(b *builder, args []*value) (value, error) {
 		grad := *args[1]
 		grad.retype(args[0].dtype)

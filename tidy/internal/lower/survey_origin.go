@@ -8,31 +8,33 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// This file tells the nodes that a graph's author made from those that G.Grad made. Their group
-// does not: Gorgonia gives it to only some of its own, and to one of the author's that it makes again.
+// This file tells the nodes that a graph's author made from those that G.Grad made. A node's group is not enough: Gorgonia
+// puts only some of its own nodes in the groups for gradients, and also any of the author's that it happens to build again.
 
+// isGradient reports whether n is in one of those groups.
 func isGradient(n *G.Node) bool {
 	group := stock.Group(n)
 	return group == "gradients" || group == "undifferentiated nodes"
 }
 
-// isDerivative reports whether n computes the gradient of some node. The constant 1 is that of a cost, and has other uses too.
+// isDerivative reports whether n computes the gradient of some node. It is false for a leaf: the constant 1 is the gradient of a cost, but has other uses too.
 func isDerivative(n *G.Node) bool { return len(n.DerivOf()) > 0 && len(stock.Children(n)) > 0 }
 
-// findOrigins sets fromGradient and byAuthor. A call of G.Grad makes its nodes one after another, so those
-// from the first that depends on a gradient up to the next that has a gradient of its own are taken for its.
+// findOrigins sets fromGradient, byAuthor and usedByAuthor. A call of G.Grad makes its nodes one after another. Such a run
+// is taken to begin at a node that depends on a gradient, and to end before the next node that has a gradient of its own.
 func (c *Graph) findOrigins() {
 	inGrad := false
 	for _, v := range c.all {
 		for _, child := range stock.Children(v.node) {
 			operand := c.byNode[child]
-			// G.Grad's 1 - y, x + 1 and p - 1 have the seed's node, but not as a gradient.
+			// G.Grad's 1 - y, x + 1 and p - 1 share the constant 1 with the cost's gradient, but do not depend on that.
 			v.fromGradient = v.fromGradient || operand != nil && operand.fromGradient ||
 				len(child.DerivOf()) > 0 && isGradient(v.node) && !is(v.node, "+") && !is(v.node, "-")
 		}
 		v.fromGradient = v.fromGradient || isDerivative(v.node)
 		inGrad = v.fromGradient || inGrad && v.node.Deriv() == nil
-		if v.byAuthor = !inGrad; v.byAuthor {
+		v.byAuthor = !inGrad
+		if v.byAuthor {
 			for _, operand := range v.operands {
 				operand.usedByAuthor = true
 			}
@@ -50,13 +52,15 @@ func (v *vertex) isRoot(hasAllUsers bool) bool {
 	case v.users == 0: // G.Grad leaves behind the gradients of operands that nobody asked about
 		return len(v.node.DerivOf()) > 0 || !isGradient(v.node)
 	}
-	isCost := v.node.Deriv() != nil && !v.feedsOn
-	return isCost || v.users == 1 && v.onlyUser.role == read
+	isCost := v.node.Deriv() != nil && !v.hasDifferentiatedUser
+	return isCost || v.users == 1 && v.lastUser.role == read
 }
 
 // training finds the statements that train: each G.Set of a value that depends on a gradient.
-type training map[*G.Node]map[*G.Node]bool // by the leaf that counts as a gradient, if any: whether each node depends on one
+// It caches whether each node depends on a gradient. The outer key is the one leaf that counts as a gradient, or nil.
+type training map[*G.Node]map[*G.Node]bool
 
+// includes reports whether a G.Set trains.
 func (t training) includes(set *G.Node) bool {
 	target, value := stock.Children(set)[0], stock.Children(set)[1]
 	seed := target.Deriv() // a scalar that is only added to the cost has the constant 1
@@ -69,14 +73,14 @@ func (t training) includes(set *G.Node) bool {
 	depends := t[seed]
 	for todo := (G.Nodes{value}); len(todo) > 0; {
 		n, waiting := todo[len(todo)-1], len(todo)
-		isOne := n == seed || isDerivative(n)
+		isAGradient := n == seed || isDerivative(n)
 		for _, child := range stock.Children(n) {
-			if _, known := depends[child]; !known && !isOne {
+			if _, known := depends[child]; !known && !isAGradient {
 				todo = append(todo, child)
 			}
 		}
 		if len(todo) == waiting {
-			depends[n] = isOne || slices.ContainsFunc(stock.Children(n), func(child *G.Node) bool { return depends[child] })
+			depends[n] = isAGradient || slices.ContainsFunc(stock.Children(n), func(child *G.Node) bool { return depends[child] })
 			todo = todo[:waiting-1]
 		}
 	}
@@ -99,12 +103,13 @@ func differentiatedOperands(n *G.Node) (operands G.Nodes) {
 	return operands
 }
 
-// upstream returns some nodes, and all that they lead to by a choice of their operands.
+// upstream returns the given nodes and all that they depend on, following only the operands that the function lists.
 func upstream(operands func(*G.Node) G.Nodes, nodes ...*G.Node) map[*G.Node]bool {
 	found := map[*G.Node]bool{}
 	for todo := slices.Clone(nodes); len(todo) > 0; {
 		n := todo[len(todo)-1]
-		if todo = todo[:len(todo)-1]; !found[n] {
+		todo = todo[:len(todo)-1]
+		if !found[n] {
 			found[n], todo = true, append(todo, operands(n)...)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
-// function is an elementwise operation: the name that builds it, and either one
-// term or a formula.
+// function is one of Gorgonia's elementwise operations: the name of the function that builds it,
+// and either the ir.Func that it is or a formula of several.
 type function struct {
 	name    string
 	term    ir.Func
@@ -122,8 +122,8 @@ func (b *builder) pairwise(args []*value, write func(f formula, x, y ir.Ref) ir.
 	return z, nil
 }
 
-// retype gives a constant the other type of float. A graph takes two constants
-// that print the same for one node, whatever their types.
+// retype converts a constant float to the float type dt, through its printed form. Gorgonia merges two constants
+// that print the same, whatever their types, so a float32 graph may hold a float64 constant.
 func (x *value) retype(dt tensor.Dtype) {
 	if x.isConstant && x.isFloat() && x.dtype != dt && slices.Contains([]tensor.Dtype{tensor.Float32, tensor.Float64}, dt) {
 		printed := strconv.FormatFloat(x.number, 'g', -1, 8*int(x.dtype.Size()))

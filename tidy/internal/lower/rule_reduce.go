@@ -53,7 +53,7 @@ func decodeSoftMax(d decoder) rule {
 	along, log := d.Int("axis"), d.Bool("isLog")
 	return func(b *builder, args []*value) (value, error) {
 		x, operands := args[0], args[len(args)/2:]
-		if err := alike(args...); err != nil {
+		if err := floatsOfOneShape(args...); err != nil {
 			return value{}, err
 		}
 		axis := along

@@ -9,24 +9,12 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// This file corrects the gradients that come to 0 times an infinity, where the slope is 0 or is taken to be.
-
-// constantOf returns the number that n is, if it is a constant float.
-func constantOf(n *G.Node) (float64, bool) {
-	if n != nil && stock.IsConstant(n) {
-		switch x := n.Value().Data().(type) {
-		case float32:
-			return float64(x), true
-		case float64:
-			return x, true
-		}
-	}
-	return 0, false
-}
+// This file corrects the gradients of powers and norms at zero. Gorgonia's formulas multiply 0 by an infinity
+// there and give NaN, where the derivative is 0 or by convention is taken to be.
 
 // normOf returns x and p if n is the root that ends G.Norm(x, axis, p), and otherwise nil.
 func normOf(n *G.Node) (x *G.Node, p float64) {
-	if stock.OpType(firstOperand(n)) != "sumOp" { // it is quicker to ask than what n prints
+	if stock.OpType(firstOperand(n)) != "sumOp" { // a quick test first, since matching a symbol formats a string
 		return nil, 0
 	}
 	if sum, _ := operandsOf(n, "sqrt"); sum != nil {
@@ -48,7 +36,7 @@ func isSteepNorm(n *G.Node) bool {
 	return x != nil && p > 1
 }
 
-// maskedRoot is the rule for the root of such a norm. It has the same value, but a differentiation takes nothing back to a sum of 0.
+// maskedRoot wraps the rule for the root of such a norm. The value is the same, but under Backprop a sum of 0 gets a gradient of 0.
 func maskedRoot(root rule) rule {
 	return func(b *builder, args []*value) (value, error) {
 		sum := *args[0]
@@ -88,7 +76,7 @@ func (s gradientIndex) wrongPowGradient(n *G.Node) (rule, G.Nodes) {
 	if y, one := operandsOf(lessOne, "-"); y != factor || !isNumber(one, 1) {
 		return nil, nil
 	}
-	if root, _ := constantOf(factor); root != 0 { // the slope is then right, but for that of a norm
+	if root, _ := constantOf(factor); root != 0 { // with a constant exponent, only the root of a norm is wrong
 		if !s.isNormRoot(x, factor, grad) {
 			return nil, nil
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strings"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -17,9 +16,11 @@ import (
 // Gorgonia makes some mistakes while it builds the graph. Where the nodes show one
 // beyond doubt, a rule computes what was meant, or refuses.
 
-// gradientIndex finds the nodes that have a gradient, by an operand of theirs. A sum of thousands of terms gives them all the same one.
+// gradientIndex finds the nodes that a gradient belongs to, by one of their operands. A plain
+// search would be quadratic, since all the terms of a long sum have the same node for their gradient.
 type gradientIndex map[*G.Node]map[*G.Node]G.Nodes
 
+// using returns a short list that includes every node which has the gradient grad and takes operand.
 func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 	all := grad.DerivOf()
 	if len(all) < 8 {
@@ -36,7 +37,7 @@ func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 	return s[grad][operand]
 }
 
-// correction returns that rule for n and its operands, or nil.
+// correction returns the rule that corrects or refuses n, with the operands that the rule takes, or nil if n shows no mistake.
 func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 	switch stock.OpType(n) {
 	case "elemBinOp":
@@ -49,7 +50,7 @@ func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 		if r, operands := s.wrongPowGradient(n); r != nil {
 			return r, operands
 		}
-		return spoiltCrossEntropy(n), nil
+		return spoiledCrossEntropy(n), nil
 	case "elemUnaryOp":
 		return wrongLogSumExp(n), nil
 	case "yoloOp":
@@ -60,61 +61,7 @@ func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 	return nil, nil
 }
 
-// is reports whether n is the elementwise operation that prints as symbol.
-func is(n *G.Node, symbol string) bool {
-	if n == nil {
-		return false
-	}
-	switch stock.OpType(n) {
-	case "elemUnaryOp":
-		return n.Op().String() == symbol
-	case "elemBinOp":
-		return strings.HasPrefix(n.Op().String(), symbol+" ")
-	}
-	return false
-}
-
-// operandsOf returns n's first and last operand if it is the given operation, and otherwise nils.
-func operandsOf(n *G.Node, symbol string) (first, last *G.Node) {
-	if !is(n, symbol) {
-		return nil, nil
-	}
-	children := stock.Children(n)
-	return children[0], children[len(children)-1]
-}
-
-// firstOperand returns n itself if it has none.
-func firstOperand(n *G.Node) *G.Node {
-	if children := stock.Children(n); len(children) > 0 {
-		return children[0]
-	}
-	return n
-}
-
-// under returns n's first operand if its operation is of the given type, and otherwise nil.
-func under(n *G.Node, kind string) *G.Node {
-	if n == nil || stock.OpType(n) != kind {
-		return nil
-	}
-	return stock.Children(n)[0]
-}
-
-func isNumber(n *G.Node, x float64) bool {
-	if n == nil || !stock.IsConstant(n) {
-		return false
-	}
-	return n.Value().Data() == x || n.Value().Data() == float32(x)
-}
-
-// isLogSoftMax reports whether n is one, along any of the axes if some are given.
-func isLogSoftMax(n *G.Node, axes ...int) bool {
-	if n == nil || stock.OpType(n) != "softmaxOp" {
-		return false
-	}
-	f := stock.FieldsOf(n.Op())
-	return f.Bool("isLog") && (len(axes) == 0 || slices.Contains(axes, f.Int("axis")))
-}
-
+// refusal returns a rule that fails.
 func refusal(why string) rule {
 	return func(*builder, []*value) (value, error) { return value{}, errors.New(why) }
 }
@@ -146,8 +93,8 @@ func (s gradientIndex) wrongQuotient(n, grad, divisor *G.Node) (rule, G.Nodes) {
 }
 
 // wrongOuterGradient finds the gradients of OuterProd(x, y). With G for that of the
-// result, they should be Gy and Gᵀx, and Gorgonia builds Gᵀx and Gᵀy. One such node
-// stands for each place in which its vector is used, so it gets their mean.
+// result, they should be Gy and Gᵀx, but Gorgonia builds Gᵀx and Gᵀy. If a vector is used in several
+// outer products with one G, Gorgonia adds the same node once for each. That node then gets the mean of the right terms.
 func (s gradientIndex) wrongOuterGradient(n *G.Node) (rule, G.Nodes) {
 	operatorOf := func(n *G.Node) int {
 		if stock.OpType(n) != "linAlgBinOp" {
@@ -215,8 +162,8 @@ func wrongLogSumExp(n *G.Node) rule {
 	return refusal("gorgonia.LogSumExp adds the maximum inside the logarithm, which is wrong: write max + Log(Sum(Exp(x - max)))")
 }
 
-// spoiltCrossEntropy finds (1 - target) * log(1 - p), where p has become a log-softmax.
-func spoiltCrossEntropy(n *G.Node) rule {
+// spoiledCrossEntropy finds (1 - target) * log(1 - p), where p has become a log-softmax.
+func spoiledCrossEntropy(n *G.Node) rule {
 	if !stock.IsConstant(firstOperand(firstOperand(n))) {
 		return nil
 	}

@@ -2,20 +2,17 @@ package lower
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// G.Grad spoils some gradients so that no rule for a single node can mend them: every later node is
-// built from the wrong one's shape, or is merged with another gradient's. Such a gradient, and all that
-// are taken from it, come from a differentiation of the program itself, as under Backprop.
+// G.Grad spoils some gradients in a way that no rule for a single node can correct: every later node is built from the wrong one's shape, or is
+// merged with a node of another gradient. Such a gradient, and all that are derived from it, are "rederived": they come from differentiating the program, as under Backprop.
 
 // findSpoiled returns the nodes that G.Grad gave a spoiled gradient, each with its cost, or with nil if that is in doubt.
 func (c *Graph) findSpoiled() map[*G.Node]*G.Node {
@@ -70,7 +67,7 @@ func isSpreadWrongly(n *G.Node) bool {
 	}
 }
 
-// piecesOfGradients returns what the graph's slices take of them.
+// piecesOfGradients returns the pieces that the graph's slices take from its gradients.
 func (c *Graph) piecesOfGradients() map[piece]bool {
 	cuts := map[piece]bool{}
 	for _, v := range c.all {
@@ -81,7 +78,7 @@ func (c *Graph) piecesOfGradients() map[piece]bool {
 	return cuts
 }
 
-// partsWithoutGradient returns the operands of a Concat whose slice of its gradient was taken for an earlier one.
+// partsWithoutGradient returns the operands of a Concat whose slice of the Concat's gradient Gorgonia merged with an earlier slice.
 func partsWithoutGradient(concat *G.Node, cuts map[piece]bool) (parts G.Nodes) {
 	p := piece{of: concat.Deriv(), axis: max(stock.FieldsOf(concat.Op()).Int("axis"), 0)}
 	for _, part := range stock.Children(concat) {
@@ -115,16 +112,17 @@ func (c *Graph) missing(costs map[*G.Node]*G.Node) (missing G.Nodes) {
 	return missing
 }
 
-// replaceSpoiled gives each spoiled gradient a rule that is right. Gorgonia may have used one node for several gradients
-// that differ, and as a term of others. So what it built from the node reads a private copy with the original rule, and
-// each other node whose gradient it is gets a private stand-in.
+// replaceSpoiled gives each spoiled gradient a rule that is right.
+//
+// Gorgonia may have used one node for several gradients that differ, and as a term of others. So the node is given the right gradient of just one owner.
+// What Gorgonia built from the node reads a duplicate that has the original rule, and each other sharer gets a duplicate of its own.
 func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 	if costs == nil {
 		return
 	}
 	isSpoiled := func(n *G.Node) bool { _, is := costs[n]; return is }
 	builds, originals := c.gradientBuilders(), map[*vertex]*vertex{}
-	var all, standIns []*vertex
+	var all, duplicates []*vertex
 	for _, g := range c.all {
 		for i, operand := range g.operands {
 			if builds[g.node] && originals[operand] != nil {
@@ -136,10 +134,11 @@ func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 			all = append(all, g)
 			continue
 		}
-		original := &vertex{node: g.node, rule: g.rule, operands: g.operands, foreign: g.foreign, fromGradient: true, isPrivate: true}
+		original := &vertex{node: g.node, rule: g.rule, operands: g.operands, foreign: g.foreign, fromGradient: true, isDuplicate: true}
 		all, originals[g] = append(all, original, g), original
 		give := func(to *vertex, n *G.Node) {
-			if to.rule, to.operands = identity, []*vertex{original}; isSpoiled(n) {
+			to.rule, to.operands = identity, []*vertex{original}
+			if isSpoiled(n) {
 				c.rederive(to, n, costs[n])
 			}
 		}
@@ -148,7 +147,8 @@ func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 		owner := slices.Concat(variables, sharers[:1])[0]
 		tops := topsOf(sharers)
 		other := slices.IndexFunc(variables, func(n *G.Node) bool { return tops[n] != tops[owner] })
-		if g.isAmbiguous = other >= 0 && slices.ContainsFunc(variables, isSpoiled); g.isAmbiguous {
+		g.isAmbiguous = other >= 0 && slices.ContainsFunc(variables, isSpoiled)
+		if g.isAmbiguous {
 			g.refuse(fmt.Sprintf("gorgonia.Grad returned this one node for both %q and %q, whose gradients it spoils at a Concat or a Sum: "+
 				"read each variable's Grad() after the run, and move them with graph.Step", title(owner), title(variables[other])))
 		} else {
@@ -156,16 +156,16 @@ func (c *Graph) replaceSpoiled(costs map[*G.Node]*G.Node) {
 		}
 		for _, n := range sharers {
 			if v := c.byNode[n]; v != nil && (g.isAmbiguous || tops[n] != tops[owner] && (isSpoiled(owner) || isSpoiled(n))) {
-				v.standIn = &vertex{node: g.node, fromGradient: true, isPrivate: true, standsFor: v}
-				standIns = append(standIns, v.standIn)
-				give(v.standIn, n)
+				v.ownGradient = &vertex{node: g.node, fromGradient: true, isDuplicate: true, ownGradientOf: v}
+				duplicates = append(duplicates, v.ownGradient)
+				give(v.ownGradient, n)
 			}
 		}
 		if second := c.byNode[g.node.Deriv()]; second != nil && second.role == computed {
 			second.refuse("Gorgonia's gradient of a wide Concat, or of a Sum that meets a row or a column, is wrong, and so is a gradient of that")
 		}
 	}
-	c.setOrder(append(all, standIns...))
+	c.setOrder(append(all, duplicates...))
 }
 
 // topsOf takes nodes that have one gradient node, in the order in which they got it. It gives each the first of them
@@ -188,9 +188,10 @@ func topsOf(sharers G.Nodes) map[*G.Node]*G.Node {
 // gradientBuilders returns the gradients, and the nodes that they are computed from.
 func (c *Graph) gradientBuilders() map[*G.Node]bool {
 	builds := map[*G.Node]bool{}
-	isLeftOver := func(v *vertex) bool { return v.users == 0 && v.fate == dropped && isGradient(v.node) }
+	isLeftOver := func(v *vertex) bool { return v.users == 0 && v.keep == notKept && isGradient(v.node) }
 	for _, v := range slices.Backward(c.all) {
-		if builds[v.node] = builds[v.node] || len(v.node.DerivOf()) > 0 || isLeftOver(v); builds[v.node] {
+		if builds[v.node] || len(v.node.DerivOf()) > 0 || isLeftOver(v) {
+			builds[v.node] = true
 			for _, child := range stock.Children(v.node) {
 				builds[child] = true
 			}
@@ -210,40 +211,4 @@ func (c *Graph) rederive(g *vertex, n, cost *G.Node) {
 	g.rule = func(b *builder, args []*value) (value, error) {
 		return b.rederived(target, g.operands[0], args[0], args[1])
 	}
-}
-
-func (v *vertex) refuse(why string) {
-	v.rule, v.operands, v.rederives, v.isRefused = refusal(why), nil, nil, true
-}
-
-// rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.
-func (b *builder) rederived(v, of *vertex, cost, seed *value) (value, error) {
-	defer b.enter(b.at)
-	p := b.passes[of]
-	if p == nil {
-		var sources []value
-		for _, o := range b.graph.all {
-			if x := b.differentiable[o]; o.isRederived && x.kind != bridge.Boxed {
-				sources = append(sources, x)
-			}
-		}
-		if cost.kind == bridge.Boxed || seed.kind == bridge.Boxed || seed.Size() != cost.Size() {
-			return value{}, errors.New("Gorgonia's gradient is wrong here, and the cost is not one that can be differentiated again") //nolint:staticcheck // it is a name
-		}
-		var err error
-		if p, err = b.differentiate(*cost, *seed, sources); err != nil {
-			return value{}, fmt.Errorf("Gorgonia's gradient is wrong here, and it cannot be differentiated again: %w", err) //nolint:staticcheck // it is a name
-		}
-		b.passes[of] = p
-	}
-	x := b.differentiable[v]
-	if x.kind == bridge.Boxed {
-		return value{}, errors.New("Gorgonia's gradient is wrong here, and its node is no dense tensor") //nolint:staticcheck // it is a name
-	}
-	b.enterBackward(v)
-	if x.lowered && p.Has(x.View) {
-		return tensorOf(p.Of(x.View), x.dtype).inFormOf(&x), nil
-	}
-	zero := number(0, x.dtype)
-	return b.reshaped(&zero, x.Shape).inFormOf(&x), nil
 }

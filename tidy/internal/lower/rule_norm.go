@@ -24,8 +24,8 @@ type normKey struct {
 	input *vertex
 }
 
-// statistics are what a norm subtracts, and then multiplies by. It subtracts centre first, if it has one,
-// and mean is then what is left of the mean. Where centre is 0, the arithmetic is stock's.
+// statistics give a norm's output, which is ((x - centre) - mean) * scale. The optional centre takes the bulk of a large mean,
+// and mean is then the small remainder. Where centre is 0, the arithmetic is stock's.
 type statistics struct {
 	centre      *value
 	mean, scale value
@@ -39,8 +39,8 @@ func (s statistics) centred(f formula, x value) ir.Ref {
 	return f.Sub(f.of(x), f.of(*s.centre))
 }
 
-// normalised applies statistics as stock does, with one product and one sum. gradient gives
-// that of x from that of the result, in fewer passes than Backprop would find for itself.
+// normalised applies statistics as stock does, with one product and one sum. Backprop calls gradient
+// to get that of x from that of the result, which takes fewer passes than differentiating each instruction would.
 func (b *builder) normalised(x value, s statistics, gradient func(dy value) value) value {
 	f := b.like(s.mean)
 	shift := f.value(f.Apply(ir.Neg, f.Mul(f.of(s.mean), f.of(s.scale))))
@@ -53,9 +53,9 @@ func (b *builder) normalised(x value, s statistics, gradient func(dy value) valu
 }
 
 // keepsStocksBits reports whether the machine has stock's results to keep at all.
-func (b *builder) keepsStocksBits() bool { return b.Target.StockBits && !b.fast }
+func (b *builder) keepsStocksBits() bool { return b.Target.StockBits && !b.graph.Fast }
 
-// scaleFor returns what gives a variance of 1.
+// scaleFor returns 1 / √(variance + epsilon).
 func (b *builder) scaleFor(variance value, epsilon float64) value {
 	f := b.like(variance)
 	return f.value(f.InverseSqrt(f.Add(f.of(variance), f.Constant(epsilon))))
@@ -74,23 +74,23 @@ func (b *builder) remeasure(x, rough value, epsilon float64, axes ...int) (s sta
 	return s, squares
 }
 
-// mended returns stock's statistics for each group whose output they keep within the tolerance, and the
+// bestOf returns stock's statistics for each group whose output they keep within the tolerance, and the
 // accurate ones for the others, for which isOff is 1.
-func (b *builder) mended(x value, stock, accurate statistics, axes ...int) (s statistics, isOff value) {
+func (b *builder) bestOf(x value, stock, accurate statistics, axes ...int) (s statistics, isOff value) {
 	f := b.like(x)
 	farthest := f.fold(ir.MaxFirst, f.Apply(ir.Abs, f.Sub(accurate.centred(f, x), f.of(accurate.mean))), axes...)
 
 	f = b.like(stock.mean)
 	byMean := f.Mul(f.Apply(ir.Abs, f.Sub(accurate.centred(f, stock.mean), f.of(accurate.mean))), f.of(stock.scale))
 	byScale := f.Mul(f.Apply(ir.Abs, f.Sub(f.of(stock.scale), f.of(accurate.scale))), f.of(farthest))
-	isOff = f.value(f.Apply(ir.Gt, f.Add(f.Add(byMean, byScale), stock.magnified(f, rounding)), f.Constant(normTolerance)))
+	isOff = f.value(f.Apply(ir.Gt, f.Add(f.Add(byMean, byScale), stock.outputError(f, rounding)), f.Constant(normTolerance)))
 
 	centre := b.either(isOff, *accurate.centre, number(0, x.dtype))
 	return statistics{&centre, b.either(isOff, accurate.mean, stock.mean), b.either(isOff, accurate.scale, stock.scale)}, isOff
 }
 
-// magnified returns the term for how far the output is off, if terms as large as the mean have some relative error.
-func (s statistics) magnified(f formula, relative float64) ir.Ref {
+// outputError returns the term for how far the output is off, if numbers as large as the mean have the given relative error.
+func (s statistics) outputError(f formula, relative float64) ir.Ref {
 	return f.Mul(f.Apply(ir.Abs, f.of(s.mean)), f.of(s.scale), f.Constant(relative))
 }
 
@@ -101,7 +101,7 @@ func (b *builder) recentred(s statistics, relative float64) statistics {
 		before = *s.centre
 	}
 	f := b.like(s.mean)
-	isOff := f.Apply(ir.Gt, s.magnified(f, relative), f.Constant(normTolerance))
+	isOff := f.Apply(ir.Gt, s.outputError(f, relative), f.Constant(normTolerance))
 	centre := f.value(f.Add(f.of(before), f.Apply(ir.Where, isOff, f.of(s.mean))))
 	f = b.like(s.mean)
 	return statistics{&centre, f.value(f.Sub(f.of(s.mean), f.Sub(f.of(centre), f.of(before)))), s.scale}

@@ -24,7 +24,7 @@ type batchNorm struct {
 type runningStatistics struct {
 	batchNorm
 	nextMean, nextVariance value
-	movedBy                *vertex
+	updatedBy              *vertex
 }
 
 func decodeBatchNorm(d decoder) rule {
@@ -46,9 +46,9 @@ func decodeBatchNorm(d decoder) rule {
 	return n.lower
 }
 
-// lower takes the input, and for the gradient that of the result too.
+// lower is the rule of the norm, whose operand is the input, and of its gradient, whose operands are the input and the result's gradient.
 func (n batchNorm) lower(b *builder, args []*value) (value, error) {
-	if err := alike(args...); err != nil {
+	if err := floatsOfOneShape(args...); err != nil {
 		return value{}, err
 	}
 	shape := args[0].Shape
@@ -71,6 +71,7 @@ func (n batchNorm) lower(b *builder, args []*value) (value, error) {
 	return b.reshaped(&y, shape), nil
 }
 
+// running returns the norm's running statistics, which become inputs at their first use.
 func (n batchNorm) running(b *builder) *runningStatistics {
 	if i := slices.IndexFunc(b.running, func(r *runningStatistics) bool { return r.mean == n.mean }); i >= 0 {
 		return b.running[i]
@@ -84,8 +85,8 @@ func (n batchNorm) running(b *builder) *runningStatistics {
 	return r
 }
 
-// statistics takes x as (batch, channels, the rest). With moves, a batch also moves the running ones.
-func (n batchNorm) statistics(b *builder, x value, training, moves bool) statistics {
+// statistics returns those that normalise x, which has the shape (batch, channels, the rest). With updates, a training batch also updates the running ones.
+func (n batchNorm) statistics(b *builder, x value, training, updates bool) statistics {
 	r := n.running(b)
 	if !training {
 		s := statistics{mean: r.nextMean, scale: b.scaleFor(r.nextVariance, n.epsilon)}
@@ -95,15 +96,15 @@ func (n batchNorm) statistics(b *builder, x value, training, moves bool) statist
 		return s
 	}
 	s, squares := n.measure(b, x)
-	if moves {
+	if updates {
 		f := b.like(s.mean)
 		mean := s.mean
 		if s.centre != nil {
 			mean = f.value(f.Add(f.of(*s.centre), f.of(mean)))
 		}
-		r.movedBy, r.nextMean = b.at, n.moved(b, r.nextMean, mean)
+		r.updatedBy, r.nextMean = b.at, n.movingAverage(b, r.nextMean, mean)
 		if count := x.Shape[0] * x.Shape[2]; count > 1 { // one value says nothing of the variance
-			r.nextVariance = n.moved(b, r.nextVariance, b.divided(squares, count-1))
+			r.nextVariance = n.movingAverage(b, r.nextVariance, b.divided(squares, count-1))
 		}
 	}
 	return s
@@ -125,27 +126,28 @@ func (n batchNorm) measure(b *builder, x value) (s statistics, squares value) {
 		return s, squares
 	}
 	rough := mean
-	if kernel.IsLong[float32](count, ir.Checked) { // stock's may then be too far off even for that
+	if kernel.IsLong[float32](count, ir.Checked) { // stock's mean may then be too far off even to serve as the centre
 		f = b.like(x)
 		rough = b.divided(f.sum(ir.Accurate, f.of(x), axes...), count)
 	}
 	accurate, accurateSquares := b.remeasure(x, rough, n.epsilon, axes...)
-	s, isOff := b.mended(x, s, accurate, axes...)
+	s, isOff := b.bestOf(x, s, accurate, axes...)
 	return s, b.either(isOff, accurateSquares, squares)
 }
 
-func (n batchNorm) moved(b *builder, running, batch value) value {
+func (n batchNorm) movingAverage(b *builder, running, batch value) value {
 	f := b.like(running)
 	momentum := f.Constant(n.momentum)
 	return f.value(f.Add(f.Mul(momentum, f.of(batch)), f.Mul(f.Sub(f.Constant(1), momentum), f.of(running))))
 }
 
+// deliverStatistics has a successful run store the running statistics that it has updated.
 func (b *builder) deliverStatistics() {
 	for _, r := range b.running {
-		if r.movedBy == nil {
+		if r.updatedBy == nil {
 			continue
 		}
-		b.enter(r.movedBy)
+		b.enter(r.updatedBy)
 		store := func(into G.Value, x value) {
 			x.stockShape = into.Shape().Clone()
 			b.send(Delivery{Purpose: Store, Into: &into}, &x)

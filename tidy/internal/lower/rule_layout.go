@@ -146,7 +146,7 @@ func decodeUpsample(d decoder) rule {
 func decodeUpsampleGradient(d decoder) rule {
 	scale := d.Int("stride") + 1
 	return func(b *builder, args []*value) (value, error) {
-		if err := alike(args[1], args[2]); err != nil {
+		if err := floatsOfOneShape(args[1], args[2]); err != nil {
 			return value{}, err
 		}
 		shape := args[0].Shape

@@ -40,38 +40,38 @@ func pieceOf(n *G.Node) (piece, bool) {
 func (p piece) length() int { return p.of.Shape()[p.axis] }
 
 func (c *Graph) warnOfMergedSlices(whole *G.ExprGraph) {
-	type line struct {
+	type slicedAxis struct {
 		of   *G.Node
 		axis int
 	}
-	var lines []line
-	cuts := map[line][]*vertex{}
+	var axes []slicedAxis
+	parts := map[slicedAxis][]*vertex{}
 	for _, v := range c.all {
 		if p, ok := pieceOf(v.node); ok && !v.fromGradient && p.length() > hashedBounds {
-			l := line{p.of, p.axis}
-			if cuts[l] == nil {
-				lines = append(lines, l)
+			l := slicedAxis{p.of, p.axis}
+			if parts[l] == nil {
+				axes = append(axes, l)
 			}
-			cuts[l] = append(cuts[l], v)
+			parts[l] = append(parts[l], v)
 		}
 	}
-	if lines == nil {
+	if axes == nil {
 		return
 	}
 	readers := c.readers()
-	for _, l := range lines {
-		c.warnOfMergedAmong(whole, readers, cuts[l])
+	for _, l := range axes {
+		c.warnOfMergedAmong(whole, readers, parts[l])
 	}
 }
 
-// warnOfMergedAmong takes the slices of one node along one axis.
-func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, cuts []*vertex) {
-	pieces := make([]piece, len(cuts))
-	for i, v := range cuts {
+// warnOfMergedAmong warns once if any of the slices of one node along one axis seems to be two.
+func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, parts []*vertex) {
+	pieces := make([]piece, len(parts))
+	for i, v := range parts {
 		pieces[i], _ = pieceOf(v.node)
 	}
 	starts := slices.SortedFunc(slices.Values(pieces), func(a, b piece) int { return a.start - b.start })
-	for i := 1; i < len(starts); i++ { // so that each ends where the farthest up to it does
+	for i := 1; i < len(starts); i++ { // each end becomes the greatest so far, so that isRead needs only one piece
 		starts[i].end = max(starts[i].end, starts[i-1].end)
 	}
 	isRead := func(start, end int) bool {
@@ -84,22 +84,22 @@ func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, cuts []*v
 	if of == nil {
 		return
 	}
-	isGiven, isReadWhole := sourceOf(of).isGiven(), readers.readWhole(of, len(cuts))
+	isOfALeaf, isReadWhole := baseOf(of).isLeaf(), readers.readWhole(of, len(parts))
 	seemsMerged := func(v *vertex, p piece) bool {
 		isRemade := c.isMadeMoreOftenThanItsOperand(whole, v.node)
 		switch width := p.end - p.start; {
-		case tiles && !isGiven && isRemade && c.timesMade(whole, v.node)*max(width, hashedBounds) == p.length():
+		case tiles && !isOfALeaf && isRemade && c.timesMade(whole, v.node)*max(width, hashedBounds) == p.length():
 			return true // once for each part
 		case isReadWhole:
 			return false
 		case tiles && (len(pieces) > 1 || readers.meetsItself(v)):
 			return true
-		case !isLookup && (isGiven || width == 1):
+		case !isLookup && (isOfALeaf || width == 1):
 			return false // a first token, or a part of a mask or of a table of positions, is all that many a right program reads
 		}
 		return isRemade || readers.readTwice(v, tiles)
 	}
-	for i, v := range cuts {
+	for i, v := range parts {
 		p := pieces[i]
 		if !v.needed || !seemsMerged(v, p) {
 			continue
@@ -160,28 +160,15 @@ func isExtraReadOfAnActivation(v *vertex, readers []*vertex) bool {
 	return isComparison(v.node) || is(mask, "<") || is(v.node, "softplus") && slices.ContainsFunc(readers, func(r *vertex) bool { return r != nil && is(r.node, "tanh") })
 }
 
-func isComparison(n *G.Node) bool {
-	return slices.ContainsFunc([]string{"<", "<=", ">", ">=", "==", "!="}, func(symbol string) bool { return is(n, symbol) })
-}
-
-// isView reports whether n only shows some of its first operand's elements.
-func isView(n *G.Node) bool {
-	switch stock.OpType(n) {
-	case "sliceOp", "reshapeOp", "transposeOp", "atOp":
-		return true
-	}
-	return false
-}
-
-// sourceOf returns what v is a view of, or else v.
-func sourceOf(v *vertex) *vertex {
+// baseOf returns what v is a view of, or else v.
+func baseOf(v *vertex) *vertex {
 	for isView(v.node) && len(v.operands) == 1 {
 		v = v.operands[0]
 	}
 	return v
 }
 
-// readWhole reports whether v has readers besides so many. G.Slice takes each earlier axis with a node of its own, which it looks through.
+// readWhole reports whether v has readers besides the given number of known slices. G.Slice takes each earlier axis with a node of its own, which it looks through.
 func (r readers) readWhole(v *vertex, known int) bool {
 	for len(r[v.index]) <= known {
 		if stock.OpType(v.node) != "sliceOp" || len(v.operands) != 1 || !slices.Equal(v.node.Shape(), v.operands[0].node.Shape()) {
@@ -192,7 +179,7 @@ func (r readers) readWhole(v *vertex, known int) bool {
 	return true
 }
 
-// readTwice reports whether a slice has several readers. What merged slices go through alike is merged too,
+// readTwice reports whether a slice has several readers. What merged slices go through floatsOfOneShape is merged too,
 // so it looks through the other axes' slices, and for parts of a split through all views.
 func (r readers) readTwice(v *vertex, isSplit bool) bool {
 	for len(r[v.index]) == 1 {
@@ -208,7 +195,7 @@ func (r readers) readTwice(v *vertex, isSplit bool) bool {
 // meetsItself reports whether a chain of single readers leads from v to a node that is both operands of
 // another, perhaps transposed as one. That is where parts that went through the same layer come together.
 func (r readers) meetsItself(v *vertex) bool {
-	hasLayer := false // after one, a node times itself is a square, as of an error
+	hasLayer := false // after a layer, a node times itself is just a square, as in a squared error
 	for len(r[v.index]) == 1 && r[v.index][0] != nil {
 		v = r[v.index][0]
 		hasLayer = hasLayer || !isView(v.node) && stock.OpType(v.node) != "elemUnaryOp"

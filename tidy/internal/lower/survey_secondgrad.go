@@ -10,13 +10,13 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// G.Grad passes over a node that an earlier call gave a gradient, and so drops all that would have gone through
+// G.Grad skips a node that an earlier call gave a gradient, and so drops all that would have gone through
 // it. For a variable it returns the earlier gradient. That is harmless if the later call was for other variables
 // only, which the graph does not always show. So it is refused where it is certain, and otherwise warned of.
 
 const secondGradRemedy = "give each cost a machine of its own with graph.Backprop, or a graph of its own"
 
-// secondGrad is what a later call has passed over.
+// secondGrad is what a later call has skipped.
 type secondGrad struct {
 	doubtful map[*G.Node]bool // the nodes whose gradient is the earlier cost's, though the later depends on them too
 	wrong    G.Nodes          // the variables that the later call was surely for
@@ -24,16 +24,18 @@ type secondGrad struct {
 
 // checkSecondGrad refuses the gradients that are surely wrong, and notes those that may be.
 func (c *Graph) checkSecondGrad(isWhole bool) {
-	seen := c
-	isCost := func(v *vertex) bool { return v.node.Deriv() != nil && rank(v.node.Deriv()) < 0 && !v.feedsOn }
+	searched := c
+	isCost := func(v *vertex) bool {
+		return v.node.Deriv() != nil && rank(v.node.Deriv()) < 0 && !v.hasDifferentiatedUser
+	}
 	if !isWhole && !slices.ContainsFunc(c.all, isCost) {
 		// A subgraph of gradients alone does not say which cost they are meant for, so all count.
 		if costs := c.costsOfGradients(); len(costs) > 0 {
-			seen = new(Graph)
-			seen.collect(costs)
+			searched = new(Graph)
+			searched.collect(costs)
 		}
 	}
-	found := seen.findSecondGrad()
+	found := searched.findSecondGrad()
 	c.doubtful = found.doubtful
 	for n := range c.doubtful {
 		c.hasNestedCosts = c.hasNestedCosts || !n.IsVar() && rank(n.Deriv()) < 0
@@ -45,10 +47,12 @@ func (c *Graph) checkSecondGrad(isWhole bool) {
 	}
 }
 
+// findSecondGrad looks for operands that were given their gradient before their user was.
 func (c *Graph) findSecondGrad() secondGrad {
 	var doubtful, certain G.Nodes
 	note := func(operand *G.Node, isCertain bool) {
-		if doubtful = append(doubtful, operand); isCertain && !operand.IsVar() {
+		doubtful = append(doubtful, operand)
+		if isCertain && !operand.IsVar() {
 			certain = append(certain, operand)
 		}
 	}
@@ -59,7 +63,7 @@ func (c *Graph) findSecondGrad() secondGrad {
 			isNumbered[g] = true
 			for i, n := range g.DerivOf() {
 				if sharer := c.byNode[n]; sharer != nil {
-					sharer.turn = int32(i)
+					sharer.gradientOrder = int32(i)
 				}
 			}
 		}
@@ -68,7 +72,7 @@ func (c *Graph) findSecondGrad() secondGrad {
 		if v.role != computed || v.node.Deriv() == nil {
 			continue
 		}
-		if !v.feedsOn {
+		if !v.hasDifferentiatedUser {
 			costs++
 		}
 		isEarlier := func(child *G.Node) bool { return child.Deriv() != nil && c.isEarlier(child, v.node) }
@@ -76,7 +80,7 @@ func (c *Graph) findSecondGrad() secondGrad {
 			continue
 		}
 		operands := differentiatedOperands(v.node)
-		// It was on the way to some variable, so one of its operands was too.
+		// The later call reached this node on its way to some variable. If no other operand leads to one, it was meant to go through these.
 		hasNoOther := !slices.ContainsFunc(operands, func(n *G.Node) bool { return n.IsVar() || !isEarlier(n) })
 		for _, operand := range operands {
 			if isEarlier(operand) {
@@ -96,7 +100,7 @@ func (c *Graph) findSecondGrad() secondGrad {
 // isEarlier reports whether an operand was given its gradient before its user was, which one call never does.
 func (c *Graph) isEarlier(operand, user *G.Node) bool {
 	if operand.Deriv() == user.Deriv() {
-		return c.byNode[operand].turn < c.byNode[user].turn
+		return c.byNode[operand].gradientOrder < c.byNode[user].gradientOrder
 	}
 	return hasOlderGradient(operand, user)
 }
@@ -131,14 +135,16 @@ func operandsOfTheSameGrad(n *G.Node) G.Nodes {
 }
 
 // findMissingTerms notes the operands of costs whose gradient is the sum of fewer terms than they have users.
-// The order of turns cannot show those, since every cost has the same constant for its gradient.
+// gradientOrder cannot show those, since every cost has the same constant for its gradient.
 func (c *Graph) findMissingTerms(note func(operand *G.Node, isCertain bool)) {
 	type users struct {
-		count            int
-		hasCost, hasFork bool // one has a leaf for its gradient; one has other operands
+		count   int
+		hasCost bool // some user has a leaf for its gradient
+		hasFork bool // some user has other differentiated operands
 	}
 	var operands G.Nodes
-	of, isInherited := map[*G.Node]users{}, map[[2]*G.Node]bool{} // the latter by an operand and a user's gradient
+	of := map[*G.Node]users{}
+	isInherited := map[[2]*G.Node]bool{} // the pairs of an operand and the gradient of one of its users
 	for _, v := range c.all {
 		if v.node.Deriv() == nil || v.role != computed {
 			continue
@@ -169,18 +175,18 @@ func variablesUpstream(nodes G.Nodes) G.Nodes {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(upstream(differentiatedOperands, nodes...))), func(n *G.Node) bool { return !n.IsVar() })
 }
 
-// laterVariablesUpstream returns those of them whose gradients the later call made, which lack what it dropped.
-// They are newer than a gradient that it dropped, as a discriminator's are after its generator's.
-func (c *Graph) laterVariablesUpstream(passedOver G.Nodes) G.Nodes {
-	isPassedOver := map[*G.Node]bool{}
-	for _, n := range passedOver {
-		isPassedOver[n] = !n.IsVar()
+// laterVariablesUpstream returns the variables behind the skipped nodes whose gradients the later call made, and which therefore lack a term.
+// Their gradients are newer than the term that was dropped, as a discriminator's are after its generator's.
+func (c *Graph) laterVariablesUpstream(skipped G.Nodes) G.Nodes {
+	isSkipped := map[*G.Node]bool{}
+	for _, n := range skipped {
+		isSkipped[n] = !n.IsVar()
 	}
 	var inner G.Nodes
 	var newest int64
 	for _, v := range c.all {
 		for _, child := range stock.Children(v.node) {
-			if isPassedOver[child] && v.node.Deriv() != nil && hasOlderGradient(child, v.node) {
+			if isSkipped[child] && v.node.Deriv() != nil && hasOlderGradient(child, v.node) {
 				inner, newest = append(inner, child), max(newest, rank(oldestPassed(v.node, child)))
 			}
 		}

@@ -14,7 +14,7 @@ import (
 func decodeGroupNorm(d decoder) rule {
 	groups, epsilon, state := d.Int("numGroups"), d.Float("epsilon"), stock.Pointer[tensor.Dense](d.Fields, "mean")
 	return func(b *builder, args []*value) (value, error) {
-		if err := alike(args...); err != nil {
+		if err := floatsOfOneShape(args...); err != nil {
 			return value{}, err
 		}
 		shape := args[0].Shape
@@ -52,7 +52,7 @@ func (b *builder) groupStatistics(x value, epsilon float64) statistics {
 	s := statistics{mean: mean, scale: b.scaleFor(f.value(f.Apply(ir.Max, f.of(variance), f.Constant(0))), epsilon)}
 	if x.dtype == tensor.Float32 {
 		accurate, _ := b.remeasure(x, mean, epsilon, 1, 2)
-		s, _ = b.mended(x, s, accurate, 1, 2)
+		s, _ = b.bestOf(x, s, accurate, 1, 2)
 	}
 	return s
 }

@@ -31,8 +31,8 @@ func (c *Graph) Norms() (norms []Norm) {
 	for _, v := range c.all {
 		first, last := operandsOf(v.node, "⊙")
 		for _, pair := range [][2]*G.Node{{first, last}, {last, first}} {
-			mean, _ := statistics(unspread(pair[0]))
-			if scale := unspread(pair[1]); mean != nil && scales[mean] == nil && scale.IsVar() && isNamed(scale) {
+			mean, _ := statistics(beforeBroadcast(pair[0]))
+			if scale := beforeBroadcast(pair[1]); mean != nil && scales[mean] == nil && scale.IsVar() && isNamed(scale) {
 				scales[mean] = scale
 			}
 		}
@@ -56,14 +56,6 @@ func (c *Graph) Norms() (norms []Norm) {
 	return norms
 }
 
-// unspread returns what n is a broadcast of.
-func unspread(n *G.Node) *G.Node {
-	for n != nil && (stock.OpType(n) == "repeatOp" || stock.OpType(n) == "reshapeOp") {
-		n = stock.Children(n)[0]
-	}
-	return n
-}
-
 // Targets lists the nodes that G.Set writes to.
 func (c *Graph) Targets() (targets G.Nodes) {
 	for _, v := range c.all {
@@ -81,11 +73,11 @@ func (c *Graph) Accumulated() map[*G.Node]bool {
 		for _, n := range v.addsTo {
 			adds[n] = true
 		}
-		if v.standsFor != nil && v.needed {
-			adds[v.standsFor.node] = true
+		if v.ownGradientOf != nil && v.needed {
+			adds[v.ownGradientOf.node] = true
 		}
 	}
-	for _, n := range c.learned {
+	for _, n := range c.wrt {
 		adds[n] = true
 	}
 	return adds
