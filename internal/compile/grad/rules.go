@@ -132,7 +132,12 @@ func convolveRule(p *Pass, in *ir.Instr) error {
 }
 
 func maxPoolRule(p *Pass, in *ir.Instr) error {
-	p.addThrough(in.In[0], ir.Unpool(in.Op.(ir.MaxPool)), p.Of(in.Out[0]), in.Out[1])
+	out := in.Out
+	if len(out) == 1 { // the positions of the maxima were left out
+		out = []ir.View{p.Temp(in.Compute, out[0].Shape), p.Temp(ir.Int32, out[0].Shape)}
+		p.Emit(in.Op, out, in.In...)
+	}
+	p.addThrough(in.In[0], ir.Unpool(in.Op.(ir.MaxPool)), p.Of(in.Out[0]), out[1])
 	return nil
 }
 
