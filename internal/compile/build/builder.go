@@ -16,6 +16,19 @@ type Builder struct {
 
 	formulas     []*Formula
 	formulasUsed int
+
+	// These hold the instructions' lists.
+	views slab[ir.View]
+	terms slab[ir.Term]
+	refs  slab[ir.Ref]
+}
+
+// Reset empties b, so that another program can be built in the same memory. Nothing may use the instructions that it has added.
+func (b *Builder) Reset() {
+	b.views.reset()
+	b.terms.reset()
+	b.refs.reset()
+	b.Program, b.Source, b.Rewriter, b.formulasUsed = nil, 0, nil, 0
 }
 
 // Rewriter replaces instructions as they are added. Unlike a pass over a finished program, it may lay its result out
@@ -29,9 +42,12 @@ type Rewriter interface {
 
 // Emit adds an instruction.
 func (b *Builder) Emit(op ir.Op, out []ir.View, in ...ir.View) {
-	instr := b.NewInstr(op, out, in...)
-	instr.Source = b.Source
-	b.Instrs = append(b.Instrs, instr)
+	b.emit(op, b.ComputeTypeOf(op, out, in), out, in)
+}
+
+func (b *Builder) emit(op ir.Op, compute ir.Type, out, in []ir.View) {
+	views, n := b.views.concat(in, out), len(in)
+	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: views[:n:n], Out: views[n:], Compute: compute, Source: b.Source})
 }
 
 // Result adds an instruction that writes one new dense temporary, and returns that.

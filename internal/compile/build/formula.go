@@ -84,7 +84,7 @@ func (f *Formula) Store(to ir.View, term ir.Ref) ir.Ref {
 }
 
 // Emit adds the Map that writes every term that was stored.
-func (f *Formula) Emit() { f.emit(ir.Map{Expr: f.finished()}) }
+func (f *Formula) Emit() { f.builder.emit(ir.Map{Expr: f.finished()}, f.compute, f.outputs, f.inputs) }
 
 // Write adds the Map that writes one term to a view.
 func (f *Formula) Write(to ir.View, term ir.Ref) {
@@ -94,13 +94,7 @@ func (f *Formula) Write(to ir.View, term ir.Ref) {
 
 // finished returns a copy of the expression, which outlives the formula.
 func (f *Formula) finished() ir.Expr {
-	return ir.Expr{Terms: slices.Clone(f.Terms), Results: slices.Clone(f.Results)}
-}
-
-func (f *Formula) emit(op ir.Op) {
-	views, n := slices.Concat(f.inputs, f.outputs), len(f.inputs)
-	b := f.builder
-	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: views[:n:n], Out: views[n:], Compute: f.compute, Source: b.Source})
+	return ir.Expr{Terms: f.builder.terms.concat(f.Terms, nil), Results: f.builder.refs.concat(f.Results, nil)}
 }
 
 // PermuteInputs reorders the axes of every input, so that the Map visits the elements in another order.
@@ -152,7 +146,7 @@ func (f *Formula) Reduce(op ir.Reduce, term ir.Ref, axes ...int) ir.View {
 	result := f.builder.Temp(f.compute, shape)
 	f.Store(result, term)
 	op.Expr = f.finished()
-	f.emit(op)
+	f.builder.emit(op, f.compute, f.outputs, f.inputs)
 	return result
 }
 

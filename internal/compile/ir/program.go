@@ -95,20 +95,19 @@ func (p *Program) Covers(v View) bool {
 	return v.Offset == 0 && v.Size() == p.Values[v.Value].Len && v.Dense()
 }
 
-// NewInstr returns an instruction over p's values, without adding it. If it does arithmetic, it
-// computes in the type of its first operand of floats, taking outputs before inputs.
+// NewInstr returns an instruction over p's values, with the usual compute type. It does not add it.
 func (p *Program) NewInstr(op Op, out []View, in ...View) Instr {
-	instr := Instr{Op: op, In: in, Out: out}
-	if !instr.Info().Computes {
-		return instr
-	}
+	return Instr{Op: op, In: in, Out: out, Compute: p.ComputeTypeOf(op, out, in)}
+}
+
+// ComputeTypeOf returns the usual Instr.Compute: if op does arithmetic, the type of its first operand of floats, taking outputs before inputs.
+func (p *Program) ComputeTypeOf(op Op, out, in []View) Type {
 	for _, views := range [...][]View{out, in} {
 		for _, v := range views {
-			if t := p.TypeOf(v); t.IsFloat() {
-				instr.Compute = t
-				return instr
+			if t := p.TypeOf(v); t.IsFloat() && op.Kind().Info().Computes {
+				return t
 			}
 		}
 	}
-	return instr
+	return Type{}
 }

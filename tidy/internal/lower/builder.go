@@ -2,6 +2,8 @@ package lower
 
 import (
 	"errors"
+	"slices"
+	"sync"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -27,6 +29,8 @@ type builder struct {
 	values []value // by vertex of graph
 	at     *vertex // the one that is being lowered
 
+	built ir.Program // the program as it was lowered, whose memory the next one takes
+
 	// These are for differentiation.
 	differentiable  map[*vertex]value          // the values whose gradients are wanted, as they were first lowered
 	customGradients map[ir.ID]func(*grad.Pass) // by result: what stands for the derivative of its instruction
@@ -39,6 +43,9 @@ type builder struct {
 
 	handedOver map[ir.ID]bool // the buffers that a delivery gives to a node
 }
+
+// builders keeps the memory of programs that have been compiled, since a program of the LispMachine makes a machine for every step.
+var builders = sync.Pool{New: func() any { return &builder{Builder: new(build.Builder)} }}
 
 // enter makes v the vertex that instructions and errors are attributed to.
 func (b *builder) enter(v *vertex) {
@@ -89,8 +96,8 @@ func (b *builder) lower(v *vertex) (err error) {
 	} else if x, err = b.operate(v, args); err != nil {
 		return err
 	}
-	if declared := v.node.Shape(); x.kind != bridge.Boxed && ir.Congruent(x.Shape, declared) {
-		x.View, _ = x.Reshape(declared)
+	if declared := stock.Shape(v.node); x.kind != bridge.Boxed && !slices.Equal(x.Shape, declared) && ir.Congruent(x.Shape, declared) {
+		x.View, _ = x.Reshape(slices.Clone(declared))
 	}
 	x.lowered = true
 	if v.isWrt || v.isRederived {

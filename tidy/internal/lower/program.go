@@ -7,7 +7,6 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
@@ -31,6 +30,7 @@ type Program struct {
 	Err error
 
 	graph       *Graph
+	builder     *builder // until Recycle
 	assumptions []func() bool
 	discarded   []*vertex // they get no value, unless another machine comes to have them as outputs
 	neverBound  []*vertex // they get no value in any case
@@ -100,24 +100,37 @@ func (p *Program) Unbind() {
 //
 // target returns the capabilities of the back end, which the program then assumes.
 func (c *Graph) Lower(target func() ir.Capabilities) *Program {
-	p := &Program{graph: c}
-	b := &builder{
-		Builder: &build.Builder{Program: &p.Program, Target: target()}, program: p, graph: c, values: make([]value, len(c.all)),
+	b, size := builders.Get().(*builder), len(c.all)
+	*b = builder{
+		Builder: b.Builder, graph: c, values: slices.Grow(b.values, size)[:size], program: &Program{Program: b.built, graph: c, builder: b},
 		differentiable: map[*vertex]value{}, customGradients: map[ir.ID]func(*grad.Pass){}, passes: map[*vertex]*grad.Pass{},
 		winners: map[*vertex]poolWinners{}, norms: map[normKey]statistics{}, handedOver: map[ir.ID]bool{},
 	}
+	p := b.program
+	b.Program, b.Target = &p.Program, target()
 	b.Rewriter = rewrite.Convolutions(b.Builder)
 	assumed := b.Target
 	b.assume(func() bool { return target() == assumed })
-	room := len(c.all)
 	if c.Backprop {
-		room += 3 * room / 2
+		size += 3 * size / 2
 	}
-	b.Values, b.Instrs = make([]ir.Value, 0, room), make([]ir.Instr, 0, room)
+	p.Values, p.Instrs = slices.Grow(p.Values, size), slices.Grow(p.Instrs, size)
 	if err := b.build(); err != nil {
 		p.Err, p.Deliveries, p.Results = c.Failure(b.Source, err), nil, nil
 	}
+	b.built = p.Program
 	return p
+}
+
+// Recycle empties p's ir.Program, and lets a later Lower reuse its memory. Nothing may hold a part of that. The rest of p stays valid.
+func (p *Program) Recycle() {
+	b := p.builder
+	b.Reset()
+	clear(b.values)
+	clear(b.built.Instrs)
+	*b = builder{Builder: b.Builder, values: b.values[:0], built: ir.Program{Values: b.built.Values[:0], Instrs: b.built.Instrs[:0]}}
+	p.Program, p.builder = ir.Program{}, nil
+	builders.Put(b)
 }
 
 // build lowers the needed nodes, then Backprop's gradients, and then says what becomes of each value.

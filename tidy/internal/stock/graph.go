@@ -10,10 +10,12 @@ import (
 	"unsafe"
 
 	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 )
 
 var (
 	children = field[G.Node, G.Nodes]("children")
+	shape    = field[G.Node, tensor.Shape]("shape")
 	group    = field[G.Node, string]("group")
 	name     = field[G.Node, string]("name")
 	boundTo  = field[G.Node, G.Value]("boundTo")
@@ -26,6 +28,9 @@ var (
 
 // Children returns n's operands. g.From gives them too, but in time that grows with the graph.
 func Children(n *G.Node) G.Nodes { return *children(n) }
+
+// Shape returns the shape that Gorgonia inferred for n, which the caller must neither change nor keep. n.Shape copies it.
+func Shape(n *G.Node) []int { return *shape(n) }
 
 // Group returns the name of the group that Gorgonia has put n in.
 func Group(n *G.Node) string { return *group(n) }
