@@ -50,6 +50,14 @@ func (b *Builder) emit(op ir.Op, compute ir.Type, out, in []ir.View) {
 	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: views[:n:n], Out: views[n:], Compute: compute, Source: b.Source})
 }
 
+// Append is append for a list of operands that is being collected. It uses the memory that [Builder.Reset] recycles.
+func (b *Builder) Append(list []ir.View, v ir.View) []ir.View {
+	if len(list) == cap(list) {
+		list = b.views.concat(list, list)[:len(list)]
+	}
+	return append(list, v)
+}
+
 // Result adds an instruction that writes one new dense temporary, and returns that.
 func (b *Builder) Result(op ir.Op, t ir.Type, shape []int, in ...ir.View) ir.View {
 	out := b.Temp(t, shape)

@@ -1,8 +1,6 @@
 package grad
 
 import (
-	"slices"
-
 	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
@@ -30,7 +28,7 @@ func (p *Pass) deferSlice(v ir.View, f *build.Formula, term ir.Ref) {
 		from = f.Value(term)
 	}
 	d := g.slices
-	d.from, d.to, d.size = append(d.from, from), append(d.to, v), d.size+v.Size()
+	d.from, d.to, d.size = p.Append(d.from, from), p.Append(d.to, v), d.size+v.Size()
 }
 
 func (p *Pass) flushSlices(id ir.ID) {
@@ -70,7 +68,7 @@ func (p *Pass) deferGather(v, gradient, indices ir.View) {
 		g.gathers = &deferredGathers{source: v}
 	}
 	d := g.gathers
-	d.gradients, d.indices, d.size = append(d.gradients, gradient), append(d.indices, indices), d.size+gradient.Size()
+	d.gradients, d.indices, d.size = p.Append(d.gradients, gradient), p.Append(d.indices, indices), d.size+gradient.Size()
 }
 
 func (p *Pass) flushGathers(g *gradient) {
@@ -101,7 +99,7 @@ func (p *Pass) addOuter(v, column, row ir.View) {
 	if g.outers == nil {
 		g.outers = &deferredOuters{weight: v}
 	}
-	g.outers.columns, g.outers.rows = append(g.outers.columns, column), append(g.outers.rows, row)
+	g.outers.columns, g.outers.rows = p.Append(g.outers.columns, column), p.Append(g.outers.rows, row)
 }
 
 func (p *Pass) addOuterNow(v, column, row ir.View) {
@@ -125,9 +123,9 @@ func (p *Pass) flushOuters(g *gradient) {
 func (p *Pass) stack(vectors []ir.View) ir.View {
 	length := vectors[0].Size()
 	matrix := p.Temp(p.TypeOf(vectors[0]), []int{1, len(vectors), length})
-	rows := slices.Repeat([]ir.View{ir.Whole(matrix.Value, vectors[0].Shape)}, len(vectors))
-	for i := range rows {
-		rows[i].Offset = i * length
+	var rows []ir.View
+	for row := ir.Whole(matrix.Value, vectors[0].Shape); len(rows) < len(vectors); row.Offset += length {
+		rows = p.Append(rows, row)
 	}
 	p.Emit(ir.Copy{}, rows, vectors...)
 	return matrix

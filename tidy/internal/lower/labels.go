@@ -147,12 +147,9 @@ func operationName(n *G.Node) string {
 	}
 	kind := stock.OpType(n)
 	name := operations[kind].name
-	switch kind {
-	case "elemBinOp":
+	if kind == "elemBinOp" || kind == "elemUnaryOp" {
 		symbol, _, _ := strings.Cut(op.String(), " ")
-		name = binaries[symbol].name
-	case "elemUnaryOp":
-		name = unaries[op.String()].name
+		name = elementwiseOps[symbol].name
 	}
 	if name == "" {
 		quoted := strconv.QuoteToGraphic(fmt.Sprintf("%.60s", op.String()))

@@ -3,6 +3,7 @@ package lower
 import (
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
@@ -39,10 +40,10 @@ func init() {
 		"yoloOp":         {name: "YOLOv3"},
 		"yoloDiffOp":     {name: "YOLOv3"},
 
-		"elemBinOp":   {decode: decodeBinary},
-		"elemUnaryOp": {decode: decodeUnary},
-		"minBetween":  {name: "MinBetween", decode: always(minBetween)},
-		"maxBetween":  {name: "MaxBetween", decode: always(maxBetween)},
+		"elemBinOp":   {decode: decodeElementwise},
+		"elemUnaryOp": {decode: decodeElementwise},
+		"minBetween":  {name: "MinBetween", decode: always(binary(ir.Min))},
+		"maxBetween":  {name: "MaxBetween", decode: always(binary(ir.Max))},
 		"dtConvOp":    {name: "ConvType", decode: always(convType)},
 
 		"Iop":            {name: "Iop", decode: always(identity)},

@@ -12,81 +12,86 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
-// function is one of Gorgonia's elementwise operations: the name of the function that builds it,
-// and either the ir.Func that it is or a formula of several.
-type function struct {
-	name    string
-	term    ir.Func
-	formula func(f formula, x ir.Ref) ir.Ref
+// elementwise is one of Gorgonia's elementwise operations.
+type elementwise struct {
+	name string // of the function that builds it
+	rule rule
 }
 
-// binaries and unaries are by what the operation prints.
-var (
-	binaries = map[string]function{
-		"+": {name: "Add", term: ir.Add}, "-": {name: "Sub", term: ir.Sub}, "^": {name: "Pow", term: ir.Pow},
-		"⊙": {name: "HadamardProd", term: ir.Mul}, "÷": {name: "HadamardDiv", term: ir.Div},
-		"<": {name: "Lt", term: ir.Lt}, "<=": {name: "Lte", term: ir.Lte}, "==": {name: "Eq", term: ir.Eq},
-		">": {name: "Gt", term: ir.Gt}, ">=": {name: "Gte", term: ir.Gte}, "!=": {name: "Ne", term: ir.Ne},
-	}
-	unaries = map[string]function{
-		"abs": {name: "Abs", term: ir.Abs}, "sign": {name: "Sign", term: ir.Sign}, "neg": {name: "Neg", term: ir.Neg},
-		"ceil": {name: "Ceil", term: ir.Ceil}, "floor": {name: "Floor", term: ir.Floor}, "sqrt": {name: "Sqrt", term: ir.Sqrt},
-		"sin": {name: "Sin", term: ir.Sin}, "cos": {name: "Cos", term: ir.Cos}, "tanh": {name: "Tanh", term: ir.Tanh},
-		"exp": {name: "Exp", term: ir.Exp}, "expm1": {name: "Expm1", term: ir.Expm1},
-		"ln": {name: "Log", term: ir.Log}, "log2": {name: "Log2", term: ir.Log2}, "log1p": {name: "Log1p", term: ir.Log1p},
-		"sigmoid": {name: "Sigmoid", term: ir.Sigmoid}, "softplus": {name: "Softplus", term: ir.Softplus},
+// elementwiseOps is by the first word that the operation prints. The second, of a binary one, says whether a comparison gives numbers and not bools.
+var elementwiseOps = map[string]elementwise{
+	"abs": {"Abs", unary(ir.Abs)}, "sign": {"Sign", unary(ir.Sign)}, "neg": {"Neg", unary(ir.Neg)},
+	"ceil": {"Ceil", unary(ir.Ceil)}, "floor": {"Floor", unary(ir.Floor)}, "sqrt": {"Sqrt", unary(ir.Sqrt)},
+	"sin": {"Sin", unary(ir.Sin)}, "cos": {"Cos", unary(ir.Cos)}, "tanh": {"Tanh", tanh},
+	"exp": {"Exp", unary(ir.Exp)}, "expm1": {"Expm1", unary(ir.Expm1)},
+	"ln": {"Log", unary(ir.Log)}, "log2": {"Log2", unary(ir.Log2)}, "log1p": {"Log1p", unary(ir.Log1p)},
+	"sigmoid": {"Sigmoid", unary(ir.Sigmoid)}, "softplus": {"Softplus", unary(ir.Softplus)},
 
-		"square":  {name: "Square", formula: func(f formula, x ir.Ref) ir.Ref { return f.Mul(x, x) }},
-		"cube":    {name: "Cube", formula: func(f formula, x ir.Ref) ir.Ref { return f.Mul(x, x, x) }},
-		"inv":     {name: "Inverse", formula: func(f formula, x ir.Ref) ir.Ref { return f.Div(f.Constant(1), x) }},
-		"invSqrt": {name: "InverseSqrt", formula: formula.InverseSqrt},
-	}
-)
+	"square":  {"Square", unaryFormula(func(f formula, x ir.Ref) ir.Ref { return f.Mul(x, x) })},
+	"cube":    {"Cube", unaryFormula(func(f formula, x ir.Ref) ir.Ref { return f.Mul(x, x, x) })},
+	"inv":     {"Inverse", unaryFormula(func(f formula, x ir.Ref) ir.Ref { return f.Div(f.Constant(1), x) })},
+	"invSqrt": {"InverseSqrt", unaryFormula(formula.InverseSqrt)},
 
-func decodeUnary(d decoder) rule {
-	fn, ok := unaries[d.op.String()]
+	"+": {"Add", binary(ir.Add)}, "-": {"Sub", binary(ir.Sub)}, "^": {"Pow", binary(ir.Pow)},
+	"⊙": {"HadamardProd", binary(ir.Mul)}, "÷": {"HadamardDiv", binary(ir.Div)},
+	"<": {"Lt", binary(ir.Lt)}, "<=": {"Lte", binary(ir.Lte)}, "==": {"Eq", binary(ir.Eq)},
+	">": {"Gt", binary(ir.Gt)}, ">=": {"Gte", binary(ir.Gte)}, "!=": {"Ne", binary(ir.Ne)},
+}
+
+func decodeElementwise(d decoder) rule {
+	symbol, asNumbers, _ := strings.Cut(d.op.String(), " ")
+	op, ok := elementwiseOps[symbol]
 	d.Missing = !ok
+	if asNumbers == "false" && slices.Contains(comparisons, symbol) {
+		return asBools(op.rule)
+	}
+	return op.rule
+}
+
+func unary(fn ir.Func) rule {
+	return unaryFormula(func(f formula, x ir.Ref) ir.Ref { return f.Apply(fn, x) })
+}
+
+func unaryFormula(write func(f formula, x ir.Ref) ir.Ref) rule {
 	return func(b *builder, args []*value) (value, error) {
-		x := *args[0]
-		if err := floats(&x); err != nil {
+		x := args[0]
+		if err := floats(x); err != nil {
 			return value{}, err
 		}
-		if fn.term == ir.Tanh && x.kind == bridge.Scalar { // stock computes this one in float64
-			x = b.converted(&x, tensor.Float64)
-		}
-		f := b.like(x)
-		var y value
-		if fn.formula != nil {
-			y = f.value(fn.formula(f, f.of(x)))
-		} else {
-			y = f.value(f.Apply(fn.term, f.of(x)))
-		}
-		y = b.converted(&y, args[0].dtype)
-		y.kind, y.stockShape, y.flipped = args[0].kind, args[0].stockShape, args[0].flipped && !args[0].isView
+		f := b.like(*x)
+		y := f.value(write(f, f.of(*x))).inFormOf(x)
+		y.flipped = x.flipped && !x.isView
 		return y, nil
 	}
 }
 
-func decodeBinary(d decoder) rule {
-	symbol, asNumbers, _ := strings.Cut(d.op.String(), " ")
-	fn, ok := binaries[symbol]
-	d.Missing = !ok
-	asBools := fn.term.Info().Compares && asNumbers == "false"
+var tanhOfATensor = unary(ir.Tanh)
+
+// tanh computes that of a scalar in float64, as stock does.
+func tanh(b *builder, args []*value) (value, error) {
+	x := args[0]
+	if x.kind != bridge.Scalar || x.dtype != tensor.Float32 {
+		return tanhOfATensor(b, args)
+	}
+	y, err := tanhOfATensor(b, []*value{new(b.converted(x, tensor.Float64))})
+	return b.converted(&y, x.dtype).inFormOf(x), err
+}
+
+func binary(fn ir.Func) rule {
 	return func(b *builder, args []*value) (value, error) {
-		z, err := b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(fn.term, x, y) })
-		if err != nil || !asBools {
+		return b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(fn, x, y) })
+	}
+}
+
+// asBools wraps the rule of a comparison.
+func asBools(compare rule) rule {
+	return func(b *builder, args []*value) (value, error) {
+		z, err := compare(b, args)
+		if err != nil {
 			return z, err
 		}
 		return b.converted(&z, tensor.Bool).inFormOf(&z), nil
 	}
-}
-
-func minBetween(b *builder, args []*value) (value, error) {
-	return b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(ir.Min, x, y) })
-}
-
-func maxBetween(b *builder, args []*value) (value, error) {
-	return b.pairwise(args, func(f formula, x, y ir.Ref) ir.Ref { return f.Apply(ir.Max, x, y) })
 }
 
 // pairwise computes a function of two operands of one shape, or of a scalar and any other.

@@ -164,10 +164,11 @@ func (c *Graph) wholeGraph() *G.ExprGraph {
 
 // chooseRules gives a rule to each vertex that no correction has given one. It also claims the mode of each dropout and norm.
 func (c *Graph) chooseRules() error {
+	f := new(stock.Fields)
 	for _, v := range c.all {
 		op := v.node.Op()
 		if decode := operations[stock.OpType(v.node)].decode; decode != nil && v.rule == nil {
-			f := stock.FieldsOf(op)
+			*f = *stock.FieldsOf(op)
 			v.rule = decode(decoder{f, op, c})
 			if f.Missing {
 				v.rule, v.foreign = nil, true

@@ -41,7 +41,8 @@ func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 	switch stock.OpType(n) {
 	case "elemBinOp":
-		if grad, divisor := operandsOf(n, "÷"); grad != nil {
+		if len(firstOperand(n).DerivOf()) > 0 && is(n, "÷") {
+			grad, divisor := operandsOf(n, "÷")
 			if r, operands := wrongNormGradient(grad, divisor); r != nil {
 				return r, operands
 			}

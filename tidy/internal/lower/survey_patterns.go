@@ -77,8 +77,10 @@ func constantOf(n *G.Node) (float64, bool) {
 	return 0, false
 }
 
+var comparisons = []string{"<", "<=", ">", ">=", "==", "!="}
+
 func isComparison(n *G.Node) bool {
-	return slices.ContainsFunc([]string{"<", "<=", ">", ">=", "==", "!="}, func(symbol string) bool { return is(n, symbol) })
+	return slices.ContainsFunc(comparisons, func(symbol string) bool { return is(n, symbol) })
 }
 
 // isView reports whether n only shows some of its first operand's elements.

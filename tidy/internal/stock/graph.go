@@ -7,6 +7,7 @@ package stock
 import (
 	"fmt"
 	"reflect"
+	"sync"
 	"unsafe"
 
 	G "gorgonia.org/gorgonia"
@@ -135,11 +136,19 @@ func OpType(n *G.Node) string {
 	if t != nil && t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if t == nil || t.PkgPath() != "gorgonia.org/gorgonia" {
-		return ""
+	if known, ok := opTypes.Load(t); ok {
+		return known.(string)
 	}
-	return t.Name()
+	var name string
+	if t != nil && t.PkgPath() == "gorgonia.org/gorgonia" {
+		name = t.Name()
+	}
+	opTypes.Store(t, name)
+	return name
 }
+
+// opTypes caches OpType by reflect.Type, since a survey asks it a dozen times for each node.
+var opTypes sync.Map
 
 // IsConstant reports whether n's value is a part of the graph itself.
 func IsConstant(n *G.Node) bool {
