@@ -14,7 +14,7 @@ import (
 	"github.com/tensortidy/tensortidy/tidy"
 )
 
-// This file has the operations that run one instruction through the kernels of graphs.
+// This file has the tensor operations that compile and run a program of one instruction.
 
 // MatMul returns the product of two matrices of float32 or float64, which belongs to the innermost
 // scope. Both must be on one Device, which may be the host. tensor.MatMul takes only the host's.
@@ -49,8 +49,8 @@ func hostMatMul(a, b tensor.Tensor) (product tensor.Tensor, err error) {
 }
 
 // compute writes op of the operands to dst, or if that is nil to a new tensor of the given shape.
-// seen are the shapes that the instruction gives the operands, and then the result.
-func compute(op ir.Op, dst *Tensor, shape []int, seen [][]int, operands ...*Tensor) (result *Tensor, err error) {
+// viewShapes are the shapes in which the instruction takes the operands, and then the result.
+func compute(op ir.Op, dst *Tensor, shape []int, viewShapes [][]int, operands ...*Tensor) (result *Tensor, err error) {
 	first := operands[0]
 	d, t := first.device, ir.Type{Class: ir.Float, Size: uint8(first.dtype.Size())}
 	if err := first.needsFloats(); err != nil {
@@ -80,17 +80,17 @@ func compute(op ir.Op, dst *Tensor, shape []int, seen [][]int, operands ...*Tens
 	var views []ir.View
 	for i, x := range operands {
 		id := job.Add(ir.Value{Type: t, Len: x.Size(), External: true})
-		views, job.Resident = append(views, ir.Whole(id, seen[i])), append(job.Resident, id)
+		views, job.Resident = append(views, ir.Whole(id, viewShapes[i])), append(job.Resident, id)
 	}
 	last := len(views) - 1
 	job.Instrs = []ir.Instr{job.NewInstr(op, views[last:], views[:last]...)}
-	compiled, err := d.graphs.Compile(job)
+	executable, err := d.backend.Compile(job)
 	if err == nil {
-		memory := make([]backend.Memory, len(compiled.Plan().Values))
+		r := backend.NewRunner(executable, backend.NoHooks{})
 		for i, x := range operands {
-			memory[i].Address = uint64(x.pointer)
+			r.Memory[i].Address = uint64(x.pointer)
 		}
-		err = compiled.Run(func() error { return compiled.Compute(memory, func(int) {}) })
+		err = r.Run()
 	}
 	if err != nil && dst == nil {
 		result.buffer.Dispose()
@@ -116,11 +116,11 @@ func elementwise(op ir.Op, opts []tensor.FuncOpt, along func(*Tensor) ([]int, er
 	if err != nil {
 		return nil, err
 	}
-	seen, in := [][]int{shape, shape, shape}, []*Tensor{x, y}[:len(operands)]
+	viewShapes, in := [][]int{shape, shape, shape}, []*Tensor{x, y}[:len(operands)]
 	if !incr {
-		return asTensor(compute(op, dst, x.shape, seen, in...))
+		return asTensor(compute(op, dst, x.shape, viewShapes, in...))
 	}
-	term, err := compute(op, nil, x.shape, seen, in...)
+	term, err := compute(op, nil, x.shape, viewShapes, in...)
 	if err != nil {
 		return nil, err
 	}

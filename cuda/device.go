@@ -20,7 +20,7 @@ type Device struct {
 	context    driver.Context     `tidy:"-"` // nil for the host
 	memory     *caching.Allocator `tidy:"-"`
 	stream     driver.Stream      `tidy:"-"`
-	graphs     *gpu.Device        `tidy:"-"`
+	backend    *gpu.Device        `tidy:"-"`
 	unregister func()             `tidy:"-"`
 
 	mu     sync.RWMutex // held for reading across each use of the context
@@ -90,7 +90,7 @@ func (d *Device) Close() error {
 	d.unregister()
 	buffers := d.memory.Live()
 	err := d.memory.Close() // which waits for the device
-	err = errors.Join(err, d.graphs.Close())
+	err = errors.Join(err, d.backend.Close())
 	for _, b := range buffers {
 		b.Dispose()
 	}

@@ -7,29 +7,26 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/unscoped"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// This file is a Device and a Tensor as package graph sees them.
+// This file implements the interfaces of package offload, through which package graph uses a Device and a Tensor.
 
+// accelerator is a Device as an offload.GPU.
 type accelerator Device
 
 func (a *accelerator) Name() string { return (*Device)(a).Name() }
 
-func (a *accelerator) Capabilities() ir.Capabilities { return a.graphs.Capabilities() }
-
-func (a *accelerator) Compile(job backend.Job) (backend.Compiled, error) {
-	return a.graphs.Compile(job)
-}
+func (a *accelerator) Backend() backend.Backend { return a.backend }
 
 func (a *accelerator) Lasting(purpose string, dt tensor.Dtype, shape []int) (tensor.Tensor, error) {
 	return unscoped.Make(purpose, func() (tensor.Tensor, error) { return (*Device)(a).New(dt, shape...) })
 }
 
+// array is a Tensor as an offload.Array.
 type array Tensor
 
 func (engine) ArrayOf(t tensor.Tensor) offload.Array {

@@ -25,7 +25,7 @@ type settings struct {
 	ordinal                int
 	fraction               float64
 	require, host, noCache bool
-	means                  gpu.Means
+	features               gpu.Features
 }
 
 // Ordinal chooses among several GPUs. The default is 0.
@@ -75,8 +75,8 @@ func Open(opts ...Option) (*Device, error) {
 		return nil, fmt.Errorf("cuda: Ordinal %d, but there are %d GPUs, counted from 0", s.ordinal, count)
 	}
 	var blasErr, replayErr error
-	s.means.BLAS, blasErr = isOn("TIDY_CUDA_CUBLAS")
-	s.means.Replay, replayErr = isOn("TIDY_CUDA_REPLAY")
+	s.features.BLAS, blasErr = isOn("TIDY_CUDA_CUBLAS")
+	s.features.Replay, replayErr = isOn("TIDY_CUDA_REPLAY")
 	if err := errors.Join(blasErr, replayErr); err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func openGPU(drv driver.Driver, s settings) (*Device, error) {
 		Name: fmt.Sprint("cuda:", s.ordinal), Context: context, Stream: d.stream,
 		Capacity: int64(s.fraction * float64(total)), NoCache: s.noCache,
 	})
-	d.graphs = gpu.New(gpu.Config{Context: context, Memory: d.memory, Stream: d.stream, WhileOpen: d.with, Means: s.means})
+	d.backend = gpu.New(gpu.Config{Context: context, Memory: d.memory, Stream: d.stream, WhileOpen: d.with, Host: offload.Host, Allowed: s.features})
 	d.handle = offload.HandleOf((*accelerator)(d))
 	d.unregister = tracker.Register(d.memory)
 	return d, nil

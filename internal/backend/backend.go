@@ -1,38 +1,84 @@
-// Package backend is what the host and a device have in common: the interface
-// that runs instructions, and the loop that takes a plan through it.
+// Package backend defines how programs are compiled for, and run on, the host or a device.
+//
+// A [Backend] compiles a [Job] to an [Executable], which never changes. Everything that changes
+// during a run is in a [Runner], so any number of goroutines can run one Executable, each with its own Runner.
 package backend
 
 import (
 	"errors"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// What an ir.Check finds.
+// The errors of a run in which an ir.Check finds what it looks for.
 var (
 	ErrNaN = errors.New("its value holds a NaN")
 	ErrInf = errors.New("its value holds an Inf")
 )
 
-// Memory is where a value lies.
-type Memory struct {
-	Buffer tracker.Buffer // zero for an external value
-	Bytes  []byte
-
-	Address uint64 // of an external value on a device
-}
-
-// Backend runs instructions on one kind of memory.
+// Backend compiles programs for one kind of processor and memory. It is safe across goroutines.
 type Backend interface {
-	// Alloc returns a buffer of the calling goroutine's scope, which is dirty unless v is Zeroed.
-	Alloc(v ir.Value) (Memory, error)
-	// Prepare makes every choice that in needs. If it cannot run in, the error
-	// wraps errors.ErrUnsupported. No back end runs an ir.Call.
-	Prepare(values []ir.Value, in *ir.Instr) (Kernel, error)
+	// Capabilities describes the back end to the compiler.
+	Capabilities() ir.Capabilities
+	// Compile plans a job, whose program it may change, and prepares every step.
+	// If it cannot run an instruction, the error wraps errors.ErrUnsupported.
+	Compile(Job) (Executable, error)
 }
 
-// Kernel is an instruction that is ready to run. One goroutine may use it at a time.
+// Job is a program, with where its values lie and how it is to be compiled.
+type Job struct {
+	*ir.Program
+
+	// Resident lists the external values that lie on the device. A device uploads the others for each run.
+	Resident []ir.ID
+	// Download lists what the host reads after a run: results, and external values that the program writes and never reads.
+	Download []ir.ID
+	// Commit runs after the program, if [Hooks.BeforeCommit] succeeds. It reads results and writes resident values.
+	Commit []ir.Instr
+
+	Budget       int64 // as for plan.Options
+	Fast         bool  // it may add in any order, fuse multiplications with additions, and use other elementary functions
+	Once         bool  // it will run only once, so it is not worth caching or recording
+	HostFallback bool  // a device may leave to the host what it cannot run, such as an ir.Call
+}
+
+// Executable is a compiled Job. It is immutable, and holds nothing of any run or user.
+type Executable interface {
+	// Plan returns the steps, which must not be changed. PeakBytes counts the device and the host together.
+	Plan() *plan.Plan
+	// FallbackSteps lists, in order, the steps that a device leaves to the host.
+	FallbackSteps() []int
+	// Execute is the back end's part of [Runner.Run].
+	Execute(*Runner) error
+}
+
+// Memory says where a value lies.
+type Memory struct {
+	Bytes   []byte         // of a value on the host
+	Buffer  tracker.Buffer // that holds Bytes, if the run allocated them
+	Address uint64         // of a resident value on a device
+}
+
+// Alloc gives a temporary its memory on the host, in a buffer of the calling goroutine's scope.
+// The buffer is dirty unless v is Zeroed.
+func (m *Memory) Alloc(v ir.Value) (err error) {
+	if v.Bytes() > 0 {
+		m.Buffer, m.Bytes, err = tracker.Alloc(tracker.Request{Size: v.Bytes(), Dirty: !v.Zeroed})
+	}
+	return err
+}
+
+// Free undoes Alloc. It does nothing to memory that the caller bound.
+func (m *Memory) Free() {
+	if m.Buffer != (tracker.Buffer{}) {
+		m.Buffer.Dispose()
+		m.Buffer, m.Bytes = tracker.Buffer{}, nil
+	}
+}
+
+// Kernel is an instruction that is ready to run on the host. It is safe across goroutines.
 type Kernel interface {
 	// Run carries it out on memory, which is indexed by value.
 	Run(memory []Memory) error

@@ -1,32 +1,45 @@
-// Package offload is how package graph uses a GPU without importing package cuda, and
-// without either of them exporting anything for it.
+// Package offload lets package graph use a GPU without importing package cuda, and without
+// either of them exporting anything for the purpose. Throughout, a nil GPU stands for the host.
 package offload
 
 import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/cpu/host"
+	"github.com/tensortidy/tensortidy/internal/cpu/product"
 )
 
-// GPU is a device. Values of it can be compared.
+// Host is the host's back end, with the BLAS that package tensor uses.
+var Host = host.Backend{BLAS: func() product.BLAS { return tensor.WhichBLAS() }}
+
+// BackendOf returns the back end of a GPU, or of the host.
+func BackendOf(gpu GPU) backend.Backend {
+	if gpu == nil {
+		return Host
+	}
+	return gpu.Backend()
+}
+
+// GPU is an open device. Values of it can be compared.
 type GPU interface {
-	backend.Accelerator
+	Backend() backend.Backend
 	Name() string
-	// Lasting returns zeros that are counted, but belong to no scope. purpose names them in recordings.
+	// Lasting returns a tensor of zeros that is counted, but belongs to no scope. purpose labels it in profiles.
 	Lasting(purpose string, dt tensor.Dtype, shape []int) (tensor.Tensor, error)
 }
 
-// Handle is embedded in a device, under a name that is not exported. The zero Handle is the host's.
+// Handle gives access to the GPU of the cuda.Device that embeds it, under a name that is not exported. The zero Handle is the host's.
 type Handle struct {
 	gpu GPU `tidy:"-"`
 }
 
-// HandleOf returns that of gpu.
+// HandleOf returns the Handle for gpu.
 func HandleOf(gpu GPU) Handle { return Handle{gpu} }
 
 func (h *Handle) handle() *Handle { return h }
 
-// Device is whatever embeds a Handle.
+// Device is implemented by any type that embeds a Handle.
 type Device interface{ handle() *Handle }
 
 // Behind returns d's GPU, or nil for the host.
@@ -35,16 +48,16 @@ func Behind(d Device) GPU { return d.handle().gpu }
 // Array is the memory of a tensor on a GPU, which is dense and row-major.
 type Array interface {
 	GPU() GPU
-	// Err says why it cannot be used, if it cannot.
+	// Err returns why the array cannot be used, or nil if it can.
 	Err() error
 	Address() uint64
-	// Read copies from a byte on.
+	// Read downloads len(to) bytes, starting at a byte offset.
 	Read(to []byte, offset int) error
 	Write(from []byte) error
 	Clear() error
-	// Spoil makes every later use fail with why.
+	// Spoil marks the contents as invalid, so that every later use fails with why.
 	Spoil(why error)
-	// CopyWasChanged reports, once, that somebody has written to a copy that Data returned.
+	// CopyWasChanged reports, once, that the user has written to a host copy that the tensor's Data returned.
 	CopyWasChanged() bool
 }
 
@@ -53,7 +66,7 @@ type Engine interface {
 	ArrayOf(tensor.Tensor) Array
 }
 
-// ArrayOf returns nil unless v is a tensor on a GPU.
+// ArrayOf returns v's memory if v is a tensor on a GPU, and otherwise nil.
 func ArrayOf(v interface{ Dtype() tensor.Dtype }) Array {
 	if _, isDense := v.(*tensor.Dense); isDense {
 		return nil

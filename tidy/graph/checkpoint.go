@@ -42,7 +42,7 @@ func (m *Machine) withCheckpoint(verb, path string, s G.Solver, model G.Nodes, u
 		err = errors.New("the machine is running: cancel its Run, and wait for that")
 	default:
 		defer m.running.Store(false)
-		err = use(&checkpoint.State{Graph: m.run.graph, Solver: s, Model: model, Seed: &m.run.stream.seed, Runs: &m.run.stream.runs}, path)
+		err = use(&checkpoint.State{Graph: m.executor.Graph, Solver: s, Model: model, Seed: &m.executor.Seed, Runs: &m.executor.Runs}, path)
 	}
 	if err != nil {
 		return fmt.Errorf("graph: %s %q: %w", verb, path, err)

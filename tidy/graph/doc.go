@@ -4,15 +4,15 @@
 // machine plans the whole run first, and recycles each intermediate value after its
 // last use. No scope is needed, though one can add a tidy.Limit.
 //
-// Results have the tape machine's bits wherever those are right. Elsewhere they are
+// Results equal the tape machine's, bit for bit, wherever that is right. Elsewhere they are
 // corrected, or the run fails and names the node: docs/numbers.md lists the cases.
 //
 // After a run, these can be read:
 //
 //   - Variables, scalars, gorgonia.Read targets and the gradients of
 //     [BindDualValues]. They belong to no scope.
-//   - Other gradients, graph roots and [Outputs]. They are fresh on each run and
-//     belong to the caller's scope, or to the collector if there is none.
+//   - Other gradients, graph roots and [Outputs]. They are new tensors on each run,
+//     and belong to the caller's scope, or to the collector if there is none.
 //
 // No other node has a value, unless [TraceExec] is set.
 package graph

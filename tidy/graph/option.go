@@ -14,8 +14,8 @@ type Option struct {
 	err   error
 }
 
-// BindDualValues gives the nodes, or with none every variable, a gradient of
-// their own that each run adds to. A solver's step zeroes it.
+// BindDualValues gives each of the nodes, or every variable if none is given, a gradient of
+// its own that each run adds to. A solver's step zeroes it.
 func BindDualValues(nodes ...*G.Node) Option {
 	return Option{apply: func(s *lower.Settings) { s.BindDuals, s.Duals = true, append(s.Duals, nodes...) }}
 }
@@ -41,16 +41,17 @@ func Outputs(nodes ...*G.Node) Option {
 // its gradient after a run. The run then frees nothing early.
 func TraceExec() Option { return Option{apply: func(s *lower.Settings) { s.Trace = true }} }
 
-// Fast gives up stock's last bits for speed. Products use fused multiply-add, and one of k terms is
-// within k epsilons of the sum of their sizes. Sums may add in another order, and long ones of float32s
-// are taken in float64. Exp, log, tanh and sigmoid are within 4 epsilons of the truth.
+// Fast lets results differ from Gorgonia's in their last bits, for speed. Products use fused multiply-add: the error of an
+// element that sums k terms is at most k epsilons times the sum of the terms' magnitudes. Sums may add in another order,
+// and long ones of float32s are taken in float64. Exp, log, tanh and sigmoid are within 4 epsilons of the exact value.
 //
-// Results still repeat, whatever the threads. Without AVX2, only float32 sums and norms change on the host.
+// Results are still reproducible, whatever the number of threads.
+// Without AVX2, only float32 sums and norms change on the host.
 // On a GPU it lets cuBLAS round the factors of a float32 product to TF32, which has 11 bits.
 func Fast() Option { return Option{apply: func(s *lower.Settings) { s.Fast = true }} }
 
 // On runs the graph on d, which may be the host. Variables stay where they are: those on the host
-// are copied up on every run, so [Move] the weights. Results come back to the host.
+// are uploaded on every run, so [Move] the weights. Results come back to the host.
 //
 // A GPU adds in another order than the host and has other elementary functions, so its last bits differ.
 func On(d Device) Option {
@@ -59,10 +60,10 @@ func On(d Device) Option {
 }
 
 // Budget has the machine drop activations, and compute them again for the backward pass, until
-// Plan().PeakBytes is at most so many. No bit of any result changes. A budget that is met anyway costs nothing.
+// Plan().PeakBytes is at most bytes. No bit of any result changes. A budget that is met anyway costs nothing.
 //
-// If it cannot be met, NewMachine's error wraps tidy.ErrOutOfMemory and gives the least that can. So does
-// RunAll's, if an input has grown since. Like PeakBytes, it leaves out the weights, their accumulated gradients and the solver's state.
+// If it cannot be met, NewMachine's error wraps tidy.ErrOutOfMemory and gives the smallest budget that can. So does
+// RunAll's, if an input has grown since. Like PeakBytes, a budget leaves out the weights, their accumulated gradients and the solver's state.
 func Budget(bytes int64) Option {
 	if bytes <= 0 {
 		return Option{err: fmt.Errorf("graph: a Budget of %d bytes is not positive: for none, leave the option out", bytes)}
@@ -75,7 +76,7 @@ func Budget(bytes int64) Option {
 // from them is recycled. A [Budget] may call it again.
 type Pure interface{ Pure() }
 
-// Seed makes dropout and random nodes repeat, with the same masks on the host and a GPU. The stream
+// Seed makes dropout and random nodes reproducible, with the same masks on the host and a GPU. The stream
 // is the machine's, and advances with each run that succeeds. So a new machine with the same seed draws
 // the same numbers again: keep the machine, or give each another seed.
 func Seed(seed uint64) Option { return Option{apply: func(s *lower.Settings) { s.Seed = &seed }} }

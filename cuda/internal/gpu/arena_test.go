@@ -8,22 +8,22 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestRoomsThatAreLiveTogetherDoNotMeetAndWasteLittle(t *testing.T) {
+func TestAllocationsThatAreLiveTogetherDoNotOverlapAndWasteLittle(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for _, n := range []int{1, 30, 1000, 5000} {
-		rooms, live := make([]*room, n), make([]int64, n+200)
-		for i := range rooms {
-			rooms[i] = &room{size: 1 + r.Int64N(1<<20), first: i, last: i + r.IntN(200)}
-			for at := i; at <= rooms[i].last; at++ {
-				live[at] += rooms[i].size
+		allocations, live := make([]*allocation, n), make([]int64, n+200)
+		for i := range allocations {
+			allocations[i] = &allocation{size: 1 + r.Int64N(1<<20), first: i, last: i + r.IntN(200)}
+			for at := i; at <= allocations[i].last; at++ {
+				live[at] += allocations[i].size
 			}
 		}
-		end := pack(slices.Clone(rooms), 24)
-		for i, a := range rooms {
+		end := pack(slices.Clone(allocations), 24)
+		for i, a := range allocations {
 			require.True(t, a.offset >= 24 && a.offset%alignment == 0 && a.offset+a.size <= end)
-			for _, b := range rooms[i+1 : min(a.last+1, n)] {
+			for _, b := range allocations[i+1 : min(a.last+1, n)] {
 				if a.offset < b.offset+b.size && b.offset < a.offset+a.size {
-					t.Fatalf("%v meets %v", a, b)
+					t.Fatalf("%v overlaps %v", a, b)
 				}
 			}
 		}

@@ -22,25 +22,29 @@ import (
 
 // This file is the self-check. It runs the samples on the device and on the host, and compares them.
 
-var floatTypes = []ir.Type{ir.Float32, ir.Float64}
+var (
+	floatTypes = []ir.Type{ir.Float32, ir.Float64}
+	tolerances = map[ir.Type]float64{ir.Float32: 1e-5, ir.Float64: 1e-12}
+)
 
 func (d *Device) checkKernels() error {
 	for _, t := range floatTypes {
 		for _, write := range kernelSamples {
-			if r, err := d.try(t, write, Means{}); err != nil {
-				return fmt.Errorf("cuda: %s failed its self-check%s: %w", d.Memory.Name(), r.kernelNames(), err)
+			if e, err := d.try(t, write, Features{}); err != nil {
+				return fmt.Errorf("cuda: %s failed its self-check%s: %w", d.Memory.Name(), e.kernelNames(), err)
 			}
 		}
 	}
 	return nil
 }
 
-func (r *runner) kernelNames() string {
-	if r == nil {
+// kernelNames names the kernels of a sample that failed, for the error. e is nil if it did not compile.
+func (e *executable) kernelNames() string {
+	if e == nil {
 		return ""
 	}
 	var names []string
-	for _, c := range r.legs[0].commands {
+	for _, c := range e.stages[0].commands {
 		names = append(names, kernels.Names[c.kernel])
 	}
 	return " in kernel " + strings.Join(slices.Compact(names), " or ")
@@ -48,36 +52,37 @@ func (r *runner) kernelNames() string {
 
 func (d *Device) checkBLAS() (err error) {
 	for i := 0; i < len(floatTypes) && err == nil; i++ {
-		_, err = d.try(floatTypes[i], (*sample).products, Means{BLAS: true})
+		_, err = d.try(floatTypes[i], (*sample).products, Features{BLAS: true})
 	}
 	return err
 }
 
 func (d *Device) checkReplay(withBLAS bool) error {
-	_, err := d.try(ir.Float32, (*sample).layer, Means{BLAS: withBLAS, Replay: true})
+	_, err := d.try(ir.Float32, (*sample).layer, Features{BLAS: withBLAS, Replay: true})
 	return err
 }
 
-// try compares a sample once, or with replay until a graph has run on numbers that it was not captured with.
-func (d *Device) try(t ir.Type, write func(*sample), means Means) (*runner, error) {
+// try compiles a sample and compares it with the host: once, or with replay until a CUDA graph has run on numbers that it was not captured with.
+func (d *Device) try(t ir.Type, write func(*sample), features Features) (*executable, error) {
 	s := &sample{float: t}
 	write(s)
 	job := &ir.Program{Values: slices.Clone(s.Values), Instrs: slices.Clone(s.Instrs), Results: s.Results}
-	r, err := d.compile(backend.Job{Program: job, Download: s.Results}, means)
+	e, err := d.compile(backend.Job{Program: job, Download: s.Results}, features)
 	if err != nil {
 		return nil, err
 	}
-	_, err = unscoped.Make("cuda self-check", func() (struct{}, error) { return struct{}{}, r.compareUntilReplayed(s, means.Replay) })
-	return r, errors.Join(err, r.Close())
+	r := e.stateOf(backend.NewRunner(e, backend.NoHooks{}))
+	_, err = unscoped.Make("cuda self-check", func() (struct{}, error) { return struct{}{}, r.compareUntilReplayed(s) })
+	return e, errors.Join(err, r.Close())
 }
 
 // compareUntilReplayed gives up soon if captures fail. It waits much longer while none can begin,
 // since another Device of the same GPU may be loading its kernels or cuBLAS, which takes seconds.
-func (r *runner) compareUntilReplayed(s *sample, replays bool) error {
+func (r *runState) compareUntilReplayed(s *sample) error {
 	const mostTries, mostRuns, longestPause = 100, 20_000, 3 * time.Millisecond
 	for run, tries := 0, 0; tries < mostTries && run < mostRuns; run++ {
 		last := r.lastRecording()
-		if err := r.compare(s, rand.New(rand.NewPCG(uint64(run), 0))); err != nil || !replays || last.graph != 0 {
+		if err := r.compare(s, rand.New(rand.NewPCG(uint64(run), 0))); err != nil || !r.replays || last.graph != 0 {
 			return err
 		}
 		if !last.wasBusy {
@@ -88,36 +93,39 @@ func (r *runner) compareUntilReplayed(s *sample, replays bool) error {
 	return errors.New("no capture succeeded")
 }
 
-// lastRecording returns a copy of that of the last run, if there is one.
-func (r *runner) lastRecording() recording {
+// lastRecording returns a copy of the last run's recording, or a zero one.
+func (r *runState) lastRecording() recording {
 	r.device.queuing.Lock()
 	defer r.device.queuing.Unlock()
-	if seen := r.legs[0].seen; seen != nil && len(*seen) > 0 {
-		return *(*seen)[0]
+	if recent := r.recordings[&r.stages[0].batch]; len(recent) > 0 {
+		return *recent[0]
 	}
 	return recording{}
 }
 
-var onHost = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}
+// reference computes the right answers. It does not depend on the BLAS that the user has chosen.
+var reference = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}
 
-func (r *runner) compare(s *sample, random *rand.Rand) error {
-	want, got := make([]backend.Memory, len(s.Values)), make([]backend.Memory, len(r.plan.Values))
+// compare runs a sample on random inputs, here and on the host. The two must give close results, or the same error.
+func (r *runState) compare(s *sample, random *rand.Rand) error {
+	want, got := make([]backend.Memory, len(s.Values)), r.Memory
 	for id, v := range s.Values {
-		if want[id].Bytes = make([]byte, v.Bytes()); v.External {
+		want[id].Bytes = make([]byte, v.Bytes())
+		if v.External {
 			fill(v.Type, want[id].Bytes, random)
 			got[id] = want[id]
 		}
 	}
 	var wantErr error
 	for i := 0; i < len(s.Instrs) && wantErr == nil; i++ {
-		k, err := onHost.Prepare(s.Values, &s.Instrs[i])
+		k, err := reference.Prepare(s.Values, &s.Instrs[i])
 		if err != nil {
 			return err
 		}
 		wantErr = k.Run(want)
 	}
-	defer release(got, s.Results)
-	err := r.Run(func() error { return r.Compute(got, func(int) {}) })
+	defer r.Release()
+	err := r.Run()
 	switch {
 	case wantErr != nil && errors.Is(err, wantErr):
 		return nil
@@ -126,10 +134,7 @@ func (r *runner) compare(s *sample, random *rand.Rand) error {
 	case wantErr != nil:
 		return fmt.Errorf("it did not find that %w", wantErr)
 	}
-	tolerance := 1e-12
-	if s.float == ir.Float32 {
-		tolerance = 1e-5
-	}
+	tolerance := tolerances[s.float]
 	for _, id := range s.Results {
 		ours, right := numbers(s.Values[id].Type, got[id].Bytes), numbers(s.Values[id].Type, want[id].Bytes)
 		for i, x := range right {
@@ -144,7 +149,8 @@ func (r *runner) compare(s *sample, random *rand.Rand) error {
 // fill writes floats from 0.25 to 2, and integers below sampleRows.
 func fill(t ir.Type, raw []byte, random *rand.Rand) {
 	for i := range len(raw) / int(t.Size) {
-		switch x := 0.25 + 1.75*random.Float64(); t {
+		x := 0.25 + 1.75*random.Float64()
+		switch t {
 		case ir.Float32:
 			kernel.Elements[float32](raw)[i] = float32(x)
 		case ir.Float64:
@@ -155,6 +161,7 @@ func fill(t ir.Type, raw []byte, random *rand.Rand) {
 	}
 }
 
+// numbers converts floats, Int32s or Bools for comparison.
 func numbers(t ir.Type, raw []byte) []float64 {
 	all := make([]float64, len(raw)/int(t.Size))
 	switch t {

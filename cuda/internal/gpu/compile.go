@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
-	"runtime"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
@@ -13,81 +11,172 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/plan"
 )
 
-// leg is a part of a run for which the host waits once: copies up, commands, and copies down.
-type leg struct {
-	up, down []ir.ID
+// executable is a plan as commands, with a place in the arena for every temporary. It implements backend.Executable.
+//
+// Nothing in it changes once it is compiled, but for the addresses in its commands' parameters. Every
+// launch fills those in and hands them to the driver while it holds the device's queuing lock.
+type executable struct {
+	device  *Device
+	plan    *plan.Plan // with the kernels' scratch among its values, and the arena in its peak
+	replays bool       // its batches are captured as CUDA graphs
+
+	stages        []*stage
+	commit        batch
+	fallbackSteps []int
+
+	resident  map[ir.ID]bool
+	offsets   []int64 // in the arena, by value
+	arenaSize int64
+
+	status   ir.ID // an Int32 in which a kernel reports bad data, as a position in failures counted from 1
+	failures []failure
+}
+
+// stage is a part of a run for which the host waits once: uploads, then commands, then downloads.
+// Every stage but the last is followed by a step on the host.
+type stage struct {
+	uploads, downloads []ir.ID
 	batch
 
-	// Every leg but the last ends in a step on the host.
-	step   int
-	kernel backend.Kernel
-	out    []ir.ID
+	hostStep    int
+	hostKernel  backend.Kernel // nil for a call
+	hostOutputs []ir.ID
 }
 
-func (d *Device) compile(job backend.Job, means Means) (*runner, error) {
-	r, err := d.assemble(job, means, plan.Make(job.Program, plan.Options{Target: d.Capabilities(), Fits: fits, Budget: job.Budget, Peak: func(p *plan.Plan) int64 {
-		r, err := d.assemble(job, means, p)
+// batch is a list of commands that are queued together, and can be replayed as one CUDA graph.
+type batch struct {
+	commands  []command
+	residents []ir.ID // the resident values that the commands use
+}
+
+func (e *executable) Plan() *plan.Plan     { return e.plan }
+func (e *executable) FallbackSteps() []int { return e.fallbackSteps }
+
+func (d *Device) compile(job backend.Job, features Features) (*executable, error) {
+	peak := func(p *plan.Plan) int64 {
+		e, err := d.assemble(job, features, p)
 		if err != nil {
-			return 0 // so that this plan is chosen, and fails again
+			return 0 // so that this plan is chosen, and the error is met again below
 		}
-		return r.plan.PeakBytes
-	}}))
-	if err == nil && means.Replay {
-		r.recordings = new(recordings)
-		r.eachBatch(func(b *batch) { b.prepareReplay(r) })
-		runtime.AddCleanup(r, d.forgetLater, r.recordings)
+		return e.plan.PeakBytes
 	}
-	return r, err
+	return d.assemble(job, features, plan.Make(job.Program, plan.Options{Target: d.Capabilities(), Fits: fits, Budget: job.Budget, Peak: peak}))
 }
 
-// assemble gives the runner a copy of the plan, with the scratch among its values and its own peak.
-func (d *Device) assemble(job backend.Job, means Means, p *plan.Plan) (*runner, error) {
-	planned := new(*p)
-	e := &emitter{Program: &ir.Program{Values: slices.Clip(planned.Values)}, useBLAS: means.BLAS, fast: job.Fast}
-	e.status = e.Add(ir.Value{Type: ir.Int32, Len: 1, External: true})
-	r := &runner{device: d, plan: planned, status: e.status, resident: make(map[ir.ID]bool, len(job.Resident)), legs: []*leg{{}}}
-	for _, id := range job.Resident {
-		r.resident[id] = true
-	}
-	for i := range planned.Steps {
-		in := &planned.Steps[i].Instr
-		err := e.emit(i, in)
-		if errors.Is(err, errors.ErrUnsupported) && job.Host != nil {
-			r.legs[len(r.legs)-1].commands, e.commands = e.commands, nil
-			err = r.leaveToHost(job, i, in)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("cuda: %s: %w", d.Memory.Name(), err)
+// assemble turns a plan, which it does not change, into an executable.
+func (d *Device) assemble(job backend.Job, features Features, p *plan.Plan) (*executable, error) {
+	e := &executable{device: d, plan: new(*p), replays: features.Replay, resident: setOf(job.Resident), stages: []*stage{{}}}
+	out := &emitter{Program: &ir.Program{Values: slices.Clip(p.Values)}, useBLAS: features.BLAS, fast: job.Fast}
+	out.status = out.Add(ir.Value{Type: ir.Int32, Len: 1, External: true})
+	var err error
+	for i := 0; i < len(p.Steps) && err == nil; i++ {
+		err = out.emit(i, &p.Steps[i].Instr)
+		if errors.Is(err, errors.ErrUnsupported) && job.HostFallback {
+			e.lastStage().batch = e.takeBatch(out)
+			err = e.addHostStep(i, job.Fast)
 		}
 	}
-	last := r.legs[len(r.legs)-1]
-	last.commands, e.commands = e.commands, nil
-	last.down = r.stored(job.Download)
-	for i := range job.Commit {
-		if err := e.emit(backend.NoStep, &job.Commit[i]); err != nil {
-			return nil, fmt.Errorf("cuda: %s: %w", d.Memory.Name(), err)
+	e.lastStage().batch, e.lastStage().downloads = e.takeBatch(out), e.stored(job.Download)
+	for i := 0; i < len(job.Commit) && err == nil; i++ {
+		err = out.emit(backend.NoStep, &job.Commit[i])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cuda: %s: %w", d.Memory.Name(), err)
+	}
+	e.commit = e.takeBatch(out)
+	e.status, e.failures, e.plan.Values = out.status, out.failures, out.Values
+	e.addTransfers(setOf(job.Download))
+	e.layOutArena()
+	e.sortTransfers()
+	e.plan.PeakBytes = e.arenaSize + e.peakOnHost()
+	return e, nil
+}
+
+func (e *executable) lastStage() *stage { return e.stages[len(e.stages)-1] }
+
+// takeBatch moves the commands that have been emitted so far to a batch.
+func (e *executable) takeBatch(out *emitter) batch {
+	b := batch{commands: out.commands}
+	out.commands = nil
+	for _, c := range b.commands {
+		for _, link := range c.links {
+			if e.replays && e.resident[link.value] {
+				b.residents = append(b.residents, link.value)
+			}
 		}
 	}
-	r.commit.commands, r.failures, planned.Values = e.commands, e.failures, e.Values
-	r.findUploads()
-	r.layOut()
-	return r, nil
+	b.residents = e.stored(b.residents)
+	return b
 }
 
-func (r *runner) eachBatch(visit func(*batch)) {
-	for _, l := range r.legs {
-		visit(&l.batch)
+// addHostStep ends the last stage with a step on the host, and begins the next, which uploads that step's outputs.
+func (e *executable) addHostStep(step int, fast bool) (err error) {
+	s, in := e.lastStage(), &e.plan.Steps[step].Instr
+	s.hostStep, s.hostOutputs = step, e.stored(valuesOf(in.Out))
+	s.downloads = slices.DeleteFunc(e.stored(valuesOf(in.In)), e.isBoundOnHost)
+	e.stages = append(e.stages, &stage{uploads: slices.Clone(s.hostOutputs)})
+	e.fallbackSteps = append(e.fallbackSteps, step)
+	if in.Op.Kind() != ir.KindCall {
+		host := e.device.Host
+		host.Fast = fast
+		s.hostKernel, err = host.Prepare(e.plan.Values, in)
 	}
-	visit(&r.commit)
+	return err
 }
 
-// stored returns each of the values that take memory, once.
-func (r *runner) stored(ids []ir.ID) []ir.ID {
-	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(ids))), func(id ir.ID) bool { return r.plan.Values[id].Bytes() == 0 })
+// addTransfers has the first stage upload the external values of the host that commands use, unless they are outputs.
+// The status is uploaded as zero, and is downloaded by each stage that may write to it.
+func (e *executable) addTransfers(outputs map[ir.ID]bool) {
+	first := e.stages[0]
+	for _, s := range e.stages {
+		for _, c := range s.commands {
+			for _, link := range c.links {
+				if e.isBoundOnHost(link.value) && !outputs[link.value] {
+					first.uploads = append(first.uploads, link.value)
+				}
+				if link.value == e.status {
+					s.downloads = append(s.downloads, e.status)
+				}
+			}
+		}
+		s.downloads = e.stored(s.downloads)
+	}
+	first.uploads = e.stored(first.uploads)
 }
 
-// comesFromHost reports whether id is an external value that lies there.
-func (r *runner) comesFromHost(id ir.ID) bool { return r.plan.Values[id].External && !r.resident[id] }
+// sortTransfers puts each stage's uploads and downloads in the arena's order, so that neighbours can share a copy.
+func (e *executable) sortTransfers() {
+	byOffset := func(a, b ir.ID) int { return cmp.Compare(e.offsets[a], e.offsets[b]) }
+	for _, s := range e.stages {
+		slices.SortFunc(s.uploads, byOffset)
+		slices.SortFunc(s.downloads, byOffset)
+	}
+}
+
+// peakOnHost returns the most that a run allocates on the host at once.
+func (e *executable) peakOnHost() (peak int64) {
+	for _, s := range e.stages {
+		var bytes int64
+		for _, id := range slices.Concat(s.downloads, s.hostOutputs) {
+			if !e.isBoundOnHost(id) {
+				bytes += e.plan.Values[id].Bytes()
+			}
+		}
+		peak = max(peak, bytes)
+	}
+	return peak
+}
+
+// isBoundOnHost reports whether id is an external value that lies in the host's memory.
+func (e *executable) isBoundOnHost(id ir.ID) bool {
+	return e.plan.Values[id].External && !e.resident[id]
+}
+
+// stored returns those of the values that take memory, in order and each once.
+func (e *executable) stored(ids []ir.ID) []ir.ID {
+	isEmpty := func(id ir.ID) bool { return e.plan.Values[id].Bytes() == 0 }
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(ids))), isEmpty)
+}
 
 func valuesOf(views []ir.View) (ids []ir.ID) {
 	for _, v := range views {
@@ -96,120 +185,10 @@ func valuesOf(views []ir.View) (ids []ir.ID) {
 	return ids
 }
 
-// leaveToHost ends the last leg with a step, and begins the next.
-func (r *runner) leaveToHost(job backend.Job, step int, in *ir.Instr) (err error) {
-	l := r.legs[len(r.legs)-1]
-	l.step, l.down, l.out = step, slices.DeleteFunc(r.stored(valuesOf(in.In)), r.comesFromHost), r.stored(valuesOf(in.Out))
-	if _, calls := in.Op.(ir.Call); calls {
-		l.kernel = job.Call(in)
-	} else if l.kernel, err = job.Host.Prepare(r.plan.Values, in); err != nil {
-		return err
+func setOf(ids []ir.ID) map[ir.ID]bool {
+	set := make(map[ir.ID]bool, len(ids))
+	for _, id := range ids {
+		set[id] = true
 	}
-	r.legs, r.onHost = append(r.legs, &leg{up: slices.Clone(l.out)}), append(r.onHost, step)
-	return nil
-}
-
-// findUploads has the first leg take up the host's values that a command reads. The status
-// goes up as zero, and comes down with each leg that may write to it.
-func (r *runner) findUploads() {
-	first := r.legs[0]
-	for _, l := range r.legs {
-		for _, c := range l.commands {
-			for _, link := range c.links {
-				if r.comesFromHost(link.value) {
-					first.up = append(first.up, link.value)
-				}
-				if link.value == r.status {
-					l.down = append(l.down, r.status)
-				}
-			}
-		}
-		l.down = r.stored(l.down)
-	}
-	first.up = r.stored(first.up)
-}
-
-// layOut places every value that is not resident in the arena.
-func (r *runner) layOut() {
-	rooms, forBLAS := r.lives()
-
-	// Tiny values that the host writes or reads lie side by side for the whole run, so that one copy takes them all.
-	const tiny = 128
-	var front int64
-	placed := map[*room]bool{nil: true}
-	for _, id := range slices.Concat(r.legs[0].up, r.legs[len(r.legs)-1].down) {
-		if room := rooms[id]; !placed[room] && room.size <= tiny && !forBLAS[room] {
-			room.offset, front, placed[room] = front, front+over(room.size, word)*word, true
-		}
-	}
-	var rest []*room
-	for _, room := range rooms {
-		if !placed[room] {
-			rest, placed[room] = append(rest, room), true
-		}
-	}
-	r.arenaSize = pack(rest, front)
-	r.offsets = make([]int64, len(rooms))
-	for id, room := range rooms {
-		if room != nil {
-			r.offsets[id] = room.offset
-		}
-	}
-
-	var onHost int64
-	for _, l := range r.legs {
-		var bytes int64
-		for _, id := range slices.Concat(l.down, l.out) {
-			if id != r.status {
-				bytes += r.plan.Values[id].Bytes()
-			}
-		}
-		onHost = max(onHost, bytes)
-		for _, ids := range [][]ir.ID{l.up, l.down} {
-			slices.SortFunc(ids, func(a, b ir.ID) int { return cmp.Compare(r.offsets[a], r.offsets[b]) })
-		}
-	}
-	r.plan.PeakBytes = r.arenaSize + onHost
-}
-
-// lives returns each value's room, or nil if it needs none. One that is written over another shares that one's.
-func (r *runner) lives() (rooms []*room, forBLAS map[*room]bool) {
-	rooms, forBLAS = make([]*room, len(r.plan.Values)), map[*room]bool{}
-	heirOf := map[ir.ID]ir.ID{}
-	for _, s := range r.plan.Steps {
-		for _, l := range s.Reuses {
-			heirOf[l.To] = l.From
-		}
-	}
-	now := 0
-	use := func(ids ...ir.ID) {
-		for _, id := range ids {
-			if r.resident[id] {
-				continue
-			}
-			if from, inherits := heirOf[id]; inherits && rooms[id] == nil {
-				rooms[id] = rooms[from]
-			}
-			if rooms[id] == nil {
-				rooms[id] = &room{size: r.plan.Values[id].Bytes(), first: now}
-			}
-			rooms[id].last = now
-		}
-	}
-	for _, l := range r.legs {
-		use(l.up...)
-		for _, c := range l.commands {
-			now++
-			for _, link := range c.links {
-				if use(link.value); c.gemm != nil {
-					forBLAS[rooms[link.value]] = true
-				}
-			}
-		}
-		use(l.down...)
-		now++
-	}
-	now = math.MaxInt
-	use(r.stored(r.plan.Results)...)
-	return rooms, forBLAS
+	return set
 }

@@ -1,9 +1,8 @@
 // Package gpu is the back end that runs programs on an NVIDIA GPU.
 //
-// It turns a plan into commands, which are launches of a kernel or of cuBLAS, and lays all the
-// plan's buffers out in one arena. A run takes that arena as one buffer. So no other goroutine
-// can be given a part of it while its work is only recorded, and one address decides whether a
-// recording still holds.
+// It turns a plan into commands, each of which launches a kernel or calls cuBLAS, and gives every temporary an
+// offset in one arena. A run allocates that arena as a single buffer. So no other goroutine can be given a part of it
+// while commands are being captured for replay, and its one address decides whether a captured CUDA graph is still valid.
 package gpu
 
 import (
@@ -18,6 +17,7 @@ import (
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/tracker"
@@ -31,21 +31,23 @@ type Config struct {
 	// WhileOpen runs fn while the device cannot close, or fails if it has. It must not be nested.
 	WhileOpen func(fn func() error) error
 
-	Means // those that it may try
+	Host    host.Backend // runs the steps that have no kernel here
+	Allowed Features     // each is used if it passes the self-check
 }
 
-// Means are the parts that a device can do without.
-type Means struct{ BLAS, Replay bool }
+// Features are the optional ways to run faster: cuBLAS for products, and replaying commands as a CUDA graph.
+type Features struct{ BLAS, Replay bool }
 
-// Device is a backend.Accelerator. It is safe across goroutines.
+// Device is a backend.Backend. It is safe across goroutines.
 type Device struct {
 	Config
 	compute driver.Compute // nil if the context has none
 
 	starting sync.Mutex
-	proven   *Means // nil until the self-check has passed
+	working  *Features // nil until the self-check has passed
 
-	// queuing is held while a batch is queued, since all share the cuBLAS handle and its workspace.
+	// queuing is held while a batch is queued. It guards the fields below, every batch's
+	// recordings, and the addresses in the parameters of commands, which each launch fills in.
 	queuing   sync.Mutex
 	blas      driver.BLAS
 	workspace driver.Pointer
@@ -54,7 +56,7 @@ type Device struct {
 	staging stagingPool
 }
 
-// New makes no call to the driver.
+// New returns a Device. It makes no call to the driver.
 func New(c Config) *Device {
 	compute, _ := c.Context.(driver.Compute)
 	return &Device{Config: c, compute: compute, graphs: map[driver.Graph]struct{}{}}
@@ -67,77 +69,78 @@ func (*Device) Capabilities() ir.Capabilities {
 	return c
 }
 
-// Compile implements backend.Accelerator. The first call checks the device.
-func (d *Device) Compile(job backend.Job) (backend.Compiled, error) {
-	means, err := d.start()
+// Compile implements backend.Backend. The first call loads the kernels and runs the self-check.
+func (d *Device) Compile(job backend.Job) (backend.Executable, error) {
+	features, err := d.start()
 	if err != nil {
 		return nil, err
 	}
-	means.Replay = means.Replay && !job.Once
-	r, err := d.compile(job, means)
+	features.Replay = features.Replay && !job.Once
+	e, err := d.compile(job, features)
 	if err != nil {
 		return nil, err
 	}
-	return r, nil
+	return e, nil
 }
 
-// bound runs fn with the context current, while the device cannot close.
-func (d *Device) bound(fn func() error) error {
+// withContext runs fn with the context current, while the device cannot close.
+func (d *Device) withContext(fn func() error) error {
 	return d.WhileOpen(func() error { return d.Context.Bind(fn) })
 }
 
 // start loads the kernels and cuBLAS, and finds out what works. After an error the next call tries again.
-func (d *Device) start() (Means, error) {
+func (d *Device) start() (Features, error) {
 	d.starting.Lock()
 	defer d.starting.Unlock()
-	if d.proven != nil {
-		return *d.proven, nil
+	if d.working != nil {
+		return *d.working, nil
 	}
 	if d.compute == nil {
-		return Means{}, fmt.Errorf("cuda: %s: this driver cannot run graphs, products or reductions, which need Linux", d.Memory.Name())
+		return Features{}, fmt.Errorf("cuda: %s: this driver cannot run graphs, products or reductions, which need Linux", d.Memory.Name())
 	}
-	if err := d.bound(d.compute.Load); err != nil {
-		return Means{}, d.Memory.Failed("load the kernels", err)
+	if err := d.withContext(d.compute.Load); err != nil {
+		return Features{}, d.Memory.Failed("load the kernels", err)
 	}
 	if err := d.checkKernels(); err != nil {
-		return Means{}, err
+		return Features{}, err
 	}
-	var means Means
+	var features Features
 	var err error
-	if d.BLAS && d.openBLAS() {
-		if means.BLAS, err = d.passes("cuBLAS", d.checkBLAS()); err != nil {
-			return Means{}, err
+	if d.Allowed.BLAS && d.openBLAS() {
+		if features.BLAS, err = d.passes("cuBLAS", d.checkBLAS()); err != nil {
+			return Features{}, err
 		}
 	}
-	if d.Replay {
-		if means.Replay, err = d.passes("replay", d.checkReplay(means.BLAS)); err != nil {
-			return Means{}, err
+	if d.Allowed.Replay {
+		if features.Replay, err = d.passes("replay", d.checkReplay(features.BLAS)); err != nil {
+			return Features{}, err
 		}
 	}
-	d.proven = &means
-	return means, nil
+	d.working = &features
+	return features, nil
 }
 
-// passes turns the failure of a part that the device can do without into a warning.
-func (d *Device) passes(part string, failure error) (bool, error) {
+// passes reports whether an optional feature passed its self-check, and logs a warning if it did not.
+func (d *Device) passes(feature string, failure error) (bool, error) {
 	if errors.Is(failure, tracker.ErrOutOfMemory) {
-		return false, failure // which says nothing of the part
+		return false, failure // which does not show that the feature is broken
 	}
 	if failure != nil {
-		logs.Get().Warn("cuda: "+part+" failed its self-check, and is not used", "device", d.Memory.Name(), "error", failure)
+		logs.Get().Warn("cuda: "+feature+" failed its self-check, and is not used", "device", d.Memory.Name(), "error", failure)
 	}
 	return failure == nil, nil
 }
 
-// workspaceSize is what the tall products of a backward pass need. With 4 MiB one was 3.8 times slower.
+// workspaceSize is the size of cuBLAS's workspace, which is what the tall products of a backward pass need. With 4 MiB one was 3.8 times slower.
 const workspaceSize = 32 << 20
 
+// openBLAS loads cuBLAS, and reports whether it can be used. If not, it logs why.
 func (d *Device) openBLAS() bool {
-	err := d.bound(func() (err error) {
+	err := d.withContext(func() (err error) {
 		if d.blas != nil {
 			return nil
 		}
-		if err := d.Memory.Trim(0); err != nil { // it needs some 100 MiB, and is tried only once
+		if err := d.Memory.Trim(0); err != nil { // cuBLAS needs some 100 MiB, and gets only one try
 			return err
 		}
 		if d.workspace == 0 {
@@ -158,7 +161,7 @@ func (d *Device) openBLAS() bool {
 	return err == nil
 }
 
-// Close gives back all that d holds. Nothing may be using it, and the device must have finished its work.
+// Close frees all that d holds. Nothing may be using it, and the device must have finished its work.
 func (d *Device) Close() error {
 	var releases []func() error
 	for _, g := range slices.Sorted(maps.Keys(d.graphs)) {

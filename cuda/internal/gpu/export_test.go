@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,31 +31,36 @@ func (b *busy) Capture(record func(driver.Stream) error) (driver.Graph, error) {
 	return b.Compute.Capture(record)
 }
 
-// CheckWhileBusy repeats the self-check of c's device, which refuses its first so many captures.
-func CheckWhileBusy(c backend.Compiled, refusals int) (Means, error) {
-	d := c.(*runner).device
-	d.proven, d.compute = nil, &busy{d.compute, refusals}
+// CheckWhileBusy repeats the self-check of e's device, which refuses its first so many captures.
+func CheckWhileBusy(e backend.Executable, refusals int) (Features, error) {
+	d := e.(*executable).device
+	d.working, d.compute = nil, &busy{d.compute, refusals}
 	return d.start()
 }
 
-// Apart gives each buffer of a run that has begun an allocation of just its size, until free
-// is called. The test driver and compute-sanitizer then know its bounds.
-func Apart(t *testing.T, c backend.Compiled) (free func()) {
-	r := c.(*runner)
-	rooms, _ := r.lives()
-	context, own := r.device.Context, map[*room]driver.Pointer{}
-	for id, room := range rooms {
-		if room != nil && own[room] == 0 {
-			p, err := context.Alloc(room.size)
-			require.NoError(t, err)
-			own[room] = p
+// RunApart runs e with no arena: each buffer has a device allocation of just its size.
+// The test driver and compute-sanitizer then know its bounds.
+func RunApart(t *testing.T, e backend.Executable, r *backend.Runner) error {
+	apart := *e.(*executable)
+	apart.arenaSize, apart.offsets = 0, make([]int64, len(apart.offsets))
+	context, own := apart.device.Context, map[*allocation]driver.Pointer{}
+	for id, a := range apart.allocations() {
+		if a != nil && own[a] == 0 {
+			require.NoError(t, context.Bind(func() (err error) {
+				own[a], err = context.Alloc(a.size)
+				return err
+			}))
 		}
-		r.offsets[id] = int64(own[room] - r.arena)
+		apart.offsets[id] = int64(own[a])
 	}
-	return func() {
-		require.NoError(t, context.SyncStream(r.device.Stream))
+	r.DeviceState = nil
+	runErr := apart.Execute(r)
+	require.NoError(t, context.Bind(func() error {
+		err := context.SyncStream(apart.device.Stream)
 		for _, p := range own {
-			require.NoError(t, context.Free(p))
+			err = errors.Join(err, context.Free(p))
 		}
-	}
+		return err
+	}))
+	return runErr
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/compile/plan"
 	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
@@ -29,59 +28,76 @@ import (
 
 var onHost = host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }}
 
-// subject runs a program twice, so that with replay the results are a graph's. Without replay,
-// the second run has each buffer apart. It counts the steps that fall to the host.
-func subject(t *testing.T, d *cuda.Device, fallback backend.Backend, fell *int) backendtest.Subject {
-	return func(p *ir.Program, inputs []backend.Memory) (memory []backend.Memory, _ *plan.Plan, err error) {
-		c, err := offload.Behind(d).Compile(backend.Job{Program: p, Download: p.Results, Host: fallback})
-		if err != nil {
-			return nil, nil, err
-		}
-		defer func() { _ = c.Close() }()
-		*fell += len(c.OnHost())
-		r := backend.Runner{Memory: make([]backend.Memory, len(c.Plan().Values))}
-		for run := 0; run < 2 && err == nil; run++ {
-			r.Release()
-			copy(r.Memory, inputs)
-			err = c.Run(func() error {
-				if os.Getenv("TIDY_CUDA_REPLAY") == "0" && run > 0 {
-					defer gpu.Apart(t, c)()
-				}
-				return c.Compute(r.Memory, func(int) {})
-			})
-		}
-		if err != nil {
-			r.Release()
-		}
-		return r.Memory, c.Plan(), err
+// twice is a GPU's back end that runs every program twice, so that with replay the results are
+// a CUDA graph's. Without replay, the second run has each buffer apart.
+type twice struct {
+	backend.Backend
+	t         *testing.T
+	fallbacks *int // if set, steps may fall back to the host, and it counts them
+}
+
+func subject(t *testing.T, d *cuda.Device) twice {
+	return twice{Backend: offload.Behind(d).Backend(), t: t}
+}
+
+func (b twice) Compile(job backend.Job) (backend.Executable, error) {
+	job.HostFallback, job.Once = b.fallbacks != nil, os.Getenv("TIDY_CUDA_REPLAY") == "0"
+	e, err := b.Backend.Compile(job)
+	if err == nil && job.HostFallback {
+		*b.fallbacks += len(e.FallbackSteps())
 	}
+	return runTwice{e, b.t, job.Once}, err
+}
+
+type runTwice struct {
+	backend.Executable
+	t       *testing.T
+	isApart bool
+}
+
+func (e runTwice) Execute(r *backend.Runner) error {
+	inputs := slices.Clone(r.Memory)
+	if err := e.Executable.Execute(r); err != nil {
+		return err
+	}
+	r.Release()
+	copy(r.Memory, inputs)
+	if e.isApart {
+		return gpu.RunApart(e.t, e.Executable, r)
+	}
+	return e.Executable.Execute(r)
+}
+
+// compileNothing starts d's back end, which then checks itself.
+func compileNothing(d *cuda.Device) (backend.Executable, error) {
+	return offload.Behind(d).Backend().Compile(backend.Job{Program: new(ir.Program), Once: true})
 }
 
 func start(d *cuda.Device) error {
-	_, err := offload.Behind(d).Compile(backend.Job{Program: new(ir.Program)})
+	_, err := compileNothing(d)
 	return err
 }
 
 func TestTheGPUPassesTheSuite(t *testing.T) {
-	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) {
-		backendtest.Run(t, subject(t, d, nil, new(int)), offload.Behind(d).Capabilities())
-	})
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) { backendtest.Run(t, subject(t, d)) })
 }
 
 func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
 	gputest.Need(t)
-	d, fell := gputest.Open(t), 0
+	d := gputest.Open(t)
 	require.NoError(t, start(d))
 	gpu.Shrink(t)
-	backendtest.Run(t, subject(t, d, onHost, &fell), offload.Behind(d).Capabilities())
-	require.Positive(t, fell)
+	b := subject(t, d)
+	b.fallbacks = new(int)
+	backendtest.Run(t, b)
+	require.Positive(t, *b.fallbacks)
 }
 
 // agree runs a program of float64s on the GPU and on the host.
 func agree(t *testing.T, d *cuda.Device, write func(p *ir.Program, input func(shape ...int) ir.View)) {
 	t.Helper()
 	var results [2][]float64
-	for i, s := range []backendtest.Subject{backendtest.Stepwise(onHost), subject(t, d, nil, new(int))} {
+	for i, b := range []backend.Backend{onHost, subject(t, d)} {
 		p, r := new(ir.Program), rand.New(rand.NewPCG(1, 2))
 		inputs := make([]backend.Memory, 200)
 		write(p, func(shape ...int) ir.View {
@@ -92,7 +108,7 @@ func agree(t *testing.T, d *cuda.Device, write func(p *ir.Program, input func(sh
 			p.Values[v.Value].External, inputs[v.Value].Bytes = true, kernel.Bytes(numbers)
 			return v
 		})
-		memory, planned, err := s(p, inputs[:len(p.Values)])
+		memory, planned, err := backendtest.Execute(b, p, inputs[:len(p.Values)])
 		require.NoError(t, err)
 		for _, id := range planned.Results {
 			results[i] = append(results[i], kernel.Elements[float64](memory[id].Bytes)...)
@@ -198,11 +214,11 @@ func TestTheSelfCheckNamesEachKernelThatIsWrong(t *testing.T) {
 
 func TestTheSelfCheckOfReplayWaitsForABusyDevice(t *testing.T) {
 	gputest.Need(t)
-	c, err := offload.Behind(gputest.Open(t)).Compile(backend.Job{Program: new(ir.Program)})
+	e, err := compileNothing(gputest.Open(t))
 	require.NoError(t, err)
-	means, err := gpu.CheckWhileBusy(c, 150)
+	features, err := gpu.CheckWhileBusy(e, 150)
 	require.NoError(t, err)
-	require.True(t, means.Replay)
+	require.True(t, features.Replay)
 }
 
 func TestAPartThatFailsItsCheckIsNotUsed(t *testing.T) {

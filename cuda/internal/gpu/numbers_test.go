@@ -64,12 +64,12 @@ func taken(memory []backend.Memory, ids []ir.ID) (results [][]byte) {
 // once returns the results of an instruction on the GPU.
 func once(t *testing.T, d *cuda.Device, op ir.Op, in []array, out ...array) [][]byte {
 	p, inputs := instruction(op, in, out...)
-	c, err := offload.Behind(d).Compile(backend.Job{Program: p, Download: p.Results, Once: true})
+	c, err := offload.Behind(d).Backend().Compile(backend.Job{Program: p, Download: p.Results, Once: true})
 	require.NoError(t, err)
-	memory := make([]backend.Memory, len(c.Plan().Values))
-	copy(memory, inputs)
-	require.NoError(t, c.Run(func() error { return c.Compute(memory, func(int) {}) }))
-	return taken(memory, c.Plan().Results)
+	r := backend.NewRunner(c, backend.NoHooks{})
+	copy(r.Memory, inputs)
+	require.NoError(t, r.Run())
+	return taken(r.Memory, c.Plan().Results)
 }
 
 func converted[To, From kernel.Number](from []From) []To {
@@ -100,7 +100,8 @@ func TestEveryConversionIsAsOnTheHostOutOfRangeToo(t *testing.T) {
 	} {
 		for _, to := range []ir.Type{ir.Float32, ir.Float64, ir.Int32, ir.Int64, ir.Bool} {
 			in, out := []array{from}, array{typ: to, shape: from.shape}
-			memory, planned, err := backendtest.Stepwise(onHost)(instruction(ir.Convert{}, in, out))
+			p, inputs := instruction(ir.Convert{}, in, out)
+			memory, planned, err := backendtest.Execute(onHost, p, inputs)
 			require.NoError(t, err)
 			want, got := taken(memory, planned.Results)[0], once(t, d, ir.Convert{}, in, out)[0]
 			assert.Equal(t, printed(to, want), printed(to, got), "from %v to %v", from.typ, to)

@@ -5,70 +5,48 @@ import (
 	"slices"
 
 	"github.com/tensortidy/tensortidy/gc"
-	"github.com/tensortidy/tensortidy/internal/backend"
-	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
-// batch is commands that are queued together.
-type batch struct {
-	commands []command
-
-	// These are for replay.
-	residents []ir.ID // those that the commands use
-	key       []driver.Pointer
-	seen      *history
+// recording is a batch at one set of addresses: the arena's, and then each resident value's.
+// Nothing else in a command ever changes, so its CUDA graph is valid whenever those are the same.
+type recording struct {
+	addresses    []driver.Pointer
+	graph        driver.Graph // zero until it is captured
+	runs         int
+	captureAfter int  // so many runs
+	wasBusy      bool // its last capture could not begin
 }
 
-// history is the addresses that a batch has lately run at, newest first. The device's queuing guards it.
-type history []*recording
+// recordings are one runner's, by batch, with the most recently used first. They do not
+// refer to the runner, so that a cleanup can destroy them once that is collected.
+type recordings map[*batch][]*recording
 
-// mostRecordings allows for an arena that moves between a few places, as other tensors come and go.
+// mostRecordings is how many a batch keeps. It allows for an arena that moves between a few addresses as other tensors come and go.
 const mostRecordings = 4
 
-// recording is a batch at one set of addresses: the arena's, and then each resident value's.
-// Nothing else in a command ever changes, so its graph is right whenever those are the same.
-type recording struct {
-	key         []driver.Pointer
-	graph       driver.Graph
-	runs, after int  // it is captured once it has run so often
-	wasBusy     bool // its last capture could not begin
-}
-
-// recordings are all of a runner's. They do not reach it, so that its cleanup can have them.
-type recordings []*history
-
-func (b *batch) prepareReplay(r *runner) {
-	for _, c := range b.commands {
-		for _, l := range c.links {
-			if r.resident[l.value] {
-				b.residents = append(b.residents, l.value)
-			}
-		}
-	}
-	b.residents, b.seen = r.stored(b.residents), new(history)
-	*r.recordings = append(*r.recordings, b.seen)
-}
-
 // queue replays a batch if it can, and otherwise launches its commands one by one.
-func (d *Device) queue(r *runner, b *batch, memory []backend.Memory) error {
+func (r *runState) queue(b *batch) error {
 	if len(b.commands) == 0 {
 		return nil
 	}
-	var ruined error
-	defer func() { // without the lock, since a log's handler may do anything
-		if ruined != nil {
-			gc.Hint("capture-ruined", "a run could not be recorded for replay, so it launches its kernels one by one and tries again later", "error", ruined)
+	var captureErr error
+	defer func() { // after the lock is released, since a log's handler may do anything
+		if captureErr != nil {
+			gc.Hint("capture-ruined", "a run could not be recorded for replay, so it launches its kernels one by one and tries again later", "error", captureErr)
 		}
 	}()
+	d := r.device
 	d.queuing.Lock()
 	defer d.queuing.Unlock()
-	launch := func(s driver.Stream) error { return d.launch(r, b, memory, s) }
-	if b.seen != nil {
-		rec := d.find(r, b, memory)
-		if rec.runs++; rec.graph == 0 && rec.runs > rec.after {
-			ruined = d.capture(rec, launch)
+	r.Started = true
+	launch := func(s driver.Stream) error { return r.launch(b, s) }
+	if r.replays {
+		rec := r.findRecording(b)
+		rec.runs++
+		if rec.graph == 0 && rec.runs > rec.captureAfter {
+			captureErr = d.capture(rec, launch)
 		}
 		if rec.graph != 0 {
 			return d.Memory.Failed("replay its kernels", d.compute.Replay(rec.graph, d.Stream))
@@ -77,43 +55,44 @@ func (d *Device) queue(r *runner, b *batch, memory []backend.Memory) error {
 	return d.Memory.Failed("launch a kernel", launch(d.Stream))
 }
 
-func (d *Device) launch(r *runner, b *batch, memory []backend.Memory, s driver.Stream) (err error) {
+// launch fills in the addresses of each command, and queues it on s.
+func (r *runState) launch(b *batch, s driver.Stream) (err error) {
 	for i := 0; i < len(b.commands) && err == nil; i++ {
 		c := &b.commands[i]
 		for _, l := range c.links {
-			*l.field = r.address(memory, l.value) + driver.Pointer(l.offset)
+			*l.field = r.address(l.value) + driver.Pointer(l.offset)
 		}
 		if c.gemm != nil {
-			err = d.blas.Gemm(c.gemm, s)
+			err = r.device.blas.Gemm(c.gemm, s)
 		} else {
-			err = d.compute.Start(int(c.kernel), c.blocks, c.params, s)
+			err = r.device.compute.Start(int(c.kernel), c.blocks, c.params, s)
 		}
 	}
 	return err
 }
 
-// find returns the recording for the present addresses. A new one is not captured until they come again.
-func (d *Device) find(r *runner, b *batch, memory []backend.Memory) *recording {
-	b.key = append(b.key[:0], r.arena)
+// findRecording returns the batch's recording for this run's addresses. A new one is not captured until they come again.
+func (r *runState) findRecording(b *batch) *recording {
+	r.addresses = append(r.addresses[:0], r.arena)
 	for _, id := range b.residents {
-		b.key = append(b.key, driver.Pointer(memory[id].Address))
+		r.addresses = append(r.addresses, r.address(id))
 	}
-	seen := *b.seen
-	i := slices.IndexFunc(seen, func(rec *recording) bool { return slices.Equal(rec.key, b.key) })
+	recent := r.recordings[b]
+	i := slices.IndexFunc(recent, func(rec *recording) bool { return slices.Equal(rec.addresses, r.addresses) })
 	if i < 0 {
-		if len(seen) == mostRecordings {
-			_ = d.destroy(seen[mostRecordings-1]) // if that fails, the device still has it for its Close
-			seen = seen[:mostRecordings-1]
+		if len(recent) == mostRecordings {
+			_ = r.device.destroy(recent[mostRecordings-1]) // if that fails, the device's Close tries again
+			recent = recent[:mostRecordings-1]
 		}
-		i, seen = len(seen), append(seen, &recording{key: slices.Clone(b.key), after: 1})
+		i, recent = len(recent), append(recent, &recording{addresses: slices.Clone(r.addresses), captureAfter: 1})
 	}
-	rec := seen[i]
-	copy(seen[1:], seen[:i])
-	seen[0], *b.seen = rec, seen
+	rec := recent[i]
+	copy(recent[1:], recent[:i])
+	recent[0], r.recordings[b] = rec, recent
 	return rec
 }
 
-// capture waits twice as long after each failure.
+// capture makes a CUDA graph of what launch queues. After each failure, the recording waits twice as many runs.
 func (d *Device) capture(rec *recording, launch func(driver.Stream) error) error {
 	graph, err := d.compute.Capture(launch)
 	rec.wasBusy = errors.Is(err, driver.ErrBusy)
@@ -121,13 +100,14 @@ func (d *Device) capture(rec *recording, launch func(driver.Stream) error) error
 	case rec.wasBusy:
 		return nil
 	case err != nil:
-		rec.after = 2 * rec.runs
+		rec.captureAfter = 2 * rec.runs
 		return err
 	}
 	rec.graph, d.graphs[graph] = graph, struct{}{}
 	return nil
 }
 
+// destroy frees a recording's CUDA graph, if it has one.
 func (d *Device) destroy(rec *recording) error {
 	if rec.graph == 0 {
 		return nil
@@ -139,29 +119,27 @@ func (d *Device) destroy(rec *recording) error {
 	return err
 }
 
-// forget destroys a runner's graphs. A device that has closed has done so already.
-func (d *Device) forget(all *recordings) (err error) {
-	if all == nil {
-		return nil
-	}
+// destroyAll frees a runner's CUDA graphs. A device that has closed has done so already.
+func (d *Device) destroyAll(all recordings) (err error) {
 	_ = d.WhileOpen(func() error {
 		d.queuing.Lock()
 		defer d.queuing.Unlock()
-		for _, seen := range *all {
-			for _, rec := range *seen {
+		for _, recent := range all {
+			for _, rec := range recent {
 				if rec.graph != 0 {
 					err = errors.Join(err, d.Context.Bind(func() error { return d.destroy(rec) }))
 				}
 			}
-			*seen = nil
 		}
+		clear(all)
 		return nil
 	})
 	return d.Memory.Failed("destroy a graph", err)
 }
 
-func (d *Device) forgetLater(all *recordings) {
-	if err := d.forget(all); err != nil {
+// cleanUp is destroyAll for a runner that has been collected, which leaves no caller to take an error.
+func (d *Device) cleanUp(all recordings) {
+	if err := d.destroyAll(all); err != nil {
 		logs.Get().Error("cuda: cannot clean up after a machine", "error", err)
 	}
 }

@@ -8,47 +8,55 @@ import (
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/compile/plan"
-	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// runner is a backend.Compiled.
-type runner struct {
-	device *Device
-	plan   *plan.Plan
-	onHost []int
-
-	legs       []*leg
-	commit     batch
-	recordings *recordings // nil if it does not replay
-
-	resident  map[ir.ID]bool
-	offsets   []int64 // in the arena, by value
-	arenaSize int64
-
-	status   ir.ID
-	failures []failure
+// runState is what the device keeps for one backend.Runner, as its DeviceState.
+type runState struct {
+	*executable
+	*backend.Runner
+	recordings recordings
+	addresses  []driver.Pointer // scratch for finding a recording
 
 	// These last for one run.
-	arena driver.Pointer
-	code  [4]byte
+	arena      driver.Pointer
+	statusCode [4]byte
 }
 
-func (r *runner) Plan() *plan.Plan { return r.plan }
-func (r *runner) OnHost() []int    { return r.onHost }
+// stateOf returns the runner's state, which it makes for the first run.
+func (e *executable) stateOf(runner *backend.Runner) *runState {
+	if runner.DeviceState == nil {
+		r := &runState{executable: e, Runner: runner}
+		if e.replays {
+			r.recordings = recordings{}
+			runtime.AddCleanup(r, e.device.cleanUp, r.recordings)
+		}
+		runner.DeviceState = r
+	}
+	return runner.DeviceState.(*runState)
+}
 
-func (r *runner) Run(fn func() error) error {
-	d := r.device
+// Close destroys the runner's CUDA graphs.
+func (r *runState) Close() error { return r.device.destroyAll(r.recordings) }
+
+// Execute allocates the arena as a buffer of the innermost scope, and runs the stages and the commit in it.
+func (e *executable) Execute(runner *backend.Runner) error {
+	end, err := runner.Hooks.Begin(backend.NoStep)
+	if err != nil {
+		return err
+	}
+	defer end()
+	d, r := e.device, e.stateOf(runner)
 	var buffer tracker.Buffer
 	var anchor *tracker.Anchor
-	err := d.WhileOpen(func() (err error) {
-		if r.arenaSize == 0 {
+	err = d.WhileOpen(func() (err error) {
+		if e.arenaSize == 0 {
 			return nil
 		}
 		var block tracker.Block
-		if buffer, anchor, block, err = tracker.AllocOn(d.Memory, r.arenaSize); err == nil {
+		buffer, anchor, block, err = tracker.AllocOn(d.Memory, e.arenaSize)
+		if err == nil {
 			block.(*caching.Block).Buffer, r.arena = buffer, block.(*caching.Block).Pointer
 		}
 		return err
@@ -57,112 +65,106 @@ func (r *runner) Run(fn func() error) error {
 		return err
 	}
 	defer runtime.KeepAlive(anchor)
-	defer buffer.Dispose() // its next user's work comes after what is queued
-	began := false
-	err = d.Context.Bind(func() error { began = true; return fn() })
-	if !began {
+	defer buffer.Dispose() // work may still be queued, but the memory's next user queues its own after that
+	isCurrent := false
+	err = d.Context.Bind(func() error {
+		isCurrent = true
+		return r.run()
+	})
+	if !isCurrent {
 		return d.Memory.Failed("make the context current", err)
 	}
 	return err
 }
 
-func (r *runner) address(memory []backend.Memory, id ir.ID) driver.Pointer {
+// run runs the stages, with the host's steps between them, and then the commit.
+func (r *runState) run() error {
+	r.statusCode = [4]byte{}
+	r.Memory[r.status].Bytes = r.statusCode[:]
+	for _, s := range r.stages {
+		if err := r.device.WhileOpen(func() error { return r.runStage(s) }); err != nil {
+			return err
+		}
+		if code := binary.LittleEndian.Uint32(r.statusCode[:]); code != 0 {
+			r.Step = r.failures[code-1].step
+			return r.failures[code-1].err
+		}
+		if s == r.lastStage() {
+			break
+		}
+		r.Step = s.hostStep
+		if err := r.allocateOnHost(s.hostOutputs); err != nil {
+			return err
+		}
+		if err := r.RunOnHost(s.hostStep, s.hostKernel); err != nil {
+			return err
+		}
+		r.freeOnHost(s.downloads)
+		r.Step = backend.NoStep
+	}
+	if err := r.Hooks.BeforeCommit(); err != nil {
+		return err
+	}
+	return r.device.WhileOpen(func() error { return r.queue(&r.commit) })
+}
+
+// runStage uploads, queues the commands and downloads. It waits for the device unless there is nothing to transfer.
+func (r *runState) runStage(s *stage) (err error) {
+	if len(s.uploads)+len(s.downloads) == 0 {
+		return r.queue(&s.batch)
+	}
+	t, err := r.device.newTransfer(max(r.stagedBytes(s.uploads), r.stagedBytes(s.downloads)))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, t.close()) }()
+	for _, id := range s.uploads {
+		t.upload(r.address(id), r.Memory[id].Bytes[:r.plan.Values[id].Bytes()])
+	}
+	r.freeOnHost(s.uploads)
+	if t.endUploads() != nil {
+		return nil // close returns the error
+	}
+	if err := r.allocateOnHost(s.downloads); err != nil {
+		return err
+	}
+	if err := r.queue(&s.batch); err != nil {
+		return err
+	}
+	for _, id := range s.downloads {
+		t.download(r.Memory[id].Bytes, r.address(id), !r.resident[id])
+	}
+	return nil
+}
+
+// address returns where a value lies on the device during this run.
+func (r *runState) address(id ir.ID) driver.Pointer {
 	if r.resident[id] {
-		return driver.Pointer(memory[id].Address)
+		return driver.Pointer(r.Memory[id].Address)
 	}
 	return r.arena + driver.Pointer(r.offsets[id])
 }
 
-func (r *runner) Compute(memory []backend.Memory, blame func(step int)) error {
-	r.code = [4]byte{}
-	memory[r.status].Bytes = r.code[:]
-	for _, l := range r.legs {
-		blame(backend.NoStep)
-		if err := r.device.WhileOpen(func() error { return r.travel(l, memory) }); err != nil {
-			return err
-		}
-		if code := binary.LittleEndian.Uint32(r.code[:]); code != 0 {
-			blame(r.failures[code-1].step)
-			return r.failures[code-1].err
-		}
-		if l.kernel == nil {
-			break
-		}
-		blame(l.step)
-		if err := r.allocate(memory, l.out); err != nil {
-			return err
-		}
-		if err := l.kernel.Run(memory); err != nil {
-			return err
-		}
-		release(memory, l.down)
-	}
-	return nil
-}
-
-// travel takes a leg, up to its step on the host.
-func (r *runner) travel(l *leg, memory []backend.Memory) (err error) {
-	d := r.device
-	if len(l.up)+len(l.down) == 0 {
-		return d.queue(r, &l.batch, memory)
-	}
-	f, err := d.newFerry(max(r.bytesOf(l.up), r.bytesOf(l.down)))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, f.close()) }()
-	for _, id := range l.up {
-		f.up(r.address(memory, id), memory[id].Bytes[:r.plan.Values[id].Bytes()])
-	}
-	if release(memory, l.up); f.turn() != nil {
-		return nil // close has the error
-	}
-	if err := r.allocate(memory, l.down); err != nil {
-		return err
-	}
-	if err := d.queue(r, &l.batch, memory); err != nil {
-		return err
-	}
-	for _, id := range l.down {
-		f.down(memory[id].Bytes, r.address(memory, id), !r.resident[id])
-	}
-	return nil
-}
-
-func (r *runner) bytesOf(ids []ir.ID) (total int64) {
+// stagedBytes returns how much of a staging buffer the values take.
+func (r *runState) stagedBytes(ids []ir.ID) (total int64) {
 	for _, id := range ids {
 		total += over(r.plan.Values[id].Bytes(), word) * word
 	}
 	return total
 }
 
-// allocate gives values memory on the host.
-func (r *runner) allocate(memory []backend.Memory, ids []ir.ID) error {
+// allocateOnHost gives host memory to those of the values that the caller has not bound there.
+func (r *runState) allocateOnHost(ids []ir.ID) (err error) {
 	for _, id := range ids {
-		if id == r.status {
-			continue
-		}
-		m, err := host.Backend{}.Alloc(r.plan.Values[id])
-		if err != nil {
-			return err
-		}
-		memory[id].Buffer, memory[id].Bytes = m.Buffer, m.Bytes
-	}
-	return nil
-}
-
-// release undoes allocate, for those of the values that it served.
-func release(memory []backend.Memory, ids []ir.ID) {
-	for _, id := range ids {
-		if m := &memory[id]; m.Buffer != (tracker.Buffer{}) {
-			m.Buffer.Dispose()
-			m.Buffer, m.Bytes = tracker.Buffer{}, nil
+		if err == nil && !r.isBoundOnHost(id) {
+			err = r.Memory[id].Alloc(r.plan.Values[id])
 		}
 	}
+	return err
 }
 
-func (r *runner) Commit(memory []backend.Memory) error {
-	return r.device.WhileOpen(func() error { return r.device.queue(r, &r.commit, memory) })
+func (r *runState) freeOnHost(ids []ir.ID) {
+	for _, id := range ids {
+		r.Memory[id].Free()
+	}
 }
-
-func (r *runner) Close() error { return r.device.forget(r.recordings) }

@@ -12,30 +12,24 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// Subject plans a program and runs it on a back end, given the external values in memory.
-// It returns the memory of the results, which is the host's, and the plan.
-type Subject func(p *ir.Program, memory []backend.Memory) ([]backend.Memory, *plan.Plan, error)
-
-// Stepwise is the Subject of a back end whose memory is the host's.
-func Stepwise(b backend.Backend) Subject {
-	return func(p *ir.Program, memory []backend.Memory) ([]backend.Memory, *plan.Plan, error) {
-		r, err := backend.NewRunner(b, plan.Make(p, plan.Options{}), nil)
-		if err != nil {
-			return nil, nil, err
-		}
-		copy(r.Memory, memory)
-		for i := 0; i < len(r.Plan.Steps) && err == nil; i++ {
-			err = r.Step(i)
-		}
-		if err != nil {
-			r.Release()
-		}
-		return r.Memory, r.Plan, err
+// Execute compiles p and runs it once, given the external values in inputs. It returns
+// the memory of the results, which is on the host and is the caller's to dispose, and the plan.
+func Execute(b backend.Backend, p *ir.Program, inputs []backend.Memory) ([]backend.Memory, *plan.Plan, error) {
+	e, err := b.Compile(backend.Job{Program: p, Download: p.Results})
+	if err != nil {
+		return nil, nil, err
 	}
+	r := backend.NewRunner(e, backend.NoHooks{})
+	copy(r.Memory, inputs)
+	if err := errors.Join(r.Run(), r.Close()); err != nil {
+		r.Release()
+		return nil, nil, err
+	}
+	return r.Memory, e.Plan(), nil
 }
 
-// execute plans p and runs it in a scope, which must peak where the plan says and end empty.
-func (s Subject) execute(t *testing.T, p *ir.Program, inputs [][]float64) (results [][]float64, err error) {
+// execute runs p in a scope, which must peak where the plan says and end empty.
+func (s suite) execute(t *testing.T, p *ir.Program, inputs [][]float64) (results [][]float64, err error) {
 	memory := make([]backend.Memory, len(p.Values))
 	for id, v := range p.Values {
 		if v.External {
@@ -44,7 +38,7 @@ func (s Subject) execute(t *testing.T, p *ir.Program, inputs [][]float64) (resul
 	}
 	var scope tracker.Scope
 	scope.Open(nil)
-	memory, planned, err := s(p, memory)
+	memory, planned, err := Execute(s, p, memory)
 	if err == nil {
 		require.Equal(t, planned.PeakBytes, scope.Stats().PeakBytes)
 		for _, id := range planned.Results {

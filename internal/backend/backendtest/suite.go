@@ -16,16 +16,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
-// Run runs the suite on a back end that has the given capabilities.
-func Run(t *testing.T, subject Subject, target ir.Capabilities) {
+// Run runs the suite on a back end.
+func Run(t *testing.T, b backend.Backend) {
 	RequireComplete(t)
 	testkit.Soil(t)
-	s := suite{subject, target}
+	s := suite{b, b.Capabilities()}
 	t.Run("every function", s.everyFunction)
 	t.Run("every kind", s.everyKind)
 	t.Run("every decomposition", s.everyDecomposition)
@@ -63,7 +64,7 @@ func RequireComplete(t testing.TB) {
 }
 
 type suite struct {
-	Subject
+	backend.Backend
 	target ir.Capabilities
 }
 

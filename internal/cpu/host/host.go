@@ -1,25 +1,17 @@
-// Package host is the back end that runs instructions on the processor.
+// Package host is the back end that runs instructions on the CPU.
 package host
 
 import (
-	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
-	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Backend implements backend.Backend.
 type Backend struct {
-	// BLAS returns the library for products. It is asked before each one.
+	// BLAS returns the library for products. It is called before each one, since the user may change the library.
 	BLAS func() product.BLAS
-	// Fast lets an instruction add in any order, fuse, and use other elementary functions.
+	// Fast compiles every job as if it had backend.Job's Fast.
 	Fast bool
-}
-
-// Alloc implements backend.Backend.
-func (Backend) Alloc(v ir.Value) (backend.Memory, error) {
-	buffer, bytes, err := tracker.Alloc(tracker.Request{Size: v.Bytes(), Dirty: !v.Zeroed})
-	return backend.Memory{Buffer: buffer, Bytes: bytes}, err
 }
 
 // Capabilities describes b to the compiler. They depend on the BLAS that it has now.
@@ -30,7 +22,7 @@ func (b Backend) Capabilities() ir.Capabilities {
 		return c
 	}
 	c.OwnsProducts, c.NoMinusZero = true, true
-	// A Convolve copies a run of places at a time, so those must not be short.
+	// A Convolve copies a row of window positions at a time, so it is slow if the rows are short.
 	c.Convolutions = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16}
 	return c
 }

@@ -14,8 +14,7 @@ import (
 func TestTheHostPassesTheSuite(t *testing.T) {
 	suite := func(fast bool) func(*testing.T) {
 		return func(t *testing.T) {
-			b := host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast}
-			backendtest.Run(t, backendtest.Stepwise(b), b.Capabilities())
+			backendtest.Run(t, host.Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast})
 		}
 	}
 	testkit.WithThreads(t, suite(false))

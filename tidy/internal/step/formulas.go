@@ -1,218 +1,175 @@
-// Package step takes a solver's step.
 package step
 
 import (
-	"math"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// The values of an update's program, which are all external.
+// The positions of the operands of a weight's update. A solver may have no state, or only the first.
 const (
-	WeightValue ir.ID = iota
-	GradientValue
-	StateValue // and the next
-	_
-	CoefficientsValue
-	SecantValue // two numbers
-	UpdateValues
+	weightOperand = iota
+	gradientOperand
+	firstState
+	secondState
 )
 
-// The positions in Coefficients.
-const (
-	negatedRate = iota
-	epsilon
-	decay
-	decayRest
-	l1Rate
-	l2Rate
-	perBatch
-	upperBound
-	lowerBound
-	beta1
-	beta2
-	beta1Rest
-	beta2Rest
-	unbias1
-	unbias2
-	coefficients
-)
+// formula adds the instructions for one weight after another to a program.
+type formula struct {
+	stock.UpdateRule
+	builder            *build.Builder
+	operandIDs, dotIDs []ir.ID // of all the weights so far
 
-// Weight is where a weight, its gradient and its state lie, in one shape.
-type Weight struct {
-	Type     ir.Type
-	Views    []ir.View // by value
-	IsScalar bool      // stock's arithmetic for a G.Scalar has another order
-	Zero     bool      // the update zeroes the gradient
-}
-
-// update is the expression of one weight's step.
-type update struct {
+	// These are of the present weight.
 	*build.Formula
-	stock.Recipe
-	Weight
+	weight
+	views        []ir.View // by operand, all in the weight's shape
+	coefficients ir.ID
+	isScalar     bool // Gorgonia's arithmetic for a G.Scalar is in another order
 }
 
-func begin(r stock.Recipe, w Weight) (*update, *ir.Program) {
-	p := &ir.Program{Values: make([]ir.Value, UpdateValues)}
-	for i := range p.Values {
-		p.Values[i] = ir.Value{Type: w.Type, External: true}
+// begin adds an external value for each operand of w, and starts an expression over them.
+func (f *formula) begin(w weight) error {
+	form := w.layouts[weightOperand].Form
+	t := bridge.TypeOf(form.Dtype)
+	coefficients, ok := coefficientIDs[t]
+	if !ok {
+		return fmt.Errorf("%w: a weight of type %v", errors.ErrUnsupported, form.Dtype)
 	}
-	for _, v := range w.Views {
-		p.Values[v.Value].Len = v.Span()
+	f.builder.RecycleFormulas()
+	f.Formula, f.weight, f.views = f.builder.Formula(t, form.Shape), w, f.views[:0]
+	f.coefficients, f.isScalar = coefficients, form.Kind == bridge.Scalar
+	for i := range w.layouts {
+		view, _ := w.layouts[i].View.Reshape(form.Shape)
+		view.Value = f.builder.Add(ir.Value{Type: t, Len: view.Span(), External: true})
+		f.views, f.operandIDs = append(f.views, view), append(f.operandIDs, view.Value)
 	}
-	p.Values[CoefficientsValue].Len, p.Values[SecantValue].Len = coefficients, 2
-	return &update{Formula: (&build.Builder{Program: p}).Formula(w.Type, w.Views[WeightValue].Shape), Recipe: r, Weight: w}, p
+	return nil
 }
 
-func (u *update) get(id ir.ID) ir.Ref { return u.Read(u.Views[id]) }
+func (f *formula) get(operand int) ir.Ref { return f.Read(f.views[operand]) }
 
-func (u *update) set(id ir.ID, to ir.Ref) ir.Ref { return u.Store(u.Views[id], to) }
+func (f *formula) set(operand int, to ir.Ref) ir.Ref { return f.Store(f.views[operand], to) }
 
-func (u *update) coefficient(position int) ir.Ref {
-	return u.Read(ir.View{Value: CoefficientsValue, Offset: position})
+func (f *formula) coefficient(position int) ir.Ref {
+	return f.Read(ir.View{Value: f.coefficients, Offset: position})
 }
 
-// Update returns the one instruction that steps a weight.
-func Update(r stock.Recipe, weight Weight) *ir.Program {
-	u, p := begin(r, weight)
-	w, g := u.get(WeightValue), u.get(GradientValue)
-	switch r.Method {
+// update adds the one instruction that steps the weight.
+func (f *formula) update() {
+	w, g := f.get(weightOperand), f.get(gradientOperand)
+	switch f.Method {
 	case stock.Vanilla:
-		w = u.descend(w, u.prepared(w, g))
+		w = f.descend(w, f.adjusted(w, g))
 	case stock.Momentum:
-		push := u.Mul(u.prepared(w, g), u.coefficient(negatedRate))
-		w = u.Add(w, u.set(StateValue, u.Add(u.Mul(u.get(StateValue), u.coefficient(decay)), push)))
+		impulse := f.Mul(f.adjusted(w, g), f.coefficient(negatedRate))
+		w = f.Add(w, f.set(firstState, f.Add(f.Mul(f.get(firstState), f.coefficient(decay)), impulse)))
 	case stock.Adam:
-		w = u.Add(w, u.adam(u.prepared(w, g)))
+		w = f.Add(w, f.adam(f.adjusted(w, g)))
 	case stock.AdamW:
-		w = u.Add(u.Mul(w, u.coefficient(decay)), u.adam(u.prepared(w, g)))
+		w = f.Add(f.Mul(w, f.coefficient(decay)), f.adam(f.adjusted(w, g)))
 	case stock.RMSProp:
-		w = u.adaptive(w, g, u.average(u.get(StateValue), g))
+		w = f.adaptive(w, g, f.meanSquare(f.get(firstState), g))
 	case stock.AdaGrad:
-		w = u.adaptive(w, g, u.Add(u.get(StateValue), u.Mul(g, g)))
+		w = f.adaptive(w, g, f.Add(f.get(firstState), f.Mul(g, g)))
 	case stock.BarzilaiBorwein:
-		w = u.descend(u.set(StateValue, w), u.set(StateValue+1, g))
+		w = f.descend(f.set(firstState, w), f.set(secondState, g))
 	}
-	u.set(WeightValue, w)
-	if u.Zero {
-		u.set(GradientValue, u.Constant(0))
+	f.set(weightOperand, w)
+	if f.zeroesGradient {
+		f.set(gradientOperand, f.Constant(0))
 	}
-	u.Emit()
-	return p
+	f.Emit()
 }
 
-func (u *update) plus(sum, x, y ir.Ref) ir.Ref { return u.Add(sum, u.Mul(x, y)) }
+func (f *formula) addProduct(sum, x, y ir.Ref) ir.Ref { return f.Add(sum, f.Mul(x, y)) }
 
-func (u *update) descend(w, g ir.Ref) ir.Ref { return u.plus(w, g, u.coefficient(negatedRate)) }
+func (f *formula) descend(w, g ir.Ref) ir.Ref { return f.addProduct(w, g, f.coefficient(negatedRate)) }
 
-// prepared is the gradient with the penalties added, averaged over the batch and clipped.
-func (u *update) prepared(w, g ir.Ref) ir.Ref {
-	if u.L1 {
-		g = u.Add(g, u.Mul(u.Apply(ir.Sign, w), u.coefficient(l1Rate)))
+// adjusted is the gradient with the penalties added, averaged over the batch and clipped.
+func (f *formula) adjusted(w, g ir.Ref) ir.Ref {
+	if f.L1 {
+		g = f.Add(g, f.Mul(f.Apply(ir.Sign, w), f.coefficient(l1Rate)))
 	}
-	if u.L2 {
-		g = u.plus(g, w, u.coefficient(l2Rate))
+	if f.L2 {
+		g = f.addProduct(g, w, f.coefficient(l2Rate))
 	}
-	if u.Batch {
-		g = u.Mul(g, u.coefficient(perBatch))
+	if f.Batch {
+		g = f.Mul(g, f.coefficient(inverseBatch))
 	}
-	return u.clipped(g)
+	return f.clipped(g)
 }
 
-func (u *update) clipped(g ir.Ref) ir.Ref {
-	if !u.Clip {
+func (f *formula) clipped(g ir.Ref) ir.Ref {
+	if !f.Clip {
 		return g
 	}
-	return u.Apply(ir.Min, u.Apply(ir.Max, g, u.coefficient(lowerBound)), u.coefficient(upperBound))
+	return f.Apply(ir.Min, f.Apply(ir.Max, g, f.coefficient(lowerBound)), f.coefficient(upperBound))
 }
 
 // weightedSquare returns g*g times a coefficient.
-func (u *update) weightedSquare(g ir.Ref, position int) ir.Ref {
-	if u.IsScalar {
-		return u.Mul(u.coefficient(position), g, g)
+func (f *formula) weightedSquare(g ir.Ref, position int) ir.Ref {
+	if f.isScalar {
+		return f.Mul(f.coefficient(position), g, g)
 	}
-	return u.Mul(g, g, u.coefficient(position))
+	return f.Mul(g, g, f.coefficient(position))
 }
 
-// adam moves the two averages, and returns what to add to the weight.
-func (u *update) adam(g ir.Ref) ir.Ref {
-	mean := u.set(StateValue, u.Apply(ir.MulAdd, u.get(StateValue), u.coefficient(beta1), u.Mul(g, u.coefficient(beta1Rest))))
-	squares := u.set(StateValue+1, u.Apply(ir.MulAdd, u.get(StateValue+1), u.coefficient(beta2), u.weightedSquare(g, beta2Rest)))
-	spread := u.Add(u.Apply(ir.Sqrt, u.Mul(squares, u.coefficient(unbias2))), u.coefficient(epsilon))
-	return u.Div(u.Mul(mean, u.coefficient(unbias1), u.coefficient(negatedRate)), spread)
+// adam updates the two moving averages, and returns what to add to the weight.
+func (f *formula) adam(g ir.Ref) ir.Ref {
+	mean := f.set(firstState, f.Apply(ir.MulAdd, f.get(firstState), f.coefficient(beta1), f.Mul(g, f.coefficient(oneMinusBeta1))))
+	squares := f.set(secondState, f.Apply(ir.MulAdd, f.get(secondState), f.coefficient(beta2), f.weightedSquare(g, oneMinusBeta2)))
+	denominator := f.Add(f.Apply(ir.Sqrt, f.Mul(squares, f.coefficient(biasCorrection2))), f.coefficient(epsilon))
+	return f.Div(f.Mul(mean, f.coefficient(biasCorrection1), f.coefficient(negatedRate)), denominator)
 }
 
-// average is RMSProp's next mean of squares.
-func (u *update) average(squares, g ir.Ref) ir.Ref {
-	return u.plus(u.weightedSquare(g, decayRest), squares, u.coefficient(decay))
+// meanSquare is RMSProp's next mean of squares.
+func (f *formula) meanSquare(squares, g ir.Ref) ir.Ref {
+	return f.addProduct(f.weightedSquare(g, oneMinusDecay), squares, f.coefficient(decay))
 }
 
 // adaptive is the step of RMSProp and AdaGrad. Their L2 penalty shrinks the weight directly.
-func (u *update) adaptive(w, g, squares ir.Ref) ir.Ref {
-	squares = u.Add(u.set(StateValue, squares), u.coefficient(epsilon))
-	step := u.Mul(u.clipped(g), u.coefficient(negatedRate))
-	if u.IsScalar {
-		step = u.Div(step, u.Apply(ir.Sqrt, squares))
+func (f *formula) adaptive(w, g, squares ir.Ref) ir.Ref {
+	squares = f.Add(f.set(firstState, squares), f.coefficient(epsilon))
+	step := f.Mul(f.clipped(g), f.coefficient(negatedRate))
+	if f.isScalar {
+		step = f.Div(step, f.Apply(ir.Sqrt, squares))
 	} else {
-		step = u.Mul(u.InverseSqrt(squares), step)
+		step = f.Mul(f.InverseSqrt(squares), step)
 	}
-	if u.L2 {
-		step = u.Sub(step, u.Mul(w, u.coefficient(l2Rate)))
+	if f.L2 {
+		step = f.Sub(step, f.Mul(w, f.coefficient(l2Rate)))
 	}
-	return u.Add(w, step)
+	return f.Add(w, step)
 }
 
-// Secant returns the instructions that give Barzilai-Borwein Δw·Δg and Δg·Δg, and none
-// for another solver. They leave the differences in the state, which Update then overwrites.
-func Secant(r stock.Recipe, weight Weight) *ir.Program {
-	u, p := begin(r, weight)
-	if r.Method != stock.BarzilaiBorwein {
-		return p
-	}
-	u.set(StateValue, u.Sub(u.get(WeightValue), u.get(StateValue)))
-	u.set(StateValue+1, u.Sub(u.get(GradientValue), u.get(StateValue+1)))
-	u.Emit()
-	for i, x := range u.Views[StateValue:] {
-		p.Instrs = append(p.Instrs, dotProduct(p, ir.View{Value: SecantValue, Offset: i}, x, u.Views[StateValue+1]))
-	}
-	return p
+// secant adds the instructions that give Barzilai-Borwein the weight's Δw·Δg and Δg·Δg.
+// They leave the differences in the state, which the update then overwrites.
+func (f *formula) secant() {
+	f.set(firstState, f.Sub(f.get(weightOperand), f.get(firstState)))
+	f.set(secondState, f.Sub(f.get(gradientOperand), f.get(secondState)))
+	f.Emit()
+	f.dotProduct(f.views[firstState], f.views[secondState])
+	f.dotProduct(f.views[secondState], f.views[secondState])
 }
 
-func dotProduct(p *ir.Program, to, x, y ir.View) ir.Instr {
+// dotProduct adds an instruction that writes x·y to a new external value.
+func (f *formula) dotProduct(x, y ir.View) {
+	b := f.builder
+	to := ir.View{Value: b.Add(ir.Value{Type: b.TypeOf(x), Len: 1, External: true})}
+	f.dotIDs = append(f.dotIDs, to.Value)
 	if x.Dense() && y.Dense() {
 		x, _ = x.Reshape([]int{1, 1, x.Size()})
 		y, _ = y.Reshape([]int{1, y.Size(), 1})
-		return p.NewInstr(ir.Product{Routine: ir.Inner}, []ir.View{to.Broadcast([]int{1, 1, 1})}, x, y)
+		b.Emit(ir.Product{Routine: ir.Inner}, []ir.View{to.Broadcast([]int{1, 1, 1})}, x, y)
+		return
 	}
 	var e ir.Expr
 	e.Results = []ir.Ref{e.Apply(ir.Mul, e.Input(0), e.Input(1))}
-	return p.NewInstr(ir.Reduce{Expr: e, Fold: ir.SumFromZero}, []ir.View{to.Broadcast(slices.Repeat([]int{1}, len(x.Shape)))}, x, y)
-}
-
-// Coefficients are the numbers that an update reads, so that its instructions
-// need not change with them.
-type Coefficients[T kernel.Float] [coefficients]T
-
-// CoefficientsOf rounds the settings as stock does.
-func CoefficientsOf[T kernel.Float](s *stock.Solver) (c Coefficients[T]) {
-	c[negatedRate], c[epsilon], c[decay], c[decayRest] = T(-s.Rate), T(s.Epsilon), T(s.Decay), T(1-s.Decay)
-	c[l1Rate], c[l2Rate], c[perBatch], c[upperBound], c[lowerBound] = T(s.L1Rate), T(s.L2Rate), 1/T(s.BatchSize), T(s.Bound), T(-s.Bound)
-	c[beta1], c[beta2], c[beta1Rest], c[beta2Rest] = T(s.Beta1), T(s.Beta2), 1-T(s.Beta1), 1-T(s.Beta2)
-	var steps float64
-	switch s.Method {
-	case stock.Adam:
-		steps = s.Progress()
-	case stock.AdamW:
-		steps = s.Progress()
-		c[decay], c[beta1Rest], c[beta2Rest] = T(1-s.Rate*s.Decay), T(1-s.Beta1), T(1-s.Beta2)
-	default:
-		return c
-	}
-	c[unbias1], c[unbias2] = 1/T(1-math.Pow(s.Beta1, steps)), 1/T(1-math.Pow(s.Beta2, steps))
-	return c
+	b.Emit(ir.Reduce{Expr: e, Fold: ir.SumFromZero}, []ir.View{to.Broadcast(slices.Repeat([]int{1}, len(x.Shape)))}, x, y)
 }

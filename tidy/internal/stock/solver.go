@@ -25,14 +25,14 @@ const (
 	BarzilaiBorwein
 )
 
-// Recipe is all of a solver that the instructions of its update depend on.
-type Recipe struct {
+// UpdateRule is the part of a solver's settings that decides the instructions of its update. The rest are only numbers.
+type UpdateRule struct {
 	Method              Method
 	L1, L2, Batch, Clip bool // which of these adjustments of the gradient are on
 }
 
 // States returns how many tensors of state the solver has for each weight.
-func (r Recipe) States() int {
+func (r UpdateRule) States() int {
 	switch r.Method {
 	case Vanilla:
 		return 0
@@ -42,24 +42,26 @@ func (r Recipe) States() int {
 	return 1
 }
 
-// Solver is one of Gorgonia's, with its settings as they are now.
+// Solver gives access to one of Gorgonia's solvers: a snapshot of its settings, and its state in place.
 type Solver struct {
-	Recipe
+	UpdateRule
 	Rate, Epsilon, Decay, Beta1, Beta2 float64
 	L1Rate, L2Rate, BatchSize, Bound   float64
 
 	// Key identifies a solver for as long as it exists.
 	Key *float64
 
-	steps      *int     // Adam's
-	stepsW     *float64 // AdamW's
-	chosenRate *float64 // Barzilai-Borwein's
-	cache      *[]*dual
-	states     reflect.Value // AdamW's, by node
-	byWeight   map[weightKey]*G.Node
+	// These point into the solver.
+	steps      *int          // Adam's
+	stepsW     *float64      // AdamW's
+	chosenRate *float64      // Barzilai-Borwein's
+	cache      *[]*dual      // the state, by position in the model
+	states     reflect.Value // AdamW's state, by node
+
+	byWeight map[weightKey]*G.Node // an index of the keys of states, once one is needed
 }
 
-// weightKey has a node's name, which tells apart those that hold one tensor, or none for any of them.
+// weightKey finds a node by its tensor. The name tells apart nodes that hold the same tensor, and an empty name matches any of them.
 type weightKey struct {
 	value G.Value
 	name  string
@@ -130,27 +132,26 @@ func (s *Solver) read(f *Fields) {
 	}
 }
 
-// MustBeLowered reports whether the solver's own Step does nothing of use.
-func (s *Solver) MustBeLowered() bool { return s.Method == AdamW }
+// OwnStepIsBroken reports whether the solver's own Step does nothing of use, so that there is no falling back on it.
+func (s *Solver) OwnStepIsBroken() bool { return s.Method == AdamW }
 
-// NeedsSecant reports whether the step begins with a secant of each weight.
+// NeedsSecant reports whether the step must first choose its rate from the last step's changes, as Barzilai-Borwein's do after the first.
 func (s *Solver) NeedsSecant() bool { return s.Method == BarzilaiBorwein && *s.cache != nil }
 
-// SetSecant chooses the rate from the sums over all weights of what secant gives.
-func (s *Solver) SetSecant(moved, curved float64) {
-	if curved == 0 {
+// ChooseRate sets Barzilai-Borwein's rate to Δw·Δg over Δg·Δg, each summed over all the weights.
+func (s *Solver) ChooseRate(numerator, denominator float64) {
+	if denominator == 0 {
 		return // no gradient has changed, so there is nothing to go by
 	}
-	s.Rate = moved / curved
+	s.Rate = numerator / denominator
 	if s.Clip && math.Abs(s.Rate) > s.Bound {
 		s.Rate = math.Copysign(s.Bound, s.Rate)
 	}
 	*s.chosenRate = s.Rate
 }
 
-// State returns the solver's state for entry i of a model, from where its own
-// Step keeps that. It first replaces each with what renew makes of it, which is
-// given nil for one that does not exist yet.
+// State returns the solver's tensors of state for entry i of a model, from where its own Step keeps them.
+// It first replaces each with the result of renew, which is given nil for one that does not exist yet.
 func (s *Solver) State(model []G.ValueGrad, i int, renew func(G.Value) (G.Value, error)) (state [2]G.Value, err error) {
 	switch s.Method {
 	case Vanilla:
@@ -249,10 +250,10 @@ var methodNames = [...]string{
 	Vanilla: "Vanilla", Momentum: "Momentum", Adam: "Adam", AdamW: "AdamW", RMSProp: "RMSProp", AdaGrad: "AdaGrad", BarzilaiBorwein: "BarzilaiBorwein",
 }
 
-// Name is what a saved file calls the solver.
+// Name returns what a checkpoint calls the solver.
 func (s *Solver) Name() string { return methodNames[s.Method] }
 
-// Progress is the one number of state that a solver has besides its tensors: Adam's and
+// Progress returns the one number of state that a solver has besides its tensors: Adam's and
 // AdamW's count of steps, or Barzilai-Borwein's rate. For the others it is zero.
 func (s *Solver) Progress() float64 {
 	switch s.Method {
@@ -266,10 +267,10 @@ func (s *Solver) Progress() float64 {
 	return 0
 }
 
-// CountsSteps reports whether that number is a count.
+// CountsSteps reports whether [Solver.Progress] is a count of steps.
 func (s *Solver) CountsSteps() bool { return s.Method == Adam || s.Method == AdamW }
 
-// Restart sets that number, and drops the solver's state for a model.
+// Restart sets [Solver.Progress], and drops the solver's state for a model.
 func (s *Solver) Restart(model G.Nodes, progress float64) {
 	switch s.Method {
 	case Adam:
@@ -301,7 +302,7 @@ func (s *Solver) Stepped() (n int) {
 	return n
 }
 
-// Existing is State for a reader. It changes nothing, and gives nil for what does not exist yet.
+// Existing returns the state for entry i as State does, but changes nothing. It gives nil for what does not exist yet.
 func (s *Solver) Existing(model G.Nodes, i int) (state [2]G.Value) {
 	switch {
 	case s.Method == AdamW:

@@ -1,4 +1,4 @@
-package graph
+package step
 
 import (
 	"slices"
@@ -12,13 +12,13 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// stepOwn calls the solver's own Step.
-func stepOwn(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, entries []entry) error {
-	var loan loan
-	defer loan.end()
+// callSolver calls the solver's own Step, and recycles what that allocates and does not keep.
+func callSolver(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, entries []entry) error {
+	var tracked trackedModel
+	defer tracked.restore()
 	seen := map[G.Value]bool{}
 	for i, e := range entries {
-		if err := loan.add(model[i], e, e.mustOutlast || e.isShared && seen[e.gradient]); err != nil {
+		if err := tracked.add(model[i], e, e.mustKeepGradient || e.isShared && seen[e.gradient]); err != nil {
 			return entryError(model, i, err)
 		}
 		if e.isShared {
@@ -27,13 +27,13 @@ func stepOwn(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, entries []en
 	}
 	before, _ := tracker.Reach(s)
 	defer func() {
-		loan.end() // first, or the gradients lent would be kept
+		tracked.restore() // first, or the copies of gradients would be kept
 		keepState(scope, s, model, before)
 	}()
 	return s.Step(model)
 }
 
-// keepState takes what the solver and the model still hold out of the scope, and
+// keepState moves the buffers that the solver and the model still hold out of the scope, and
 // disposes the state that the solver held before and has dropped.
 func keepState(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, before []tracker.Buffer) {
 	after, complete := tracker.Reach(s)
@@ -69,29 +69,30 @@ func keepState(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, before []t
 	}
 }
 
-// loan is the model as the solver sees it for one step: tracked, and with a
-// gradient of its own for each entry.
-type loan struct{ undo []func() }
+// trackedModel changes a model for the length of one step, so that its tensors are tracked, and
+// the solver may overwrite each gradient.
+type trackedModel struct{ undo []func() }
 
-func (l *loan) end() {
-	for _, undo := range slices.Backward(l.undo) {
+func (m *trackedModel) restore() {
+	for _, undo := range slices.Backward(m.undo) {
 		undo()
 	}
-	l.undo = nil
+	m.undo = nil
 }
 
-func (l *loan) add(vg G.ValueGrad, e entry, needsCopy bool) (err error) {
+// add tracks an entry's tensors. With needsCopy, it first binds a copy of the gradient to the entry's node.
+func (m *trackedModel) add(vg G.ValueGrad, e entry, needsCopy bool) (err error) {
 	if needsCopy {
 		if e.gradient, err = bridge.Clone(e.gradient, engine.Tracked); err != nil {
 			return err
 		}
 		n := vg.(*G.Node)
 		stock.BindGradient(n, e.gradient)
-		l.undo = append(l.undo, func() { stock.BindGradient(n, nil) })
+		m.undo = append(m.undo, func() { stock.BindGradient(n, nil) })
 	}
 	for _, v := range [...]G.Value{e.weight, e.gradient} {
 		if d, ok := v.(*tensor.Dense); ok {
-			l.undo = append(l.undo, engine.Borrow(d))
+			m.undo = append(m.undo, engine.Borrow(d))
 		}
 	}
 	return nil
