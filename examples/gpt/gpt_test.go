@@ -6,18 +6,41 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver"
-	"github.com/tensortidy/tensortidy/internal/testkit"
+	"github.com/tensortidy/tensortidy/cuda"
 )
 
+// needGPU skips a test unless the build has -tags tidycuda and there is a GPU.
+func needGPU(t *testing.T) {
+	dev, err := cuda.Open(cuda.RequireGPU())
+	if err != nil {
+		t.Skip(err)
+	}
+	require.NoError(t, dev.Close())
+}
+
+func hasRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// isEmulated reports whether qemu-user runs the tests. It makes only the first of these links name the program.
+func isEmulated() bool {
+	program, _ := os.Readlink("/proc/self/exe")
+	running, _ := os.Readlink("/proc/thread-self/exe")
+	return runtime.GOOS == "linux" && running != program
+}
+
 func losses(t *testing.T, s settings) (all []float64, output string) {
-	if testkit.Slow {
+	if hasRaceDetector() || isEmulated() {
 		t.Skip("it takes minutes under the race detector or an emulator")
 	}
 	var out strings.Builder
@@ -57,9 +80,7 @@ func TestACheckpointRefusesAnotherAlphabetOfTheSameSize(t *testing.T) {
 }
 
 func TestItTrainsOnAGPUWithinABudget(t *testing.T) {
-	if !testdriver.Loaded() {
-		t.Skip("it needs cuda/test.sh")
-	}
+	needGPU(t)
 	want, _ := losses(t, settings{steps: 3, batch: 2, sample: 2})
 	got, out := losses(t, settings{steps: 3, batch: 2, sample: 2, gpu: true, budget: "5MiB"})
 	require.InEpsilonSlice(t, want, got, 1e-4)
@@ -96,6 +117,18 @@ func TestBadInputNamesItsCause(t *testing.T) {
 	} {
 		s.steps, s.batch = 1, 1
 		require.ErrorContains(t, run(s, io.Discard), want)
+	}
+}
+
+func TestSizesAreReadAndWrittenInTheUsualUnits(t *testing.T) {
+	for text, want := range map[string]string{"512": "512 B", "1.5 mib": "1.5 MiB", "2GB": "1.9 GiB", "1e3": "1000 B"} {
+		n, err := parseSize(text)
+		require.NoError(t, err)
+		require.Equal(t, want, formatSize(n))
+	}
+	for _, text := range []string{"1,5GB", "-1", "1e30"} {
+		_, err := parseSize(text)
+		require.Error(t, err, text)
 	}
 }
 

@@ -19,8 +19,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/cuda"
-	"github.com/tensortidy/tensortidy/examples/internal/resume"
-	"github.com/tensortidy/tensortidy/internal/units"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
@@ -41,7 +39,8 @@ func main() {
 	flag.IntVar(&s.batch, "batch", 32, "sequences in a step, of 64 characters each")
 	flag.IntVar(&s.sample, "sample", 240, "characters to write at the end")
 	flag.BoolVar(&s.gpu, "gpu", false, "train on the GPU; needs -tags tidycuda")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		log.Fatalf("gpt: unexpected argument %q: a file goes after -text", flag.Arg(0))
 	}
 	if err := run(s, os.Stdout); err != nil {
@@ -83,6 +82,7 @@ func run(s settings, out io.Writer) (err error) {
 	return err
 }
 
+// trainer holds the text, the model and the machine that trains it.
 type trainer struct {
 	corpus
 	*model
@@ -94,17 +94,18 @@ type trainer struct {
 	vm                     *graph.Machine
 }
 
+// start builds the model and its machine, and prints what a step will take.
 func (t *trainer) start(s settings) (err error) {
 	var budget graph.Option
 	if s.budget != "" {
-		bytes, err := units.ParseBytes(s.budget)
+		bytes, err := parseSize(s.budget)
 		if err != nil {
 			return fmt.Errorf("-budget %q: %w", s.budget, err)
 		}
 		budget = graph.Budget(bytes)
 	}
 	t.model = newModel(len(t.alphabet), s.batch, nil)
-	t.counter = resume.Counter(t.g)
+	t.counter = newStepCounter(t.g)
 	t.savedAlphabet = G.NodeFromAny(t.g, tensor.New(tensor.WithBacking(slices.Clone(t.alphabet))), G.WithName("alphabet"))
 	G.Set(t.savedAlphabet, t.savedAlphabet) // so that a checkpoint has it
 	if t.cost, t.targets, err = t.crossEntropy(); err != nil {
@@ -121,7 +122,7 @@ func (t *trainer) start(s settings) (err error) {
 		t.log.Printf("The %d rarest count as one.", t.rare)
 	}
 	plan := t.vm.Plan()
-	t.log.Printf("A step on %s holds %s at its peak, and computes %s again.", t.dev.Name(), units.Bytes(plan.PeakBytes), units.Bytes(plan.RecomputedBytes))
+	t.log.Printf("A step on %s holds %s at its peak, and computes %s again.", t.dev.Name(), formatSize(plan.PeakBytes), formatSize(plan.RecomputedBytes))
 	return nil
 }
 
@@ -141,25 +142,25 @@ func (t *trainer) feed(step int) {
 
 func (t *trainer) train(s settings) error {
 	start := time.Now()
-	training := resume.Training{
-		Machine: t.vm, Solver: G.NewAdamSolver(G.WithLearnRate(0.002)), Weights: t.weights, Counter: t.counter,
-		File: s.checkpoint, Log: t.log, Feed: t.feed,
-		Loaded: func() error {
+	loop := trainingLoop{
+		machine: t.vm, solver: G.NewAdamSolver(G.WithLearnRate(0.002)), weights: t.weights, counter: t.counter,
+		file: s.checkpoint, log: t.log, feed: t.feed,
+		afterLoad: func() error {
 			if !slices.Equal(t.savedAlphabet.Value().Data().([]rune), t.alphabet) {
 				return fmt.Errorf("%q is of a text with other letters, or with other frequencies of them: give that -text, or a new file", s.checkpoint)
 			}
 			return nil
 		},
-		Done: func(step int) {
+		afterStep: func(step int) {
 			if step == 1 || step%20 == 0 || step == s.steps {
 				t.log.Printf("step %4d of %d, loss %.6f, %.0f s", step, s.steps, t.cost.Value().Data(), time.Since(start).Seconds())
 			}
 		},
 	}
-	return training.Until(s.steps)
+	return loop.runUntil(s.steps)
 }
 
-// sample goes on from the text's first letter, with a graph of one sequence that shares the weights.
+// sample generates text, starting with the training text's first letter. It uses a graph of one sequence that shares the weights.
 func (t *trainer) sample(length int) (string, error) {
 	m := newModel(len(t.alphabet), 1, t.weights)
 	vm, err := graph.NewMachine(m.g, graph.On(t.dev))
@@ -185,5 +186,5 @@ func draw(r *rand.Rand, logs []float32) int {
 			return i
 		}
 	}
-	return 0 // rounding left some over, and the first is the commonest
+	return 0 // the chances, rounded, came to less than 1; take the commonest letter
 }

@@ -13,12 +13,12 @@ import (
 // The model's sizes. It sees a window of so many characters.
 const window, width, heads, blocks = 64, 128, 4, 6
 
-// model is a transformer on some sequences at once.
+// model is a transformer over a batch of sequences.
 type model struct {
 	g       *G.ExprGraph
 	batch   int
 	letters *G.Node // positions in the alphabet, one sequence after another
-	logs    *G.Node // of the chance of each letter to follow each of those
+	logs    *G.Node // for each of those, the log-probability of every letter to come next
 	weights G.Nodes
 
 	random *seeded.Source
@@ -62,7 +62,7 @@ func (m *model) dense(name string, x *G.Node, gain float64, out int) *G.Node {
 
 func reshaped(x *G.Node, shape ...int) *G.Node { return G.Must(G.Reshape(x, shape)) }
 
-// addToEach adds a row to each run of as many of x's elements.
+// addToEach takes x for rows as long as row, and adds row to each.
 func addToEach(x, row *G.Node) *G.Node {
 	length := row.Shape()[1]
 	return reshaped(G.Must(G.BroadcastAdd(reshaped(x, x.Shape().TotalSize()/length, length), row, nil, []byte{0})), x.Shape()...)
@@ -87,7 +87,7 @@ func (m *model) attention(name string, x, mask *G.Node) *G.Node {
 	return m.dense(name+"mix", reshaped(h, x.Shape()...), 0.3, width)
 }
 
-// crossEntropy adds the cost and its gradients. The targets are 1 for each letter that does follow.
+// crossEntropy adds the cost and its gradients. The targets are one-hot rows of the next letters.
 func (m *model) crossEntropy() (cost, targets *G.Node, err error) {
 	targets = G.NewMatrix(m.g, G.Float32, G.WithName("targets"), G.WithShape(m.logs.Shape()...), G.WithInit(G.Zeroes()))
 	cost = G.Must(G.Neg(G.Must(G.Mean(G.Must(G.Sum(G.Must(G.HadamardProd(m.logs, targets)), 1))))))

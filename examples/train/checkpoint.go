@@ -5,7 +5,6 @@ import (
 	"log"
 	"os"
 
-	"github.com/tensortidy/tensortidy/examples/internal/resume"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
 
@@ -28,13 +27,13 @@ func trainFromCheckpoint(s settings) (err error) {
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
 
-	t := resume.Training{Solver: newSolver(), Weights: m.weights, Counter: resume.Counter(m.g), File: s.checkpoint, Log: log.New(os.Stdout, "", 0)}
-	t.Feed = func(step int) { m.feed(trainSet, (step-1)*batch) }
-	t.Done = func(step int) { s.progress(step, m.loss.Data().(float32)) }
-	if t.Machine, err = machineOn(dev, m.g, m.weights...); err != nil {
+	t := trainingLoop{solver: newSolver(), weights: m.weights, counter: newStepCounter(m.g), file: s.checkpoint, log: log.New(os.Stdout, "", 0)}
+	t.feed = func(step int) { m.feed(trainSet, (step-1)*batch) }
+	t.afterStep = func(step int) { s.progress(step, m.loss.Data().(float32)) }
+	if t.machine, err = machineOn(dev, m.g, m.weights...); err != nil {
 		return err
 	}
-	if err := t.Until(s.steps); err != nil {
+	if err := t.runUntil(s.steps); err != nil {
 		return err
 	}
 	forward, err := graph.NewMachine(m.g.SubgraphRoots(m.guess), graph.On(dev))
@@ -43,7 +42,7 @@ func trainFromCheckpoint(s settings) (err error) {
 	}
 	accuracy, err := m.accuracy(forward, testSet)
 	if err == nil {
-		t.Log.Printf("The held-out accuracy is %.1f%%.", 100*accuracy)
+		t.log.Printf("The held-out accuracy is %.1f%%.", 100*accuracy)
 	}
 	return err
 }

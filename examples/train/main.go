@@ -19,9 +19,10 @@ import (
 	"log"
 	"math"
 	"os"
+	"os/exec"
+	"runtime"
 
 	"github.com/tensortidy/tensortidy/gc"
-	"github.com/tensortidy/tensortidy/internal/self"
 )
 
 // sample/README.md credits the data.
@@ -115,7 +116,7 @@ func compare(s settings) error {
 		}
 		_ = f.Close() // nothing was written
 	}
-	if s.gpu { // likewise
+	if s.gpu { // find out now whether there is one
 		dev, err := s.open()
 		if err != nil {
 			return fmt.Errorf("-gpu: %w", err)
@@ -150,8 +151,9 @@ func compare(s settings) error {
 	return nil
 }
 
+// spawn trains on one side in a child process, so that the memory figures are that side's alone.
 func spawn(side string) (o outcome, err error) {
-	cmd, err := self.Command(os.Args[1:]...)
+	cmd, err := thisProgram(os.Args[1:]...)
 	if err != nil {
 		return o, err
 	}
@@ -163,6 +165,29 @@ func spawn(side string) (o outcome, err error) {
 	}
 	err = json.Unmarshal(out, &o)
 	return o, err
+}
+
+// thisProgram returns a command that runs this program again, under the same emulator if there is one.
+func thisProgram(args ...string) (*exec.Cmd, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	if path, err := exec.LookPath(emulator()); err == nil {
+		return exec.Command(path, append([]string{program}, args...)...), nil
+	}
+	return exec.Command(program, args...), nil
+}
+
+// emulator returns the path of the qemu-user that runs this program, or "". qemu makes
+// /proc/self/exe name the program, and leaves the link of a thread naming qemu itself.
+func emulator() string {
+	program, _ := os.Readlink("/proc/self/exe")
+	running, _ := os.Readlink("/proc/thread-self/exe")
+	if runtime.GOOS != "linux" || running == program {
+		return ""
+	}
+	return running
 }
 
 func sameLosses(a, b []uint32) error {
@@ -184,7 +209,7 @@ const (
 	accuracySlack = 0.05
 )
 
-// judgeGPU wants the first losses near stock's, and as much learnt.
+// judgeGPU checks that the first losses are near stock's, and that the accuracy is not much lower.
 func judgeGPU(stock, gpu outcome) (string, error) {
 	steps, worst := min(comparedSteps, len(stock.LossBits)), 0.0
 	for i := range steps {

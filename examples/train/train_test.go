@@ -13,13 +13,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"testing"
 	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensortidy/tensortidy/internal/gputest"
-	"github.com/tensortidy/tensortidy/internal/testkit"
+	"github.com/tensortidy/tensortidy/cuda"
 )
 
 func TestMain(m *testing.M) {
@@ -31,9 +32,24 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// needGPU skips a test unless the build has -tags tidycuda and there is a GPU.
+func needGPU(t *testing.T) {
+	dev, err := cuda.Open(cuda.RequireGPU())
+	if err != nil {
+		t.Skip(err)
+	}
+	require.NoError(t, dev.Close())
+}
+
+func hasRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 func prepared(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := testkit.Command(t, args...)
+	cmd, err := thisProgram(args...)
+	require.NoError(t, err)
 	cmd.Env = append(os.Environ(), "TIDY_TRAIN_AS_COMMAND=1")
 	return cmd
 }
@@ -45,7 +61,7 @@ func command(t *testing.T, args ...string) (string, error) {
 }
 
 func TestTheModelLearns(t *testing.T) {
-	if testkit.Slow {
+	if hasRaceDetector() || emulator() != "" {
 		t.Skip("it takes minutes under the race detector or an emulator")
 	}
 	o, err := trainTidied(settings{steps: 80, seed: 1})
@@ -65,7 +81,7 @@ func TestTheCommandComparesBothRunsAndWritesAReport(t *testing.T) {
 }
 
 func TestARunThatWasStoppedGoesOnToTheSameWeights(t *testing.T) {
-	if testkit.Race || runtime.GOOS == "windows" {
+	if hasRaceDetector() || runtime.GOOS == "windows" {
 		t.Skip("it is slow under the race detector, and needs a signal")
 	}
 	whole, parts := filepath.Join(t.TempDir(), "run"), filepath.Join(t.TempDir(), "run")
@@ -100,7 +116,7 @@ func TestARunThatWasStoppedGoesOnToTheSameWeights(t *testing.T) {
 }
 
 func TestTheCommandComparesAGPUWithStock(t *testing.T) {
-	gputest.NeedControl(t)
+	needGPU(t)
 	out, err := command(t, "-gpu", "-steps", "3")
 	require.NoError(t, err, out)
 	require.Regexp(t, `(?s)peak on the GPU +- +\d.*The first 3 losses were within`, out)
