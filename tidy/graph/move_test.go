@@ -169,7 +169,9 @@ func TestWhatAMoveToAGPULeftBehindIsNotReadInSilence(t *testing.T) {
 	weight.Float64s()[5] = 7
 	require.NoError(t, G.Let(w, weight))
 	require.ErrorContains(t, graph.Move(d, w), "was written to since")
-	require.NoError(t, errors.Join(G.Let(w, weight.ShallowClone()), graph.Move(d, w)), "a new tensor over a buffer that is filled again")
+	require.NoError(t, G.Let(w, weight.ShallowClone()))
+	require.ErrorContains(t, graph.Move(d, w), "shares memory", "its other elements are still stale")
+	require.NoError(t, errors.Join(G.Let(w, weight.Clone()), graph.Move(d, w)))
 	require.InDelta(t, 7, numbers(w.Value())[5], 0)
 
 	require.NoError(t, d.Close())

@@ -21,14 +21,14 @@ var errCopyChanged = errors.New("a slice from its Data was written to, but on a 
 
 // Check is Usable, and also refuses a value that does not hold what its user takes it to.
 func Check(v G.Value) error {
-	if Successor(v) != nil {
+	if newest, _ := newestCopy(v); newest != nil {
 		return errLeftBehind
 	}
 	if err := Usable(v); err != nil {
 		return err
 	}
-	if showsRemnant(v) {
-		return errOverOld
+	if sharesOldMemory(v) {
+		return errOldMemory
 	}
 	if a := offload.ArrayOf(v); a != nil && a.CopyWasChanged() {
 		return errCopyChanged

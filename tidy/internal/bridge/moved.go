@@ -7,9 +7,9 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 	"weak"
 
 	G "gorgonia.org/gorgonia"
@@ -20,32 +20,45 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// This file remembers what Move has left behind.
+// This file remembers the tensors that graph.Move has replaced with a copy, which are said to be left behind.
+// Training changes only the copy, so a use of the old tensor or of its memory would read stale numbers. It fails instead.
 
 var (
 	errLeftBehind = errors.New("its tensor was left behind when graph.Move took that of another node: Move this node too, or bind it a copy of its own")
-	ErrRefilled   = errors.New("its tensor has been moved before, and was written to since: bind a new tensor, or for an input, feed the host's without Move")
-	errOverOld    = errors.New("its tensor shares memory with another that graph.Move has left behind: bind that very tensor and slice or transpose it in the graph, or bind a copy")
+	errRefilled   = errors.New("its tensor has been moved before, and was written to since: bind a new tensor, or for an input, feed the host's without Move")
+	errOldMemory  = errors.New("its tensor shares memory with another that graph.Move has left behind: bind that very tensor and slice or transpose it in the graph, or bind a copy")
 )
-
-// lineage is the tensors that one has been, through its moves.
-type lineage struct{ latest G.Value }
-
-// kinship ties a tensor to its lineage. The latest holds that weakly, or it would hold itself.
-type kinship struct {
-	leftBehind *lineage
-	latestOf   weak.Pointer[lineage]
-	sum        uint64 // of a host tensor, as it was left
-}
 
 var (
-	kinsLock  sync.RWMutex // guards what kinships lead to, and remains
-	remains   []remnant    // by address
-	sumSeed   = maphash.MakeSeed()
-	kinships  weakmap.Map[byte, kinship]
-	everMoved atomic.Bool
+	everMoved    atomic.Bool // until it is set, the checks cost nothing
+	checksumSeed = maphash.MakeSeed()
+
+	movesLock sync.RWMutex                  // guards the two below
+	moves     weakmap.Map[byte, moveRecord] // by a tensor's header
+	oldMemory []memoryRange                 // sorted by address, and disjoint
 )
 
+// moveRecord is what is known of a tensor that a move has left behind or made.
+//
+// The tensors that one weight has been copied through share one variable, which holds the newest of them. So each finds
+// the newest at once, and holding the first does not keep the others alive.
+type moveRecord struct {
+	newest   *G.Value              // that variable, once this tensor is left behind
+	shared   weak.Pointer[G.Value] // that variable, while it holds this tensor; weak, or the tensor would keep itself alive
+	checksum uint64                // of a host tensor, when it was left behind
+}
+
+// memoryRange is the memory of a host tensor that was left behind. Its views and shallow clones still point into it.
+type memoryRange struct {
+	from, to uintptr
+	start    weak.Pointer[byte]
+	buffer   tracker.Buffer
+}
+
+// isFreed reports whether the collector or a scope has taken the memory back, so that its addresses may be another tensor's.
+func (r memoryRange) isFreed() bool { return r.start.Value() == nil || r.buffer.Err() != nil }
+
+// HeaderOf returns the address of v's header, as a key that identifies v. It is nil if v is no pointer.
 func HeaderOf(v G.Value) *byte {
 	if r := reflect.ValueOf(v); r.Kind() == reflect.Pointer {
 		return (*byte)(r.UnsafePointer())
@@ -53,89 +66,78 @@ func HeaderOf(v G.Value) *byte {
 	return nil
 }
 
-// NoteMove notes that a tensor has become another.
-func NoteMove(old, latest G.Value) {
-	kinsLock.Lock()
-	defer kinsLock.Unlock()
+// NoteMove records that old, which has just passed [Check], is left behind for its copy.
+func NoteMove(old, copied G.Value) {
+	movesLock.Lock()
+	defer movesLock.Unlock()
 	everMoved.Store(true)
-	k := kinships.Get(HeaderOf(old))
-	k.leftBehind = cmp.Or(k.latestOf.Value(), new(lineage))
-	k.leftBehind.latest, kinships.Get(HeaderOf(latest)).latestOf = latest, weak.Make(k.leftBehind)
+	record := moves.Get(HeaderOf(old))
+	record.newest = cmp.Or(record.shared.Value(), new(G.Value))
+	*record.newest = copied
+	moves.Get(HeaderOf(copied)).shared = weak.Make(record.newest)
 	d, ok := old.(*tensor.Dense)
 	if !ok {
 		return
 	}
-	if k.sum = maphash.Bytes(sumSeed, d.Raw); isOnHeap(&d.Raw[0]) {
-		r := remnant{uintptr(engine.Data(d)), len(d.Raw), weak.Make(&d.Raw[0]), tracker.Find(engine.Data(d)), k.sum}
-		remains = slices.DeleteFunc(remains, func(o remnant) bool { return o.bytes() == nil || o.from < r.end() && r.from < o.end() })
-		remains = slices.Insert(remains, firstAfter(r.from), r)
+	record.checksum = maphash.Bytes(checksumSeed, d.Raw)
+	if isOnHeap(&d.Raw[0]) {
+		from := uintptr(engine.Data(d))
+		oldMemory = slices.DeleteFunc(oldMemory, memoryRange.isFreed)
+		oldMemory = slices.Insert(oldMemory, firstRangeAfter(from), memoryRange{from, from + uintptr(len(d.Raw)), weak.Make(&d.Raw[0]), tracker.Find(engine.Data(d))})
 	}
 }
 
-// isOnHeap is false for mapped memory, for which a weak pointer would be fatal.
+// isOnHeap is false for mapped memory, to which a weak pointer would be a fatal error. AddCleanup only panics on it.
 func isOnHeap(p *byte) (is bool) {
 	defer func() { is = recover() == nil }()
 	runtime.AddCleanup(p, func(struct{}) {}, struct{}{}).Stop()
 	return true
 }
 
-// remnant is the host memory of a tensor that was left behind, which views and shallow clones of it still show.
-type remnant struct {
-	from   uintptr
-	size   int
-	start  weak.Pointer[byte]
-	buffer tracker.Buffer
-	sum    uint64
+// firstRangeAfter returns the index of the first range that ends after an address.
+func firstRangeAfter(address uintptr) int {
+	return sort.Search(len(oldMemory), func(i int) bool { return oldMemory[i].to > address })
 }
 
-func (r remnant) end() uintptr { return r.from + uintptr(r.size) }
-
-// bytes returns nil once the memory is another's.
-func (r remnant) bytes() []byte {
-	if start := r.start.Value(); start != nil && r.buffer.Err() == nil {
-		return unsafe.Slice(start, r.size)
-	}
-	return nil
-}
-
-// firstAfter returns the place of the first remnant that ends after an address.
-func firstAfter(address uintptr) int {
-	i, _ := slices.BinarySearchFunc(remains, address+1, func(r remnant, at uintptr) int { return cmp.Compare(r.end(), at) })
-	return i
-}
-
-// showsRemnant reports whether v lies over what was left behind. Memory that has been written to since has a new use.
-func showsRemnant(v G.Value) bool {
+// sharesOldMemory reports whether v overlaps a host tensor that was left behind.
+func sharesOldMemory(v G.Value) bool {
 	d, ok := v.(*tensor.Dense)
 	if !ok || !everMoved.Load() || len(d.Raw) == 0 {
 		return false
 	}
 	from := uintptr(engine.Data(d))
-	kinsLock.Lock()
-	defer kinsLock.Unlock()
-	for i := firstAfter(from); i < len(remains) && remains[i].from < from+uintptr(len(d.Raw)); remains = slices.Delete(remains, i, i+1) {
-		if raw := remains[i].bytes(); raw != nil && maphash.Bytes(sumSeed, raw) == remains[i].sum {
+	movesLock.RLock()
+	defer movesLock.RUnlock()
+	for i := firstRangeAfter(from); i < len(oldMemory) && oldMemory[i].from < from+uintptr(len(d.Raw)); i++ {
+		if !oldMemory[i].isFreed() {
 			return true
 		}
 	}
 	return false
 }
 
-// WasRefilled reports whether a tensor that was left behind has been written to since.
-func WasRefilled(v G.Value) bool {
-	d, ok := v.(*tensor.Dense)
-	return ok && Defect(v) == nil && maphash.Bytes(sumSeed, d.Raw) != kinships.Find(HeaderOf(v)).sum
+// newestCopy returns the tensor that has taken v's place, and v's checksum. It returns nil if v was not left behind.
+func newestCopy(v G.Value) (newest G.Value, checksum uint64) {
+	if _, ok := v.(tensor.Tensor); !ok || !everMoved.Load() || HeaderOf(v) == nil {
+		return nil, 0
+	}
+	movesLock.RLock()
+	defer movesLock.RUnlock()
+	if record := moves.Find(HeaderOf(v)); record != nil && record.newest != nil {
+		return *record.newest, record.checksum
+	}
+	return nil, 0
 }
 
-// Successor returns what v has become, or nil if no Move has left it behind.
-func Successor(v G.Value) G.Value {
-	if _, ok := v.(tensor.Tensor); !ok || !everMoved.Load() || HeaderOf(v) == nil {
-		return nil
+// FollowMoves returns the tensor that has taken v's place, or v itself if it was not left behind.
+// It fails if v has been written to since, because the copy does not have those numbers.
+func FollowMoves(v G.Value) (G.Value, error) {
+	newest, checksum := newestCopy(v)
+	if newest == nil {
+		return v, nil
 	}
-	kinsLock.RLock()
-	defer kinsLock.RUnlock()
-	if k := kinships.Find(HeaderOf(v)); k != nil && k.leftBehind != nil {
-		return k.leftBehind.latest
+	if d, ok := v.(*tensor.Dense); ok && Defect(v) == nil && maphash.Bytes(checksumSeed, d.Raw) != checksum {
+		return nil, errRefilled
 	}
-	return nil
+	return newest, nil
 }

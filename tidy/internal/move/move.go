@@ -95,11 +95,9 @@ func (m *mover) addGradient(n *G.Node) error {
 
 // add prepares the move of v, which bind gives to n. It reuses a copy that an earlier move made.
 func (m *mover) add(n *G.Node, purpose string, v G.Value, bind func(*G.Node, G.Value)) error {
-	if later := bridge.Successor(v); later != nil {
-		if bridge.WasRefilled(v) {
-			return bridge.ErrRefilled
-		}
-		v = later
+	v, err := bridge.FollowMoves(v)
+	if err != nil {
+		return err
 	}
 	_, isScalar := v.(G.Scalar)
 	if isScalar || m.gpu == nil && offload.Where(v) == nil && v == n.Value() {
