@@ -14,29 +14,9 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// This file treats values alike whether they are on the host, for which a GPU is nil, or on a GPU.
+// This file has the operations that work on the host and on a GPU alike. A nil GPU means the host.
 
-var errCopyChanged = errors.New("a slice from its Data was written to, but on a GPU that is only a copy: " +
-	"change the tensor with an operation and tensor.UseUnsafe, or with a solver's options, and use cuda.Download for a copy of your own")
-
-// Check is Usable, and also refuses a value that does not hold what its user takes it to.
-func Check(v G.Value) error {
-	if newest, _ := newestCopy(v); newest != nil {
-		return errLeftBehind
-	}
-	if err := Usable(v); err != nil {
-		return err
-	}
-	if sharesOldMemory(v) {
-		return errOldMemory
-	}
-	if a := offload.ArrayOf(v); a != nil && a.CopyWasChanged() {
-		return errCopyChanged
-	}
-	return nil
-}
-
-// ZerosLike returns a value like v, on the given side, that is counted but in no scope.
+// ZerosLike returns zeros of v's type and shape on a device. They are counted under purpose, and belong to no scope.
 func ZerosLike(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	if gpu != nil {
 		return gpu.Lasting(purpose, v.Dtype(), v.Shape())
@@ -44,7 +24,7 @@ func ZerosLike(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	return Lasting(purpose, LayoutOf(v).Form)
 }
 
-// OnDevice returns v if it is on the given side, and otherwise a copy of it there that is in no scope.
+// OnDevice returns v if it is on the given device, and otherwise a copy of it there that belongs to no scope.
 func OnDevice(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	if offload.Where(v) == gpu {
 		return v, nil
@@ -60,7 +40,8 @@ func OnDevice(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	return c, nil
 }
 
-// Transfer copies between two values of one type and size, of which one at least is on a GPU. On the host, to must be plain.
+// Transfer copies between two values of one type and size, at least one of which is on a GPU.
+// A destination on the host must be contiguous.
 func Transfer(to, from G.Value) error {
 	dst, src := offload.ArrayOf(to), offload.ArrayOf(from)
 	switch d, isDense := from.(*tensor.Dense); {
@@ -71,16 +52,16 @@ func Transfer(to, from G.Value) error {
 	case src == nil && (!isDense || engine.Plain(d)):
 		return dst.Write(Bytes(from))
 	}
-	between := Untracked(LayoutOf(from).Form)
+	staging := Untracked(LayoutOf(from).Form)
 	if src == nil {
-		CopyIn([]backend.Memory{{Bytes: Bytes(between)}}, ir.Whole(0, from.Shape()), from)
-	} else if err := src.Read(Bytes(between), 0); err != nil {
+		CopyIn([]backend.Memory{{Bytes: Bytes(staging)}}, ir.Whole(0, from.Shape()), from)
+	} else if err := src.Read(Bytes(staging), 0); err != nil {
 		return err
 	}
-	return dst.Write(Bytes(between))
+	return dst.Write(Bytes(staging))
 }
 
-// Discard frees v now if it is on a GPU, whose memory the collector does not weigh.
+// Discard frees v now if it is on a GPU, because a shortage of GPU memory does not make Go's collector run.
 func Discard(v G.Value) {
 	if h, ok := v.(tracker.Holder); ok && !h.IsView() {
 		h.Buffer().Dispose()
@@ -97,7 +78,8 @@ func Zero(v G.Value) error {
 	return Invalidate(a.Clear(), "zeroed", v)
 }
 
-// Invalidate has those of the values that are on a GPU fail from now on, if there is an error. It returns that.
+// Invalidate returns err, the result of a write to the values. If it is not nil, the write may be half done, so those on a GPU
+// are marked to fail wherever they are used. being names the write in that error, as "loaded" does.
 func Invalidate(err error, being string, values ...G.Value) error {
 	for _, v := range values {
 		if a := offload.ArrayOf(v); err != nil && a != nil {

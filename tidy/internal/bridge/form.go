@@ -1,9 +1,8 @@
-// Package bridge joins Gorgonia's values to the memory of a program. It describes a value's type and layout,
+// Package bridge converts between Gorgonia's values and the memory of a compiled program. It describes a value's type and layout,
 // checks that it is fit for use, and makes, copies and frees values on the host and on a GPU.
 package bridge
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 
@@ -12,7 +11,6 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
-	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -24,43 +22,23 @@ type Kind uint8
 const (
 	Dense  Kind = iota // a *tensor.Dense
 	Scalar             // a G.Scalar
-	Boxed              // one whose memory a program cannot use: sparse, masked, empty, of strings, a user's
+	Boxed              // one that a program can only pass on whole: sparse, masked, empty, of strings, or of a user's type
 )
 
-// Form is how Gorgonia's users see a value.
+// Form is what Gorgonia's users see of a value besides its numbers: its Go type, element type and shape.
 type Form struct {
 	Kind  Kind
 	Dtype tensor.Dtype
 	Shape []int
 }
 
-// Operand is a part of a program's memory that stands for a G.Value.
+// Operand is a view of a program's memory, with the form that it has when it is handed to Gorgonia as a G.Value.
 type Operand struct {
 	View ir.View // its shape may differ from the form's in axes of length 1
 	Form
 }
 
-// ErrUnbound is the error of a variable that has no value.
-var ErrUnbound = errors.New("no value is bound to it: call gorgonia.Let first")
-
-// Usable is Defect for a value that is about to be used, which a test's checker hears of.
-func Usable(v G.Value) error { return tracker.Misuse(Defect(v)) }
-
-// Defect says what is wrong with a value from outside a run, if anything.
-func Defect(v G.Value) error {
-	if d, ok := v.(*tensor.Dense); v == nil || ok && d == nil {
-		return ErrUnbound
-	}
-	if a := offload.ArrayOf(v); a != nil {
-		return a.Err()
-	}
-	if t, ok := v.(tensor.Tensor); ok {
-		return engine.Err(t)
-	}
-	return nil
-}
-
-// TypeOf returns the element type that stands for dt.
+// TypeOf returns the program's element type for dt. It is Boxed for one that cannot be copied as plain bytes.
 func TypeOf(dt tensor.Dtype) ir.Type {
 	if dt.Type == nil || !kernel.Movable(dt.Size()) || tracker.HasPointers(dt.Type) {
 		return ir.Type{Class: ir.Boxed}
@@ -111,7 +89,7 @@ func isScalar(v G.Value) bool {
 	return false
 }
 
-// DeclaredForm is what n's value is if Gorgonia inferred it rightly.
+// DeclaredForm returns the form that Gorgonia has inferred for n. The value that n is given may have another.
 func DeclaredForm(n *G.Node) Form {
 	f := Form{Kind: Dense, Dtype: n.Dtype(), Shape: n.Shape()}
 	switch {
@@ -123,7 +101,7 @@ func DeclaredForm(n *G.Node) Form {
 	return f
 }
 
-// Equal reports whether a program that was made for f serves for o.
+// Equal reports whether two forms have the same kind, type and shape.
 func (f Form) Equal(o Form) bool {
 	return f.Kind == o.Kind && f.Dtype == o.Dtype && slices.Equal(f.Shape, o.Shape)
 }
@@ -155,52 +133,4 @@ func Bytes(v G.Value) []byte {
 		return d.Raw
 	}
 	return engine.BytesOf(reflect.ValueOf(v))
-}
-
-// Layout is all that a program assumes of a value from outside it.
-type Layout struct {
-	Form
-	View ir.View
-	GPU  offload.GPU // where it lies, or nil for the host. Such a value is Dense here, and Boxed to FormOf
-
-	strides         []int // as the header has them
-	IsView, Flipped bool
-}
-
-// LayoutOf describes a usable value.
-func LayoutOf(v G.Value) Layout {
-	var l Layout
-	l.Form, l.View = FormOf(v)
-	if l.GPU = offload.Where(v); l.GPU != nil {
-		l.Kind = Dense
-	}
-	if d, ok := v.(*tensor.Dense); ok {
-		l.strides, l.IsView, l.Flipped = slices.Clone(d.Strides()), d.IsView(), engine.Flipped(d)
-	}
-	return l
-}
-
-// DeclaredLayout is the layout of a dense value of n's declared form.
-func DeclaredLayout(n *G.Node) Layout {
-	l := Layout{Form: DeclaredForm(n)}
-	l.View = ir.Whole(0, l.Shape)
-	l.strides = l.View.Strides
-	return l
-}
-
-// Fits reports whether a usable value has the layout. It allocates nothing unless l is Boxed.
-func (l *Layout) Fits(v G.Value) bool {
-	if gpu := offload.Where(v); gpu != nil || l.GPU != nil {
-		return gpu == l.GPU && v.Dtype() == l.Dtype && slices.Equal(v.Shape(), l.Shape)
-	}
-	if l.Kind == Boxed {
-		f, _ := FormOf(v)
-		return l.Equal(f)
-	}
-	d, ok := v.(*tensor.Dense)
-	if !ok {
-		return l.Kind == Scalar && isScalar(v) && v.Dtype() == l.Dtype
-	}
-	return l.Kind == Dense && d.Dtype() == l.Dtype && slices.Equal(d.Shape(), l.Shape) && slices.Equal(d.Strides(), l.strides) &&
-		d.IsView() == l.IsView && engine.Flipped(d) == l.Flipped && engine.Holds(d, l.View)
 }

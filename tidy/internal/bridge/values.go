@@ -11,9 +11,9 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
 
-// This file moves numbers between a run's memory and Gorgonia's values.
+// This file makes values on the host, and copies numbers between them and a run's memory.
 
-// Untracked returns zeros of a form that is not Boxed, on Go's heap.
+// Untracked returns zeros of a form that is not Boxed, on Go's heap and unknown to the tracker.
 func Untracked(f Form) G.Value {
 	if f.Kind == Scalar {
 		return NewScalar(f.Dtype)
@@ -22,7 +22,8 @@ func Untracked(f Form) G.Value {
 	return engine.Over(f.Dtype, f.Shape, make([]byte, size, (size+15)&^15), engine.Stock) // aligned as the pool's are
 }
 
-// Lasting returns zeros of a form that is not Boxed, counted but in no scope.
+// Lasting returns zeros of a form that is not Boxed, for a value that must outlast the current scope.
+// The tracker counts it under purpose, and only Go's collector frees it.
 func Lasting(purpose string, f Form) (G.Value, error) {
 	if f.Kind == Scalar {
 		return NewScalar(f.Dtype), nil
@@ -34,7 +35,7 @@ func Lasting(purpose string, f Form) (G.Value, error) {
 	return d, nil
 }
 
-// viewOf returns the elements of v, which is not Boxed, in a congruent shape.
+// viewOf returns where the elements of v lie, in the shape of like. v is not Boxed, and its shape differs only in axes of length 1.
 func viewOf(v G.Value, like ir.View) ir.View {
 	if d, ok := v.(*tensor.Dense); ok && !engine.Plain(d) {
 		view, _ := engine.ViewOf(d)

@@ -2,16 +2,16 @@ package stock
 
 import "reflect"
 
-// Fields reads the private fields of an operation or a solver by name. After one
-// that is absent or of another kind, Missing is set and the results mean nothing.
+// Fields reads the private fields of an operation or a solver by name. Read all that you need, and then check Missing.
 type Fields struct {
 	of      reflect.Value
-	Missing bool
+	Missing bool // a field was absent or of another type, so the results must not be used
 }
 
-// FieldsOf returns those of a struct, or of what a pointer leads to.
+// FieldsOf returns a reader of the fields of v, which is a struct or a pointer to one.
 func FieldsOf(v any) *Fields { return &Fields{of: reflect.Indirect(reflect.ValueOf(v))} }
 
+// find returns a field, and whether it exists and is of the given kind.
 func (f *Fields) find(name string, kind reflect.Kind) (reflect.Value, bool) {
 	v := f.of.FieldByName(name)
 	f.Missing = f.Missing || v.Kind() != kind
@@ -63,7 +63,8 @@ func (f *Fields) Ints(name string) []int {
 	return list
 }
 
-// Address returns where a field of type T lies, for one that changes.
+// Address returns a pointer to a field of type T, for a caller that writes it or follows its changes.
+// f must come from a pointer.
 func Address[T any](f *Fields, name string) *T {
 	v := f.of.FieldByName(name)
 	if !v.CanAddr() || v.Type() != reflect.TypeFor[T]() {
@@ -83,7 +84,7 @@ func Pointer[T any](f *Fields, name string) *T {
 	return (*T)(v.UnsafePointer())
 }
 
-// duals returns where a solver keeps its list of dual values.
+// duals returns a pointer to the field in which a solver keeps its list of dual values.
 func (f *Fields) duals(name string) *[]*dual {
 	v := f.of.FieldByName(name)
 	if !v.CanAddr() || v.Type() != reflect.SliceOf(dualPointer) {

@@ -1,7 +1,8 @@
 // Package stock reads and writes the private fields of Gorgonia's graphs, operations and solvers. No other package does.
 //
-// It is written against gorgonia v0.9.18. A field of a graph or a node is checked by name and type at start-up, which
-// panics on another layout. A field of an operation or a solver is checked when it is read, so that the caller can fall back on Gorgonia's own code.
+// It is written against gorgonia v0.9.18. The fields of graphs and nodes are checked by name and type at start-up, and
+// another layout is a panic. A field of an operation or a solver is checked when it is read, so that the caller can fall
+// back on Gorgonia's own code.
 package stock
 
 import (
@@ -42,12 +43,14 @@ func Name(n *G.Node) string { return *name(n) }
 // Roots returns the roots that a subgraph was made with. g.Roots would compute and cache an answer of its own.
 func Roots(g *G.ExprGraph) G.Nodes { return *roots(g) }
 
-// Leaves lists g's variables, each once for every time that it was made.
+// Leaves lists g's variables, with a repeat for each time that Gorgonia merged an equal node into one.
 func Leaves(g *G.ExprGraph) G.Nodes { return *leaves(g) }
 
-// Users lists the nodes that take n, each once for every time that it was made. A call of g.To drops the repeats.
+// Users lists the nodes that have n as an operand, with a repeat for each time that Gorgonia merged an equal node into one.
+// Calling g.To removes those repeats from the graph.
 func Users(g *G.ExprGraph, n *G.Node) G.Nodes { return (*users(g))[n] }
 
+// field returns an accessor for the field of S that has the given name. It panics unless there is one of type F.
 func field[S, F any](name string) func(*S) *F {
 	f, ok := reflect.TypeFor[S]().FieldByName(name)
 	if !ok || f.Type != reflect.TypeFor[F]() {
@@ -63,6 +66,7 @@ func wrongVersion(t reflect.Type, name string) string {
 // dual mirrors Gorgonia's dualValue: a value with its gradient, or a solver's two states.
 type dual struct{ value, d G.Value }
 
+// dualPointerType returns the private type *dualValue, which it finds in a solver's cache. It panics unless dual mirrors that.
 func dualPointerType() reflect.Type {
 	solver := reflect.TypeFor[G.AdamSolver]()
 	cache, ok := solver.FieldByName("cache")
@@ -93,7 +97,7 @@ func dualOf(n *G.Node) *dual {
 	return nil
 }
 
-// Unbind takes away n's value and its own gradient. It writes nothing if there are none.
+// Unbind takes away n's value and its own gradient. It writes nothing if there are none, so it does not race with a reader then.
 func Unbind(n *G.Node) {
 	if bound := boundTo(n); *bound != nil {
 		*bound = nil
@@ -118,7 +122,7 @@ func OwnGradient(n *G.Node) G.Value {
 	return nil
 }
 
-// BindGradient binds a gradient to n itself. With nil, n reads its gradient's node again.
+// BindGradient binds a gradient to n itself. With nil it removes that, and n.Grad reads the node n.Deriv again.
 func BindGradient(n *G.Node, gradient G.Value) {
 	switch d := dualOf(n); {
 	case gradient == nil:
@@ -150,7 +154,7 @@ func OpType(n *G.Node) string {
 // opTypes caches OpType by reflect.Type, since a survey asks it a dozen times for each node.
 var opTypes sync.Map
 
-// IsConstant reports whether n's value is a part of the graph itself.
+// IsConstant reports whether n is a constant, as gorgonia.NewConstant makes.
 func IsConstant(n *G.Node) bool {
 	kind := OpType(n)
 	return kind == "constantScalar" || kind == "constantTensor"

@@ -7,40 +7,40 @@ import (
 	"github.com/tensortidy/tensortidy/internal/weakmap"
 )
 
-// A dropout or a batch norm has one flag for training, and a graph may have a
-// machine for each mode. So each machine keeps its own mode, until the flag is
-// seen to differ from what the machines left in it. Then somebody has called
-// SetTraining, and the machines that were made before follow the flag, until
-// a new training machine sets it again.
+// sharedMode is what all the machines know about the training flag of one dropout or batch norm.
 //
-// The flag must show a call with either argument. So machines write true as marked,
-// which Gorgonia's code takes for true, and which no call writes.
+// The operation has one flag, but its graph may have a machine for training and another for evaluation. So each machine
+// keeps its own mode, and the flag serves to detect the user's calls of SetTraining: if it differs from what was last
+// seen, there has been one. The machines that were made before that call then follow the flag, until a new training
+// machine is made.
 type sharedMode struct {
 	mu         sync.Mutex
-	left       byte // the flag, when a machine last looked
-	handCalls  int
-	overruled  int // how many of those came before the newest training machine
-	hasTrainer bool
+	lastSeen   byte // the flag, when a machine last read or wrote it
+	userCalls  int  // the calls of SetTraining that have been detected
+	undone     int  // how many of those came before the newest training machine
+	hasTrainer bool // a training machine has been made
 }
 
-// marked has its lowest bit set, since that is all of a bool that some targets test.
-const marked = 3
+// machineTrue is what a machine writes to the flag for true. SetTraining writes only 0 or 1, so a call with either
+// argument changes the flag. Gorgonia's code reads it as true: its lowest bit is set, which is all that some targets test.
+const machineTrue = 3
 
 var sharedModes weakmap.Map[bool, sharedMode]
 
+// observe counts a call of SetTraining if the flag has changed.
 func (s *sharedMode) observe(flag byte) {
-	if flag != s.left {
-		s.left = flag
-		s.handCalls++
+	if flag != s.lastSeen {
+		s.lastSeen = flag
+		s.userCalls++
 	}
 }
 
-// Mode is one machine's view of an operation's flag.
+// Mode is one machine's view of an operation's training flag.
 type Mode struct {
 	flag      *byte
 	shared    *sharedMode
-	own       bool
-	handCalls int // when the machine was made
+	own       bool // whether the machine was made for training
+	userCalls int  // the shared count, when the machine was made
 }
 
 // ClaimMode gives a new machine its view of an operation's flag, and sets the flag for a machine that trains.
@@ -50,18 +50,18 @@ func ClaimMode(flag *bool, training bool) *Mode {
 	defer s.mu.Unlock()
 	s.observe(*raw)
 	if training {
-		s.hasTrainer, s.overruled = true, s.handCalls
+		s.hasTrainer, s.undone = true, s.userCalls
 	}
 	switch {
 	case !s.hasTrainer:
-		s.left = 0
-	case training || s.left != 0:
-		s.left = marked
+		s.lastSeen = 0
+	case training || s.lastSeen != 0:
+		s.lastSeen = machineTrue
 	}
-	if *raw != s.left {
-		*raw = s.left
+	if *raw != s.lastSeen {
+		*raw = s.lastSeen
 	}
-	return &Mode{raw, s, training, s.handCalls}
+	return &Mode{raw, s, training, s.userCalls}
 }
 
 // Training reports whether the machine is to run the operation in training mode.
@@ -70,7 +70,7 @@ func (m *Mode) Training() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.observe(*m.flag)
-	if s.handCalls > max(m.handCalls, s.overruled) {
+	if s.userCalls > max(m.userCalls, s.undone) {
 		return *m.flag != 0
 	}
 	return m.own
