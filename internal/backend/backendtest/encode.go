@@ -23,6 +23,9 @@ func encode(t ir.Type, numbers []float64) []byte {
 	return raw
 }
 
+// Encode is for a test that runs kernels itself. It returns the memory of a value of type t that holds numbers.
+func Encode(t ir.Type, numbers []float64) []byte { return encode(t, numbers) }
+
 // decode is the reverse of encode.
 func decode(t ir.Type, raw []byte) []float64 {
 	numbers := make([]float64, len(raw)/int(t.Size))

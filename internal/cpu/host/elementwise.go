@@ -8,55 +8,58 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// store is an output that its result is copied to.
-type store[T kernel.Float] struct {
-	result          int
-	isBool, isDense bool
-	view            *ir.View
-	path            kernel.Path
+// mapKernel runs a Map. A unit of its work is a block.
+type mapKernel[T kernel.Float] struct {
+	evaluator[T]
+	workload
 }
 
-func (s *store[T]) write(f *frame[T]) {
-	switch at, values := s.view.Offset+f.position, f.value(f.results[s.result]); {
-	case s.isBool && s.isDense:
-		kernel.ToBools(elements[bool](f.memory, s.view)[at:][:f.n], f.result(s.result))
-	case s.isBool:
-		kernel.ToBools(f.bools(), f.result(s.result))
-		kernel.Store(elements[bool](f.memory, s.view), &s.path, f.position, f.bools())
-	case s.isDense && len(values) == 1:
-		kernel.Fill(elements[T](f.memory, s.view)[at:][:f.n], values[0])
-	default:
-		kernel.Store(elements[T](f.memory, s.view), &s.path, f.position, f.result(s.result))
-	}
-}
-
-func prepareMap[T kernel.Float](b Backend, values []ir.Value, op ir.Map, in *ir.Instr) backend.Kernel {
+func prepareMap[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	size := in.Out[0].Size()
-	block := min(blockOf[T](), size)
-	v := newEvaluator[T](b, values, op.Expr, in.In, in.Out, block)
-	var stores []store[T]
-	for i := range in.Out {
-		if out := &in.Out[i]; v.terms[v.results[i]].target != out {
-			stores = append(stores, store[T]{i, values[out.Value].Type == ir.Bool, out.Dense(), out, kernel.PathOf(*out)})
-		}
-	}
-	do := func(t task) {
-		f := v.begin(t.memory, t.scratch)
-		for position := t.from * block; position < min(t.to*block, size); position += block {
-			f.evaluate(position, min(block, size-position))
-			for i := range stores {
-				stores[i].write(&f)
-			}
-		}
-	}
-	return &parallel{units: (size + block - 1) / block, cycles: size * v.cycles / 16, scratchBytes: v.scratchBytes(), do: do}
+	block := min(blockLength[T](), size)
+	k := &mapKernel[T]{evaluator: evaluator[T]{block: int32(block), fast: b.Fast}}
+	cycles := k.compile(values, in, in.Out)
+	k.workload = workload{(size + block - 1) / block, size * cycles / 16, k.scratchSize()}
+	return k
 }
 
-func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {
-	path, size := kernel.PathOf(in.In[0]), in.In[0].Size()
-	return run(func(memory []backend.Memory) error {
+func (k *mapKernel[T]) Run(memory []backend.Memory) error { return k.share(k, task{memory: memory}) }
+
+func (k *mapKernel[T]) do(t task) {
+	var f frame[T]
+	f.begin(&k.evaluator, t.memory, t.scratch)
+	size, block := k.instr.Out[0].Size(), int(k.block)
+	for position := t.from * block; position < min(t.to*block, size); position += block {
+		f.evaluate(position, min(block, size-position))
+		for i := range f.Results {
+			f.store(i)
+		}
+	}
+}
+
+// store copies the block of result i to its output, unless it was computed there.
+func (f *frame[T]) store(i int) {
+	switch at, out := len(f.Terms)+i, &f.instr.Out[i]; {
+	case f.slots[at].place == inOutput:
+	case f.slots[at].isBool && f.slots[at].isDense:
+		kernel.ToBools(denseFrom[bool](f, out)[:f.n], f.result(i))
+	case f.slots[at].isBool:
+		kernel.ToBools(f.spareBools(), f.result(i))
+		kernel.Store(elements[bool](f.memory, out), &f.paths[at], f.position, f.spareBools())
+	case !f.slots[at].isDense:
+		kernel.Store(elements[T](f.memory, out), &f.paths[at], f.position, f.result(i))
+	case f.slots[f.Results[i]].place == inNumber:
+		kernel.Fill(denseFrom[T](f, out)[:f.n], f.value(f.Results[i])[0])
+	default:
+		copy(denseFrom[T](f, out), f.result(i))
+	}
+}
+
+func prepareCheck[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	op, path, size := in.Op.(ir.Check), kernel.PathOf(in.In[0]), in.In[0].Size()
+	return kernelFunc(func(memory []backend.Memory) error {
 		data := elements[T](memory, &in.In[0])
-		for position := 0; position < size; {
+		for position := 0; position < size; position += path.Width() {
 			r := path.Runs(position, path.Width())
 			for i := range r.Cols {
 				switch x := float64(data[r.At+i*r.Col]); {
@@ -66,7 +69,6 @@ func prepareCheck[T kernel.Float](op ir.Check, in *ir.Instr) backend.Kernel {
 					return backend.ErrInf
 				}
 			}
-			position += r.Cols
 		}
 		return nil
 	})

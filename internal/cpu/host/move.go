@@ -9,23 +9,13 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
-func prepareCopy(values []ir.Value, in *ir.Instr) backend.Kernel {
+// This file has the instructions that move, convert or pick elements.
+
+func prepareCopy(_ Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	size := int(values[in.Out[0].Value].Type.Size)
-	if size == 0 {
-		return nil
-	}
-	return run(func(memory []backend.Memory) error {
+	return kernelFunc(func(memory []backend.Memory) error {
 		for i, to := range in.Out {
 			Copy(size, memory[to.Value].Bytes, to, memory[in.In[i].Value].Bytes, in.In[i])
-		}
-		return nil
-	})
-}
-
-func prepareAddParts[T kernel.Float](in *ir.Instr) backend.Kernel {
-	return run(func(memory []backend.Memory) error {
-		for i := range in.Out {
-			kernel.AddTo(elements[T](memory, &in.Out[i]), in.Out[i], elements[T](memory, &in.In[i]), in.In[i])
 		}
 		return nil
 	})
@@ -45,6 +35,7 @@ func Copy(size int, dst []byte, to ir.View, src []byte, from ir.View) {
 	copyJobs.Put(c)
 }
 
+// copyJob is one Copy on several threads. Jobs are pooled, so that a Copy allocates nothing.
 type copyJob struct {
 	size, parts int
 	dst, src    []byte
@@ -57,45 +48,48 @@ func (c *copyJob) Do(part int, _ []byte) {
 	kernel.CopyPart(c.size, c.dst, c.to, c.src, c.from, part, c.parts)
 }
 
-func prepareConvert(values []ir.Value, in *ir.Instr) backend.Kernel {
-	to := values[in.Out[0].Value].Type
-	switch values[in.In[0].Value].Type {
-	case ir.Float32:
-		return convertFrom[float32](to, in)
-	case ir.Float64:
-		return convertFrom[float64](to, in)
-	case ir.Int32:
-		return convertFrom[int32](to, in)
-	case ir.Int64:
-		return convertFrom[int64](to, in)
-	}
-	return nil
-}
-
-func convertFrom[S kernel.Number](to ir.Type, in *ir.Instr) backend.Kernel {
-	switch to {
-	case ir.Float32:
-		return convertWith(kernel.Convert[float32, S], in)
-	case ir.Float64:
-		return convertWith(kernel.Convert[float64, S], in)
-	case ir.Int32:
-		return convertWith(kernel.Convert[int32, S], in)
-	case ir.Int64:
-		return convertWith(kernel.Convert[int64, S], in)
-	case ir.Bool:
-		return convertWith(kernel.NonZero[S], in)
-	}
-	return nil
-}
-
-func convertWith[D, S any](convert func([]D, []S), in *ir.Instr) backend.Kernel {
-	return run(func(memory []backend.Memory) error {
-		convert(dense[D](memory, &in.Out[0]), dense[S](memory, &in.In[0]))
+func prepareAddParts[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	return kernelFunc(func(memory []backend.Memory) error {
+		for i := range in.Out {
+			kernel.AddTo(elements[T](memory, &in.Out[i]), in.Out[i], elements[T](memory, &in.In[i]), in.In[i])
+		}
 		return nil
 	})
 }
 
-func prepareGather(values []ir.Value, in *ir.Instr) backend.Kernel {
+// conversion converts the elements of one dense view to those of another.
+type conversion func(memory []backend.Memory, to, from *ir.View)
+
+// conversions is indexed by the type of the input, and then by that of the output.
+var conversions = map[ir.Type]map[ir.Type]conversion{
+	ir.Float32: conversionsFrom[float32](), ir.Float64: conversionsFrom[float64](),
+	ir.Int32: conversionsFrom[int32](), ir.Int64: conversionsFrom[int64](),
+}
+
+func conversionsFrom[S kernel.Number]() map[ir.Type]conversion {
+	return map[ir.Type]conversion{
+		ir.Float32: convertWith(kernel.Convert[float32, S]), ir.Float64: convertWith(kernel.Convert[float64, S]),
+		ir.Int32: convertWith(kernel.Convert[int32, S]), ir.Int64: convertWith(kernel.Convert[int64, S]),
+		ir.Bool: convertWith(kernel.NonZero[S]),
+	}
+}
+
+func convertWith[D, S any](loop func([]D, []S)) conversion {
+	return func(memory []backend.Memory, to, from *ir.View) { loop(dense[D](memory, to), dense[S](memory, from)) }
+}
+
+func prepareConvert(_ Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
+	convert := conversions[values[in.In[0].Value].Type][values[in.Out[0].Value].Type]
+	if convert == nil {
+		return nil
+	}
+	return kernelFunc(func(memory []backend.Memory) error {
+		convert(memory, &in.Out[0], &in.In[0])
+		return nil
+	})
+}
+
+func prepareGather(_ Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	size := int(values[in.Out[0].Value].Type.Size)
 	switch values[in.In[1].Value].Type {
 	case ir.Int32:
@@ -106,9 +100,10 @@ func prepareGather(values []ir.Value, in *ir.Instr) backend.Kernel {
 	return nil
 }
 
+// gatherBy returns the kernel of a Gather whose indices are of type I, and whose elements have the given size.
 func gatherBy[I kernel.Index](size int, in *ir.Instr) backend.Kernel {
 	from, to := &in.In[0], &in.Out[0]
-	return run(func(memory []backend.Memory) error {
+	return kernelFunc(func(memory []backend.Memory) error {
 		indices := dense[I](memory, &in.In[1])
 		if err := kernel.CheckIndices(indices, from.Shape[1]); err != nil {
 			return err
@@ -122,24 +117,25 @@ func gatherBy[I kernel.Index](size int, in *ir.Instr) backend.Kernel {
 func prepareScatter[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	switch values[in.In[1].Value].Type {
 	case ir.Int32:
-		return scatterBy[T, int32](b, in)
+		return scatterBy[T, int32](b.Fast, in)
 	case ir.Int64:
-		return scatterBy[T, int64](b, in)
+		return scatterBy[T, int64](b.Fast, in)
 	}
 	return nil
 }
 
-func scatterBy[T kernel.Float, I kernel.Index](b Backend, in *ir.Instr) backend.Kernel {
-	to, positions := &in.Out[0], &in.In[1]
-	length, width := to.Shape[1], to.Shape[2]
-	k := &parallel{units: 1, scratchBytes: kernel.ScatterBytes[T](b.Fast, positions.Size(), length, width)}
-	k.do = func(t task) {
-		kernel.Scatter(b.Fast, dense[T](t.memory, to), dense[T](t.memory, &in.In[0]), dense[I](t.memory, positions), length, width, t.scratch)
-	}
-	return run(func(memory []backend.Memory) error {
-		if err := kernel.CheckIndices(dense[I](memory, positions), length); err != nil {
+// scatterBy returns the kernel of a Scatter whose indices are of type I.
+func scatterBy[T kernel.Float, I kernel.Index](fast bool, in *ir.Instr) backend.Kernel {
+	length, width := in.Out[0].Shape[1], in.Out[0].Shape[2]
+	scratchBytes := kernel.ScatterBytes[T](fast, in.In[1].Size(), length, width)
+	return kernelFunc(func(memory []backend.Memory) error {
+		indices := dense[I](memory, &in.In[1])
+		if err := kernel.CheckIndices(indices, length); err != nil {
 			return err
 		}
-		return k.Run(memory)
+		scratch := team.Borrow(scratchBytes)
+		defer scratch.Release()
+		kernel.Scatter(fast, dense[T](memory, &in.Out[0]), dense[T](memory, &in.In[0]), indices, length, width, scratch.Bytes(scratchBytes))
+		return nil
 	})
 }

@@ -7,15 +7,13 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
-// parallel is a kernel whose units of work write different memory, so that threads can share them.
-// Like every kernel it is immutable, so any number of goroutines can run it at once.
-type parallel struct {
+// workload is the size of a kernel whose units of work write different memory, so that threads can share them.
+type workload struct {
 	units, cycles int
 	scratchBytes  int // for each thread
-	do            func(t task)
 }
 
-// task is a range of a parallel kernel's units, with everything that belongs to one run.
+// task is a range of a workload's units. It carries all the state of a run, so that a kernel needs none.
 type task struct {
 	memory   []backend.Memory
 	from, to int
@@ -23,40 +21,49 @@ type task struct {
 	first    float64 // for a softmax: the input's first element, which another thread may overwrite
 }
 
-func (k *parallel) Run(memory []backend.Memory) error {
-	k.run(task{memory: memory})
+// worker is a kernel that can do any range of its units.
+type worker interface{ do(t task) }
+
+// share has k do all the units, in copies of t, on as many threads as they are worth.
+func (w *workload) share(k worker, t task) error {
+	parts := team.Parts(w.units, w.cycles)
+	if parts == 1 {
+		scratch := team.Borrow(w.scratchBytes)
+		t.to, t.scratch = w.units, scratch.Bytes(w.scratchBytes)
+		k.do(t)
+		scratch.Release()
+		return nil
+	}
+	j := sharedJobs.Get().(*sharedJob)
+	*j = sharedJob{k, t, w.units, parts}
+	team.Run(j, parts, w.scratchBytes)
+	*j = sharedJob{}
+	sharedJobs.Put(j)
 	return nil
 }
 
-// run cuts the kernel's units into copies of t, and waits for them.
-func (k *parallel) run(t task) {
-	parts := team.Parts(k.units, k.cycles)
-	if parts == 1 {
-		scratch := team.Borrow(k.scratchBytes)
-		t.to, t.scratch = k.units, scratch.Bytes(k.scratchBytes)
-		k.do(t)
-		scratch.Release()
-		return
-	}
-	j := parallelJobs.Get().(*parallelJob)
-	*j = parallelJob{k, t, parts}
-	team.Run(j, parts, k.scratchBytes)
-	*j = parallelJob{}
-	parallelJobs.Put(j)
+// sharedJob is one run on several threads. Jobs are pooled, so that a run allocates nothing.
+type sharedJob struct {
+	worker
+	task         task
+	units, parts int
 }
 
-// parallelJob is a run that threads share. Jobs are pooled, so that a run allocates nothing.
-type parallelJob struct {
-	kernel *parallel
-	task   task
-	parts  int
-}
+var sharedJobs = sync.Pool{New: func() any { return new(sharedJob) }}
 
-var parallelJobs = sync.Pool{New: func() any { return new(parallelJob) }}
-
-func (j *parallelJob) Do(part int, scratch []byte) {
+func (j *sharedJob) Do(part int, scratch []byte) {
 	t := j.task
-	t.from, t.to = team.Range(part, j.parts, j.kernel.units)
+	t.from, t.to = team.Range(part, j.parts, j.units)
 	t.scratch = scratch
-	j.kernel.do(t)
+	j.do(t)
 }
+
+// parallel is a kernel whose worker is one function.
+type parallel struct {
+	workload
+	work func(t task)
+}
+
+func (k *parallel) do(t task) { k.work(t) }
+
+func (k *parallel) Run(memory []backend.Memory) error { return k.share(k, task{memory: memory}) }

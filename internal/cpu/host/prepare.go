@@ -3,69 +3,61 @@ package host
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// Prepare implements backend.Backend.
+// Prepare makes every choice that in needs, and returns its kernel. That is immutable, so any number of goroutines can
+// run it at once. It keeps in, which must not change. If there is no such kernel, the error wraps [errors.ErrUnsupported].
 func (b Backend) Prepare(values []ir.Value, in *ir.Instr) (backend.Kernel, error) {
-	var k backend.Kernel
-	switch in.Op.(type) {
-	case ir.Copy:
-		k = prepareCopy(values, in)
-	case ir.Convert:
-		k = prepareConvert(values, in)
-	case ir.Gather:
-		k = prepareGather(values, in)
-	default:
-		switch in.Compute {
-		case ir.Float32:
-			k = prepareFloats[float32](b, values, in)
-		case ir.Float64:
-			k = prepareFloats[float64](b, values, in)
+	var prepare preparer
+	switch kind := in.Op.Kind(); in.Compute {
+	case ir.Type{}:
+		prepare = movePreparers[kind]
+	case ir.Float32:
+		prepare = float32Preparers[kind]
+	case ir.Float64:
+		prepare = float64Preparers[kind]
+	}
+	lacksFunc := slices.ContainsFunc(in.Expr().Terms, func(t ir.Term) bool { return !kernel.Has(t.Func) })
+	if prepare != nil && !lacksFunc && backend.SupportsTypes(values, in) {
+		if k := prepare(b, values, in); k != nil {
+			return k, nil
 		}
 	}
-	if k == nil {
-		return nil, fmt.Errorf("%w: %T on these types", errors.ErrUnsupported, in.Op)
-	}
-	return k, nil
+	return nil, fmt.Errorf("%w: %T on these types", errors.ErrUnsupported, in.Op)
 }
 
-// prepareFloats returns nil for an instruction that it does not know.
-func prepareFloats[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
-	switch op := in.Op.(type) {
-	case ir.Map:
-		return prepareMap[T](b, values, op, in)
-	case ir.Reduce:
-		return prepareReduce[T](b, values, op, in)
-	case ir.AddParts:
-		return prepareAddParts[T](in)
-	case ir.Check:
-		return prepareCheck[T](op, in)
-	case ir.Product:
-		return prepareProduct[T](b, op, in)
-	case ir.Convolve:
-		return prepareConvolve[T](b, op, in)
-	case ir.Scatter:
-		return prepareScatter[T](b, values, in)
-	case ir.SoftMax:
-		return prepareSoftMax[T](b, op, in)
-	case ir.Moments:
-		return prepareMoments[T](in)
-	case ir.Random:
-		return prepareRandom[T](op, in)
+// preparer returns the kernel for an instruction of one kind, or nil if it has none for that instruction.
+type preparer func(b Backend, values []ir.Value, in *ir.Instr) backend.Kernel
+
+// movePreparers has a row for each kind of instruction that does no arithmetic, except Call.
+var movePreparers = [ir.NumKinds]preparer{ir.KindCopy: prepareCopy, ir.KindConvert: prepareConvert, ir.KindGather: prepareGather}
+
+var float32Preparers, float64Preparers = floatPreparers[float32](), floatPreparers[float64]()
+
+// floatPreparers has a row for each kind of instruction that computes in T.
+func floatPreparers[T kernel.Float]() [ir.NumKinds]preparer {
+	return [ir.NumKinds]preparer{
+		ir.KindMap: prepareMap[T], ir.KindReduce: prepareReduce[T], ir.KindCheck: prepareCheck[T],
+		ir.KindAddParts: prepareAddParts[T], ir.KindScatter: prepareScatter[T],
+		ir.KindProduct: prepareProduct[T], ir.KindConvolve: prepareConvolve[T],
+		ir.KindUnfold: prepareUnfold[T], ir.KindRefold: prepareRefold[T],
+		ir.KindMaxPool: prepareMaxPool[T], ir.KindUnpool: prepareUnpool[T],
+		ir.KindMeanPool: prepareMeanPool[T], ir.KindMeanUnpool: prepareMeanUnpool[T],
+		ir.KindSoftMax: prepareSoftMax[T], ir.KindMoments: prepareMoments[T], ir.KindRandom: prepareRandom[T],
 	}
-	return prepareWindows[T](b, in)
 }
 
-// run is a kernel that is one function.
-type run func(memory []backend.Memory) error
+// kernelFunc is a kernel that is one function.
+type kernelFunc func(memory []backend.Memory) error
 
-func (f run) Run(memory []backend.Memory) error { return f(memory) }
+func (f kernelFunc) Run(memory []backend.Memory) error { return f(memory) }
 
-// elements returns all of the value that v lies in.
+// elements returns all the elements of the value that v is a view of.
 func elements[T any](memory []backend.Memory, v *ir.View) []T {
 	return kernel.Elements[T](memory[v.Value].Bytes)
 }

@@ -8,96 +8,96 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// reduction is a Reduce whose input is seen as three axes: the first one that is kept, and those before and
-// after it. Each thread takes a range of the kept axis, and so a range of the results.
-type reduction[T kernel.Float] struct {
-	*evaluator[T]
-	op   ir.Reduce
-	out  *ir.View
-	path kernel.Path // to the result that each element belongs to
+// reduceKernel runs a Reduce. It sees the input as three axes: the first one that is kept, and all those before and
+// after it. A unit of its work is a range of the kept axis, so each result belongs to one thread.
+type reduceKernel[T kernel.Float] struct {
+	evaluator[T]
+	workload
+	fold     ir.Fold
+	accuracy ir.Accuracy
+	path     kernel.Path // visits the result that each element of the input belongs to
 
-	outer, kept, inner int
-	units              int // into which the kept axis is cut
+	outer, kept, inner int // the lengths of the three axes
+	longSumBytes       int // the scratch for sums that are long enough to need float64, or zero if they are not
 }
 
-func prepareReduce[T kernel.Float](b Backend, values []ir.Value, op ir.Reduce, in *ir.Instr) backend.Kernel {
-	shape := in.In[0].Shape
-	size := ir.Size(shape)
-	r := &reduction[T]{op: op, out: &in.Out[0], path: kernel.PathOf(in.Out[0].Broadcast(shape)), outer: 1, kept: 1}
-	// A block is whole rows, and four if it can be, or else a part of one. So it is cut the same for any threads.
-	width := r.path.Width()
-	length := min(max(blockOf[T]()/width, 4)*width, 2*blockOf[T](), size)
-	if width < length {
-		length -= length % width
-	}
-	r.evaluator = newEvaluator[T](b, values, op.Expr, in.In, nil, length)
+// mostLongSums is how many long sums are accumulated together, which bounds their scratch.
+const mostLongSums = 4096
 
-	if axis := slices.IndexFunc(r.out.Shape, func(n int) bool { return n > 1 }); axis >= 0 {
-		r.outer, r.kept = ir.Size(shape[:axis]), shape[axis]
+func prepareReduce[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
+	op, shape, out := in.Op.(ir.Reduce), in.In[0].Shape, &in.Out[0]
+	size := ir.Size(shape)
+	k := &reduceKernel[T]{fold: op.Fold, accuracy: op.Accuracy, path: kernel.PathOf(out.Broadcast(shape)), outer: 1, kept: 1}
+	// A block is whole rows, at least four if they fit, or else a part of one row. So it is the same for any number of threads.
+	width := k.path.Width()
+	block := min(max(blockLength[T]()/width, 4)*width, 2*blockLength[T](), size)
+	if width < block {
+		block -= block % width
 	}
-	r.inner, r.units = size/r.outer/r.kept, r.kept
-	if r.outer > 1 { // a short range of each row would take a call for little
-		r.units = min(max(r.kept*r.inner/1024, 1), r.kept)
+	k.block, k.fast = int32(block), b.Fast
+	cycles := k.compile(values, in, nil)
+
+	if axis := slices.IndexFunc(out.Shape, func(n int) bool { return n > 1 }); axis >= 0 {
+		k.outer, k.kept = ir.Size(shape[:axis]), shape[axis]
 	}
-	k := &parallel{units: r.units, cycles: size * (r.cycles + 12) / 16, scratchBytes: r.scratchBytes(), do: r.fold}
+	k.inner = size / k.outer / k.kept
 	if b.Fast {
-		r.op.Accuracy = ir.Accurate
+		k.accuracy = ir.Accurate
 	}
-	if op.Fold.IsSum() && kernel.IsLong[T](size/r.out.Size(), r.op.Accuracy) {
-		k.scratchBytes, k.do = r.longSumBytes()+r.scratchBytes(), r.addLong
+	if op.Fold.IsSum() && kernel.IsLong[T](size/out.Size(), k.accuracy) {
+		positions, resultsEach := k.longSumBatch()
+		k.longSumBytes = positions * resultsEach * kernel.LongSumBytes
+	}
+	k.workload = workload{k.kept, size * (cycles + 12) / 16, k.longSumBytes + k.scratchSize()}
+	if k.outer > 1 { // a unit then takes a piece of each row, which must be long enough to be worth a call
+		k.units = min(max(k.kept*k.inner/1024, 1), k.kept)
 	}
 	return k
 }
 
-// boundary returns the position on the kept axis at which a unit begins.
-func (r *reduction[T]) boundary(unit int) int {
-	return int(int64(unit) * int64(r.kept) / int64(r.units))
+// longSumBatch returns how many positions of the kept axis have their long sums accumulated together, and the results for each.
+func (k *reduceKernel[T]) longSumBatch() (positions, resultsEach int) {
+	resultsEach = k.instr.Out[0].Size() / k.kept
+	return min(max(mostLongSums/resultsEach, 1), k.kept), resultsEach
 }
 
-// eachBlock evaluates the elements that belong to a range of the kept axis, in order, and calls join on each block.
-func (r *reduction[T]) eachBlock(f *frame[T], from, to int, join func()) {
-	row, width := r.kept*r.inner, r.path.Width()
-	first, end, rounds := from*r.inner, to*r.inner, r.outer
-	if end-first == row {
-		end, rounds = r.outer*row, 1
+func (k *reduceKernel[T]) Run(memory []backend.Memory) error { return k.share(k, task{memory: memory}) }
+
+func (k *reduceKernel[T]) do(t task) {
+	var f frame[T]
+	f.begin(&k.evaluator, t.memory, t.scratch[k.longSumBytes:])
+	out := &k.instr.Out[0]
+	from, to := int(int64(t.from)*int64(k.kept)/int64(k.units)), int(int64(t.to)*int64(k.kept)/int64(k.units))
+	if k.longSumBytes == 0 {
+		dst := elements[T](t.memory, out)
+		k.eachBlock(&f, from, to, func() { kernel.Fold(k.fold, k.fast, dst, &k.path, f.position, f.result(0)) })
+		return
 	}
-	for round := range rounds {
-		for position, end := round*row+first, round*row+end; position < end; position += f.n {
-			n := min(r.block, end-position)
-			if width > r.block {
+	dst := elements[float32](t.memory, out) // no other type has long sums
+	positions, resultsEach := k.longSumBatch()
+	for first := from; first < to; first += positions {
+		end := min(first+positions, to)
+		sums := kernel.StartLongSums(k.fold, k.accuracy, dst, out.Offset+first*resultsEach, out.Offset+end*resultsEach, t.scratch)
+		k.eachBlock(&f, first, end, func() { sums.Add(&k.path, f.position, kernel.Elements[float32](kernel.Bytes(f.result(0)))) })
+		sums.Finish()
+	}
+}
+
+// eachBlock evaluates the elements in a range of the kept axis, in row-major order, and calls accumulate after each block.
+func (k *reduceKernel[T]) eachBlock(f *frame[T], from, to int, accumulate func()) {
+	row, width, block := k.kept*k.inner, k.path.Width(), int(k.block)
+	first, end, rows := from*k.inner, to*k.inner, k.outer
+	if end-first == row { // the rows join into one
+		end, rows = k.outer*row, 1
+	}
+	for i := range rows {
+		for position, end := i*row+first, i*row+end; position < end; position += f.n {
+			n := min(block, end-position)
+			if width > block {
 				n = min(n, width-position%width)
 			}
 			f.evaluate(position, n)
-			join()
+			accumulate()
 		}
-	}
-}
-
-func (r *reduction[T]) fold(t task) {
-	f, dst := r.begin(t.memory, t.scratch), elements[T](t.memory, r.out)
-	r.eachBlock(&f, r.boundary(t.from), r.boundary(t.to), func() {
-		kernel.Fold(r.op.Fold, r.fast, dst, &r.path, f.position, f.result(0))
-	})
-}
-
-// keptAtOnce returns how much of the kept axis has its long sums under way together, which bounds their scratch.
-func (r *reduction[T]) keptAtOnce() int {
-	const mostSums = 4096
-	return min(max(mostSums/(r.out.Size()/r.kept), 1), r.kept)
-}
-
-func (r *reduction[T]) longSumBytes() int {
-	return r.keptAtOnce() * (r.out.Size() / r.kept) * kernel.LongSumBytes
-}
-
-// addLong is fold for long sums, so T is float32.
-func (r *reduction[T]) addLong(t task) {
-	f, dst := r.begin(t.memory, t.scratch[r.longSumBytes():]), elements[float32](t.memory, r.out)
-	results := r.out.Size() / r.kept // for each position on the kept axis
-	for first, last := r.boundary(t.from), r.boundary(t.to); first < last; first += r.keptAtOnce() {
-		end := min(first+r.keptAtOnce(), last)
-		sums := kernel.StartLongSums(r.op.Fold, r.op.Accuracy, dst, r.out.Offset+first*results, r.out.Offset+end*results, t.scratch)
-		r.eachBlock(&f, first, end, func() { sums.Add(&r.path, f.position, kernel.Elements[float32](kernel.Bytes(f.result(0)))) })
-		sums.Finish()
 	}
 }

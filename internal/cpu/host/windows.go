@@ -6,50 +6,58 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// prepareWindows returns nil for an instruction that slides no window.
-func prepareWindows[T kernel.Float](b Backend, in *ir.Instr) backend.Kernel {
-	from, to := &in.In[0], &in.Out[0]
-	// each cuts the input and the output into their images or their planes.
-	each := func(axes int, do func(memory []backend.Memory, i int, dst, src []T)) backend.Kernel {
-		parts := ir.Size(to.Shape[:axes])
-		return &parallel{units: parts, cycles: 2 * max(from.Size(), to.Size()), do: func(t task) {
-			dst, src := dense[T](t.memory, to), dense[T](t.memory, from)
-			for i := t.from; i < t.to; i++ {
-				do(t.memory, i, part(dst, i, parts), part(src, i, parts))
-			}
-		}}
-	}
-	const images, planes = 1, 2
-	switch op := in.Op.(type) {
-	case ir.Unfold:
-		return each(images, func(_ []backend.Memory, _ int, dst, src []T) { kernel.Unfold(dst, src, &op.Window, planeOf(from)) })
-	case ir.Refold:
-		return each(images, func(_ []backend.Memory, _ int, dst, src []T) { kernel.Refold(dst, src, &op.Window, planeOf(to)) })
-	case ir.MeanPool:
-		return each(planes, func(_ []backend.Memory, _ int, dst, src []T) {
-			kernel.MeanPool(b.Fast, dst, src, &op.Window, planeOf(from))
-		})
-	case ir.MeanUnpool:
-		return each(planes, func(_ []backend.Memory, _ int, dst, src []T) { kernel.MeanUnpool(dst, src, &op.Window, planeOf(to)) })
-	case ir.MaxPool:
-		return each(planes, func(memory []backend.Memory, i int, dst, src []T) {
-			var winners []int32
-			if len(in.Out) > 1 {
-				winners = dense[int32](memory, &in.Out[1])[i*len(dst):][:len(dst)]
-			}
-			kernel.MaxPool(dst, winners, src, &op.Window, planeOf(from))
-		})
-	case ir.Unpool:
-		return each(planes, func(memory []backend.Memory, i int, dst, src []T) {
-			kernel.Unpool(dst, src, dense[int32](memory, &in.In[1])[i*len(src):][:len(src)])
-		})
-	}
-	return nil
-}
+// How many of the leading axes of images count the units of an instruction's work.
+const byImage, byPlane = 1, 2
 
-func part[T any](data []T, i, parts int) []T {
-	n := len(data) / parts
-	return data[i*n:][:n]
+// sliding returns the kernel of an instruction that slides a window. It cuts the first input and the first output into
+// their images or their planes, and calls do on each. The argument i is that one's index.
+func sliding[T kernel.Float](in *ir.Instr, axes int, do func(dst, src []T, memory []backend.Memory, i int)) backend.Kernel {
+	from, to := &in.In[0], &in.Out[0]
+	units := ir.Size(to.Shape[:axes])
+	return &parallel{workload{units: units, cycles: 2 * max(from.Size(), to.Size())}, func(t task) {
+		dst, src := dense[T](t.memory, to), dense[T](t.memory, from)
+		dstLength, srcLength := len(dst)/units, len(src)/units
+		for i := t.from; i < t.to; i++ {
+			do(dst[i*dstLength:][:dstLength], src[i*srcLength:][:srcLength], t.memory, i)
+		}
+	}}
 }
 
 func planeOf(images *ir.View) kernel.Plane { return kernel.Plane(images.Shape[2:]) }
+
+func prepareUnfold[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	w, plane := new(in.Op.(ir.Unfold).Window), planeOf(&in.In[0])
+	return sliding(in, byImage, func(dst, src []T, _ []backend.Memory, _ int) { kernel.Unfold(dst, src, w, plane) })
+}
+
+func prepareRefold[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	w, plane := new(in.Op.(ir.Refold).Window), planeOf(&in.Out[0])
+	return sliding(in, byImage, func(dst, src []T, _ []backend.Memory, _ int) { kernel.Refold(dst, src, w, plane) })
+}
+
+func prepareMeanPool[T kernel.Float](b Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	w, plane := new(in.Op.(ir.MeanPool).Window), planeOf(&in.In[0])
+	return sliding(in, byPlane, func(dst, src []T, _ []backend.Memory, _ int) { kernel.MeanPool(b.Fast, dst, src, w, plane) })
+}
+
+func prepareMeanUnpool[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	w, plane := new(in.Op.(ir.MeanUnpool).Window), planeOf(&in.Out[0])
+	return sliding(in, byPlane, func(dst, src []T, _ []backend.Memory, _ int) { kernel.MeanUnpool(dst, src, w, plane) })
+}
+
+func prepareMaxPool[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	w, plane := new(in.Op.(ir.MaxPool).Window), planeOf(&in.In[0])
+	return sliding(in, byPlane, func(dst, src []T, memory []backend.Memory, i int) {
+		var winners []int32
+		if len(in.Out) > 1 {
+			winners = dense[int32](memory, &in.Out[1])[i*len(dst):][:len(dst)]
+		}
+		kernel.MaxPool(dst, winners, src, w, plane)
+	})
+}
+
+func prepareUnpool[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	return sliding(in, byPlane, func(dst, src []T, memory []backend.Memory, i int) {
+		kernel.Unpool(dst, src, dense[int32](memory, &in.In[1])[i*len(src):][:len(src)])
+	})
+}

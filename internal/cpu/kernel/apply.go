@@ -114,24 +114,15 @@ func EitherUnary[T Float](fast bool, f ir.Func, dst, a []T) {
 	}
 }
 
-// MulAdd sets dst[i] to c[i] + a[i]*b[i], on the terms of Binary. It rounds once if MayFuse.
-func MulAdd[T Float](dst, a, b, c []T) {
+// MulAdd sets dst[i] to c[i] + a[i]*b[i], with operands as for Binary. It rounds once if MayFuse.
+// scratch is at least as long as dst, and overlaps nothing.
+func MulAdd[T Float](dst, a, b, c, scratch []T) {
 	if MayFuse {
 		fused(dst, a, b, c)
 		return
 	}
-	var products [512]T
-	for from := 0; from < len(dst); from += len(products) {
-		n := min(len(products), len(dst)-from)
-		part := func(operand []T) []T {
-			if len(operand) < len(dst) {
-				return operand
-			}
-			return operand[from : from+n]
-		}
-		Binary(ir.Mul, products[:n], part(a), part(b))
-		Binary(ir.Add, dst[from:from+n], part(c), products[:n])
-	}
+	Binary(ir.Mul, scratch[:len(dst)], a, b)
+	Binary(ir.Add, dst, c, scratch[:len(dst)])
 }
 
 // fused keeps its operands in registers from one turn to the next, since the
@@ -156,7 +147,9 @@ func Fill[T any](dst []T, x T) {
 	}
 }
 
-func binary[T Float](f ir.Func, dst, a, b []T) {
+// binary is Binary in plain Go, for operands as long as dst. It reports whether it has a loop for f.
+// If it has none it panics, unless dst is empty.
+func binary[T Float](f ir.Func, dst, a, b []T) bool {
 	a, b = a[:len(dst)], b[:len(dst)]
 	switch f {
 	case ir.Add:
@@ -213,11 +206,13 @@ func binary[T Float](f ir.Func, dst, a, b []T) {
 			dst[i] = choose(a[i] != 0, b[i], 0)
 		}
 	default:
-		panic("kernel: not a function of two numbers")
+		return noLoop(f, len(dst))
 	}
+	return true
 }
 
-func unary[T Float](f ir.Func, dst, a []T) {
+// unary is binary for a function of one operand.
+func unary[T Float](f ir.Func, dst, a []T) bool {
 	a = a[:len(dst)]
 	switch f {
 	case ir.Neg:
@@ -238,12 +233,42 @@ func unary[T Float](f ir.Func, dst, a []T) {
 		}
 	default:
 		fn := Function[T](f)
+		if fn == nil {
+			return noLoop(f, len(dst))
+		}
 		for i, x := range a {
 			dst[i] = fn(x)
 		}
 	}
+	return true
 }
 
+func noLoop(f ir.Func, elements int) bool {
+	if elements > 0 {
+		panic("kernel: there is no loop for " + f.String() + " with this many operands")
+	}
+	return false
+}
+
+// Has reports whether this package can compute f in every Float.
+func Has(f ir.Func) bool { return implemented[f] }
+
+// implemented is found by running each function on no elements, so it cannot disagree with the loops.
+var implemented = func() (has [ir.NumFuncs]bool) {
+	for f := range ir.NumFuncs {
+		switch f.Arity() {
+		case 1:
+			has[f] = unary[float32](f, nil, nil) && unary[float64](f, nil, nil)
+		case 2:
+			has[f] = binary[float32](f, nil, nil, nil) && binary[float64](f, nil, nil, nil)
+		default:
+			has[f] = f == ir.Input || f == ir.Constant || f == ir.MulAdd
+		}
+	}
+	return has
+}()
+
+// choose returns a if first is true, and otherwise b.
 func choose[T any](first bool, a, b T) T {
 	if first {
 		return a

@@ -67,7 +67,7 @@ func TestKernelsAllocateNothing(t *testing.T) {
 	if testkit.Race {
 		t.Skip("what the detector is told of escapes to the heap")
 	}
-	x, y := make([]float32, 600), make([]float32, 600)
+	x, y, scratch := make([]float32, 600), make([]float32, 600), make([]float32, 600)
 	matrix := ir.Whole(0, []int{20, 30})
 	turned := ir.Whole(0, []int{30, 20}).Permute([]int{1, 0})
 	path, rows := PathOf(turned), PathOf(ir.Whole(0, []int{2, 1}).Broadcast([]int{2, 300}))
@@ -75,7 +75,7 @@ func TestKernelsAllocateNothing(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(3, func() {
 		Binary(ir.Pow, x, y, y[:1])
 		Unary(ir.Exp, x, y)
-		MulAdd(x, y, y[:1], y)
+		MulAdd(x, y, y[:1], y, scratch)
 		Copy(4, Bytes(x), matrix, Bytes(y), turned)
 		Load(x, y, &path, 0)
 		for i := range 4 {

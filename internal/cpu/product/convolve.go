@@ -1,6 +1,7 @@
 package product
 
 import (
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
@@ -21,6 +22,20 @@ type Convolution[T kernel.Float] struct {
 func (c *Convolution[T]) job(columns role) (j job[T], depth, places int) {
 	j = job[T]{set: simd.Best, fast: c.Fast, batch: 1, columns: columns, images: c.Images}
 	return j, c.Images.Channels * c.Images.Taps(), c.Images.Count * c.Images.Places()
+}
+
+// Run computes the array that to names, from the other two.
+func (c *Convolution[T]) Run(to ir.ConvolveOutput) {
+	switch to {
+	case ir.ToResults:
+		c.ToResults()
+	case ir.ToFilters:
+		c.ToFilters()
+	case ir.ToImages:
+		c.ToImages()
+	default:
+		panic("product: Convolution.Run lacks this ir.ConvolveOutput")
+	}
 }
 
 // ToResults computes the results, whose rows are dense. So are those of the filters.
