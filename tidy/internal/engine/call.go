@@ -138,3 +138,8 @@ func isFloat(d *tensor.Dense) bool {
 func alike(a, b *tensor.Dense) bool {
 	return a != nil && b != nil && a.Dtype() == b.Dtype() && slices.Equal(a.Shape(), b.Shape())
 }
+
+// noKernel is the panic of a switch on the types of isFloat, if d's is not among its cases.
+func noKernel(d *tensor.Dense) string {
+	return "tidy: internal error: no kernel for " + d.Dtype().String()
+}

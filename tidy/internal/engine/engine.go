@@ -109,5 +109,10 @@ func replaceable(e tensor.Engine) bool {
 
 // poolable reports whether a dtype can live in memory that is not scanned.
 func poolable(dt tensor.Dtype) bool {
-	return dt.Type != nil && (dt.Kind() <= reflect.Complex128 || dt.Size() > 0 && !tracker.HasPointers(dt.Type))
+	if dt.Type == nil {
+		return false
+	}
+	kind := dt.Kind()
+	isCommon := kind == reflect.Float32 || kind == reflect.Float64 || kind == reflect.Bool || isInteger(kind) // which saves a look-up
+	return isCommon || dt.Size() > 0 && !tracker.HasPointers(dt.Type)
 }

@@ -103,7 +103,7 @@ func matMul(a, b, result tensor.Tensor) error {
 	case x.Shape()[1] != y.Shape()[0]:
 	case z.Dtype() == tensor.Float32:
 		return matMulOf[float32](x, y, z)
-	default:
+	case z.Dtype() == tensor.Float64:
 		return matMulOf[float64](x, y, z)
 	}
 	return std.MatMul(a, b, result)

@@ -100,8 +100,13 @@ func (m *mapping) run(result ir.Ref, out ir.View) error {
 	m.Results = []ir.Ref{result}
 	values, memory := make([]ir.Value, len(m.tensors)), make([]backend.Memory, len(m.tensors))
 	for i, d := range m.tensors {
-		values[i].Type, memory[i].Bytes = ir.Type{Class: ir.Float, Size: uint8(d.Dtype().Size())}, d.Raw
-		if d.Dtype() == tensor.Bool {
+		memory[i].Bytes = d.Raw
+		switch d.Dtype() { // Prepare refuses a value that is left with no type
+		case tensor.Float32:
+			values[i].Type = ir.Float32
+		case tensor.Float64:
+			values[i].Type = ir.Float64
+		case tensor.Bool:
 			values[i].Type = ir.Bool
 		}
 	}

@@ -39,8 +39,10 @@ func (c *elementwise) asStock(run stockFunc, opts []tensor.FuncOpt) (tensor.Tens
 			return run(a, b, c.number, opts)
 		case x.Dtype() == tensor.Float32:
 			return applyUnmasked[float32](c, a, opts)
+		case x.Dtype() == tensor.Float64:
+			return applyUnmasked[float64](c, a, opts)
 		}
-		return applyUnmasked[float64](c, a, opts)
+		panic(noKernel(x))
 	}, c.a, c.b, asTensor(c.number))
 }
 

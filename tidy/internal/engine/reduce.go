@@ -77,8 +77,10 @@ func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tens
 		sums.Finish()
 	case d.Dtype() == tensor.Float32:
 		kernel.Fold(fold, false, kernel.Elements[float32](r.Raw), &path, 0, kernel.Elements[float32](d.Raw))
-	default:
+	case d.Dtype() == tensor.Float64:
 		kernel.Fold(fold, false, kernel.Elements[float64](r.Raw), &path, 0, kernel.Elements[float64](d.Raw))
+	default:
+		panic(noKernel(d))
 	}
 	return r, nil
 }

@@ -14,10 +14,13 @@ func (c *elementwise) onSlices(x, y, to *tensor.Dense) (_ *tensor.Dense, err err
 			return nil, err
 		}
 	}
-	if x.Dtype() == tensor.Float32 {
+	switch x.Dtype() {
+	case tensor.Float32:
 		onSlicesOf[float32](c, x, y, to)
-	} else {
+	case tensor.Float64:
 		onSlicesOf[float64](c, x, y, to)
+	default:
+		panic(noKernel(x))
 	}
 	return to, nil
 }
@@ -83,9 +86,12 @@ func floatOf[T kernel.Float](number any) T {
 	case float64:
 		return T(x)
 	}
-	d := number.(*tensor.Dense)
-	if d.Dtype() == tensor.Float32 {
+	switch d := number.(*tensor.Dense); d.Dtype() {
+	case tensor.Float32:
 		return T(d.GetF32(0))
+	case tensor.Float64:
+		return T(d.GetF64(0))
+	default:
+		panic(noKernel(d))
 	}
-	return T(d.GetF64(0))
 }

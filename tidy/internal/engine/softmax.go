@@ -32,10 +32,13 @@ func softmax(op ir.SoftMax, axis int, opts []tensor.FuncOpt, run func() (tensor.
 		}
 		axis = (axis%x.Dims() + x.Dims()) % x.Dims()
 		op.Rows = axis == x.Dims()-1
-		if x.Dtype() == tensor.Float32 {
+		switch x.Dtype() {
+		case tensor.Float32:
 			softmaxOf[float32](op, r, x, grad, axis)
-		} else {
+		case tensor.Float64:
 			softmaxOf[float64](op, r, x, grad, axis)
+		default:
+			panic(noKernel(x))
 		}
 		if isDirect {
 			return r, nil

@@ -86,10 +86,19 @@ func (c *elementwise) onPlain(run stockFunc, x, to *tensor.Dense, opts []tensor.
 
 var errZeroDivisor = errors.New("tidy: an integer is divided by zero")
 
+func isInteger(kind reflect.Kind) bool {
+	switch kind {
+	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64,
+		reflect.Uint, reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64, reflect.Uintptr:
+		return true
+	}
+	return false
+}
+
 // dividesByZero looks for an integer divisor of zero where stock would panic, or give 0.
 // It leaves a Div of several elements to stock, whose error lists the places.
 func (c *elementwise) dividesByZero(x *tensor.Dense) bool {
-	if kind := x.Dtype().Kind(); !c.divides || kind < reflect.Int || kind > reflect.Uintptr || c.kernel == ir.Div && !single(x) {
+	if !c.divides || !isInteger(x.Dtype().Kind()) || c.kernel == ir.Div && !single(x) {
 		return false
 	}
 	divisor := any(x)
