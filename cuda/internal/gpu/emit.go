@@ -7,45 +7,45 @@ import (
 	"unsafe"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
+	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
-// command is one launch, of a kernel or of cuBLAS.
+// command is one launch, of a kernel or of cuBLAS. Its parameters are fixed, except for the addresses that links lists.
 type command struct {
 	kernel kernels.Kernel
 	blocks int
 	params unsafe.Pointer
-	gemm   *driver.Gemm // if it is cuBLAS's
+	gemm   *driver.Gemm // set if the launch is of cuBLAS
 	links  []link
 }
 
-// link is a parameter that is the address of a byte of a value.
+// link is a field of a command's parameters that each run must set to an address: so many bytes into a value.
 type link struct {
 	field  *driver.Pointer
 	value  ir.ID
 	offset int64
 }
 
-// failure is what a kernel's code means, which is its place in a list counted from 1.
+// failure is bad data that a kernel can find. The kernel reports failures[i] with the code i+1.
 type failure struct {
 	step int
 	err  error
 }
 
-// emitter turns instructions into commands. Their scratch is more values.
+// emitter turns instructions into commands. It adds to the program a value for each scratch buffer that they need.
 type emitter struct {
 	*ir.Program
 	useBLAS, fast bool
-	status        ir.ID // where kernels say that their data is bad
+	status        ir.ID // the value to which a kernel writes a failure's code
 
 	commands []command
 	failures []failure
 
-	// These are of the instruction at hand.
-	step  int
-	float ir.Type
-	links []link
+	step    int     // of the present instruction
+	compute ir.Type // likewise
+	links   []link  // of the next command
 }
 
 // mostElements bounds a kernel's indices. Tests lower it.
@@ -58,74 +58,68 @@ var (
 	errTypes    = unsupported("it is not on floats")
 )
 
-// emit adds the commands of an instruction, or none if it returns an error.
+// emitters has a row for each kind of instruction that the GPU runs.
+var emitters = [ir.NumKinds]struct {
+	emit    func(*emitter, *ir.Instr) error
+	anySize bool // it cuts operands that are too large for a kernel's indices into pieces
+}{
+	ir.KindMap: {(*emitter).mapExpr, true}, ir.KindCheck: {(*emitter).check, true}, ir.KindAddParts: {(*emitter).addParts, true},
+	ir.KindCopy: {(*emitter).copy, true}, ir.KindConvert: {(*emitter).convert, true},
+	ir.KindReduce: {emit: (*emitter).reduce}, ir.KindRandom: {emit: (*emitter).random},
+	ir.KindProduct: {emit: (*emitter).product}, ir.KindConvolve: {emit: (*emitter).convolve},
+	ir.KindGather: {emit: (*emitter).gather}, ir.KindScatter: {emit: (*emitter).scatter},
+	ir.KindUnfold: {emit: (*emitter).unfold}, ir.KindRefold: {emit: (*emitter).refold},
+	ir.KindMaxPool: {emit: (*emitter).maxPool}, ir.KindUnpool: {emit: (*emitter).unpool},
+	ir.KindMeanPool: {emit: (*emitter).meanPool}, ir.KindMeanUnpool: {emit: (*emitter).meanUnpool},
+}
+
+// emit adds the commands of an instruction. If it cannot, it adds none, and its error wraps errors.ErrUnsupported.
 func (e *emitter) emit(step int, in *ir.Instr) error {
+	row := &emitters[in.Op.Kind()]
+	switch {
+	case in.Op.Kind() == ir.KindCall:
+		return unsupported("it is a call")
+	case !backend.SupportsTypes(e.Values, in):
+		return errTypes
+	case row.emit == nil:
+		return unsupported(fmt.Sprintf("there is no kernel for %T", in.Op))
+	case !row.anySize && (!isIndexable(in.In...) || !isIndexable(in.Out...)):
+		return errTooLarge
+	}
 	before := len(e.commands)
-	e.step, e.float = step, in.Compute
-	err := e.instr(in)
-	if e.links = nil; err != nil {
-		e.commands = e.commands[:before]
+	e.step, e.compute = step, in.Compute
+	err := e.zeroOutputs(in)
+	if err == nil {
+		err = row.emit(e, in)
+	}
+	if err != nil {
+		e.commands, e.links = e.commands[:before], nil
 	}
 	return err
 }
 
-func (e *emitter) instr(in *ir.Instr) error {
-	_, adds := in.Op.(ir.AddParts)
+// zeroOutputs fills each Zeroed output with zeros, unless in overwrites all of it. That one may share an input's buffer.
+func (e *emitter) zeroOutputs(in *ir.Instr) error {
 	for i, out := range in.Out {
-		// An output that is written whole needs no zeros, and may be written over an input.
-		if v := e.Values[out.Value]; v.Zeroed && (adds || out.Size() < v.Len) && (i == 0 || in.Out[i-1].Value != out.Value) {
+		v, isFirstPart := e.Values[out.Value], i == 0 || in.Out[i-1].Value != out.Value
+		if v.Zeroed && isFirstPart && (in.Op.Kind() == ir.KindAddParts || out.Size() < v.Len) {
 			all := ir.Whole(out.Value, []int{v.Len})
-			if err := e.move(all, all, kernels.Nothing); err != nil {
+			if err := e.move(all, all, bytesTypes[v.Type.Size], kernels.Nothing); err != nil {
 				return err
 			}
 		}
 	}
-	switch op := in.Op.(type) {
-	case ir.Call:
-		return unsupported("it is a call")
-	case ir.Copy:
-		return e.copy(in)
-	case ir.AddParts:
-		return e.addParts(in)
-	case ir.Convert:
-		return e.convert(in.Out[0], in.In[0])
-	case ir.Map:
-		return e.mapping(op.Expr, in.In, in.Out)
-	case ir.Check:
-		return e.check(op, in.In[0])
-	}
-	if !isSmall(in.In...) || !isSmall(in.Out...) {
-		return errTooLarge
-	}
-	if _, gathers := in.Op.(ir.Gather); gathers {
-		return e.gather(in.Out[0], in.In[0], in.In[1])
-	}
-	if e.float.Size == 0 {
-		return errTypes
-	}
-	switch op := in.Op.(type) {
-	case ir.Reduce:
-		return e.reduce(op, in.In, in.Out[0])
-	case ir.Product:
-		return e.product(in.Out[0], in.In[0], in.In[1])
-	case ir.Convolve:
-		return e.convolve(op, in)
-	case ir.Scatter:
-		return e.scatter(in.Out[0], in.In[0], in.In[1])
-	case ir.Random:
-		e.draw(op, in.Out[0], in.In[0])
-		return nil
-	}
-	return e.window(in)
+	return nil
 }
 
-func isSmall(views ...ir.View) bool {
+// isIndexable reports whether the kernels' 32-bit indices reach every element of the views.
+func isIndexable(views ...ir.View) bool {
 	return !slices.ContainsFunc(views, func(v ir.View) bool { return max(v.Size(), v.Span()-v.Offset) > mostElements })
 }
 
-// inPieces calls emit on parts of some views of one shape that are small enough.
-func inPieces(views []ir.View, emit func([]ir.View) error) error {
-	if isSmall(views...) {
+// inIndexablePieces halves views, which have one shape, until they are indexable, and calls emit on each set of pieces.
+func inIndexablePieces(views []ir.View, emit func([]ir.View) error) error {
+	if isIndexable(views...) {
 		return emit(views)
 	}
 	shape, axis, longest := views[0].Shape, 0, 0
@@ -142,33 +136,26 @@ func inPieces(views []ir.View, emit func([]ir.View) error) error {
 		for i, v := range views {
 			pieces[i] = v.Slice(axis, part[0], part[1], 1)
 		}
-		if err := inPieces(pieces, emit); err != nil {
+		if err := inIndexablePieces(pieces, emit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// point has a field of the next command's parameter be the address of v's first element.
-func (e *emitter) point(field *driver.Pointer, v ir.View) {
+// bind links a field of the next command's parameters to the address of v's first element.
+func (e *emitter) bind(field *driver.Pointer, v ir.View) {
 	e.links = append(e.links, link{field, v.Value, int64(v.Offset) * int64(e.TypeOf(v).Size)})
 }
 
-// failsWith has the next command report bad data as err.
-func (e *emitter) failsWith(f *kernels.Failure, err error) {
+// reportAs fills in f, so that a run fails with err if the next command finds bad data.
+func (e *emitter) reportAs(f *kernels.Failure, err error) {
 	e.failures = append(e.failures, failure{e.step, err})
 	f.Code = uint32(len(e.failures))
-	e.point(&f.Status, ir.View{Value: e.status})
+	e.bind(&f.Status, ir.View{Value: e.status})
 }
 
-// typed returns the kernel for the instruction's floats, given that for float32.
-func (e *emitter) typed(k kernels.Kernel) kernels.Kernel {
-	if e.float == ir.Float64 {
-		return k + 1
-	}
-	return k
-}
-
+// launch adds a command that runs k on at least so many threads, with the links made since the last command.
 func launch[P any](e *emitter, k kernels.Kernel, threads int, params *P) {
 	e.commands = append(e.commands, command{kernel: k, blocks: over(threads, kernels.Threads), params: unsafe.Pointer(params), links: e.links})
 	e.links = nil
@@ -177,8 +164,8 @@ func launch[P any](e *emitter, k kernels.Kernel, threads int, params *P) {
 // over divides, and rounds up.
 func over[T int | int64](n, unit T) T { return (n + unit - 1) / unit }
 
-// arrange fills in the shape and the strides with which a kernel goes through some views,
-// taking their axes in the given order. It joins axes that follow one another in all of them.
+// arrange fills in the shape over which a kernel iterates, and each view's strides in the operand of the same index.
+// order lists the axes, outermost first. Neighbouring axes become one if they are contiguous in every view.
 func arrange(shape *kernels.Shape, operands []kernels.Operand, order []int, views []ir.View) error {
 	lengths := make([]int, 0, kernels.MostAxes)
 	for _, axis := range slices.Backward(order) {

@@ -8,7 +8,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-var ops = map[ir.Func]kernels.Op{
+// opcodes has a row for each function but MulAdd, which becomes a Mul and an Add.
+var opcodes = map[ir.Func]kernels.Op{
 	ir.Add: kernels.Add, ir.Sub: kernels.Sub, ir.Mul: kernels.Mul, ir.Div: kernels.Div, ir.Pow: kernels.Pow,
 	ir.Min: kernels.Min, ir.Max: kernels.Max, ir.Where: kernels.Where,
 	ir.Lt: kernels.Lt, ir.Lte: kernels.Lte, ir.Gt: kernels.Gt, ir.Gte: kernels.Gte, ir.Eq: kernels.Eq, ir.Ne: kernels.Ne,
@@ -21,44 +22,47 @@ var ops = map[ir.Func]kernels.Op{
 
 var errTooLong = unsupported("its expression is too long")
 
-// assembler writes an expression as the steps of a machine with an accumulator and some slots.
+// assembler compiles an expression to the steps of the kernels' interpreter, which has an accumulator and slots for saved terms.
 type assembler struct {
 	terms    []ir.Term
 	operands []kernels.Step // how to reach each input, and then each output
 	steps    []kernels.Step
 	numbers  []float64
 
-	uses  []int    // by term: those that are still to come
+	uses  []int    // by term: how many of its uses are still to come
 	slots []ir.Ref // the term in each, or none
 	held  ir.Ref   // the term in the accumulator
 }
 
 const none ir.Ref = -1
 
-// assemble fills in p's steps. They store the results to the last so many operands, and leave the last in the accumulator.
+// assemble fills in p's steps. The last few of operands are the outputs, to which the steps store e's results.
+// If there are none, the result stays in the accumulator.
 func assemble(p *kernels.Pass, e ir.Expr, operands []kernels.Step, outputs int) error {
 	a := assembler{terms: slices.Clone(e.Terms), operands: operands, held: none}
 	for i, t := range e.Terms {
 		if t.Func == ir.MulAdd {
 			a.terms[i] = ir.Term{Func: ir.Add, Args: [3]ir.Ref{t.Args[2], ir.Ref(len(a.terms))}}
 			a.terms = append(a.terms, ir.Term{Func: ir.Mul, Args: t.Args})
+		} else if _, ok := opcodes[t.Func]; !ok && t.Func.Arity() > 0 || t.Func.Arity() > 2 {
+			return unsupported("there is no kernel for " + t.Func.String())
 		}
 	}
 	a.uses = make([]int, len(a.terms))
 	for _, r := range e.Results {
-		a.use(r)
+		a.countUse(r)
 	}
 	// An output may be an input, so nothing is stored until all is loaded.
 	for i, r := range e.Results {
 		if a.terms[r].Func != ir.Constant || i == len(e.Results)-1 {
-			a.bring(r)
+			a.load(r)
 		}
 		if a.terms[r].Func != ir.Constant && i < len(e.Results)-1 {
 			a.save(r)
 		}
 	}
 	for i, to := range slices.Backward(operands[len(operands)-outputs:]) {
-		a.bring(e.Results[i])
+		a.load(e.Results[i])
 		to.Op = kernels.Store
 		a.steps = append(a.steps, to)
 	}
@@ -70,19 +74,22 @@ func assemble(p *kernels.Pass, e ir.Expr, operands []kernels.Step, outputs int) 
 	return nil
 }
 
-func (a *assembler) use(r ir.Ref) {
-	if a.uses[r]++; a.uses[r] == 1 {
+// countUse counts a use of r, and with the first one r's uses of its operands.
+func (a *assembler) countUse(r ir.Ref) {
+	a.uses[r]++
+	if a.uses[r] == 1 {
 		for _, operand := range a.terms[r].Operands() {
-			a.use(operand)
+			a.countUse(operand)
 		}
 	}
 }
 
-// isAtHand reports whether a step can take r as its operand.
-func (a *assembler) isAtHand(r ir.Ref) bool {
+// isAvailable reports whether a step can take r as its operand: it is an input, a constant or in a slot.
+func (a *assembler) isAvailable(r ir.Ref) bool {
 	return a.terms[r].Func.Arity() == 0 || slices.Contains(a.slots, r)
 }
 
+// step adds a step whose operand is r, which is available.
 func (a *assembler) step(op kernels.Op, r ir.Ref, flags uint8) {
 	var s kernels.Step
 	switch t, slot := a.terms[r], slices.Index(a.slots, r); {
@@ -113,55 +120,54 @@ func (a *assembler) save(r ir.Ref) {
 	a.slots[slot], a.steps = r, append(a.steps, kernels.Step{Op: kernels.Save, Index: uint8(slot)})
 }
 
-// bring puts r in the accumulator.
-func (a *assembler) bring(r ir.Ref) {
+// load puts r in the accumulator.
+func (a *assembler) load(r ir.Ref) {
 	switch {
 	case a.held == r:
-	case a.isAtHand(r):
+	case a.isAvailable(r):
 		a.step(kernels.Load, r, 0)
 	default:
-		if a.compute(&a.terms[r]); a.uses[r] > 1 {
+		a.compute(&a.terms[r])
+		if a.uses[r] > 1 {
 			a.save(r)
 		}
 	}
 	a.held = r
 }
 
+// compute leaves the function t in the accumulator, and frees the slots of operands that nothing else uses.
 func (a *assembler) compute(t *ir.Term) {
 	x, y := t.Args[0], t.Args[1]
 	if t.Func.Arity() == 1 {
-		a.bring(x)
-		a.steps = append(a.steps, kernels.Step{Op: ops[t.Func]})
+		a.load(x)
+		a.steps = append(a.steps, kernels.Step{Op: opcodes[t.Func]})
 	} else {
-		if !a.isAtHand(y) {
-			if a.bring(y); !a.isAtHand(x) {
+		if !a.isAvailable(y) {
+			a.load(y)
+			if !a.isAvailable(x) {
 				a.save(y)
 			}
 		}
-		if a.held == y && a.isAtHand(x) {
-			a.step(ops[t.Func], x, kernels.Swapped)
+		if a.held == y && a.isAvailable(x) {
+			a.step(opcodes[t.Func], x, kernels.Swapped)
 		} else {
-			a.bring(x)
-			a.step(ops[t.Func], y, 0)
+			a.load(x)
+			a.step(opcodes[t.Func], y, 0)
 		}
 	}
 	for _, operand := range t.Operands() {
-		if a.uses[operand]--; a.uses[operand] == 0 && slices.Contains(a.slots, operand) {
-			a.slots[slices.Index(a.slots, operand)] = none
+		a.uses[operand]--
+		if slot := slices.Index(a.slots, operand); slot >= 0 && a.uses[operand] == 0 {
+			a.slots[slot] = none
 		}
 	}
 }
 
-// formula writes an expression, given the terms of its inputs.
-type formula func(e *ir.Expr, in ...ir.Ref) ir.Ref
+// identity is the expression whose result is its input.
+var identity = ir.Expr{Terms: []ir.Term{{Func: ir.Input}}, Results: []ir.Ref{0}}
 
-func itself(_ *ir.Expr, in ...ir.Ref) ir.Ref { return in[0] }
-
-func exprOf(f formula, inputs int) (e ir.Expr) {
-	terms := make([]ir.Ref, inputs)
-	for i := range terms {
-		terms[i] = e.Input(i)
-	}
-	e.Results = []ir.Ref{f(&e, terms...)}
+// exprOf returns the expression whose result is what f makes of its first input.
+func exprOf(f func(e *ir.Expr, x ir.Ref) ir.Ref) (e ir.Expr) {
+	e.Results = []ir.Ref{f(&e, e.Input(0))}
 	return e
 }

@@ -12,47 +12,42 @@ import (
 
 // This file has the instructions that move, pick or draw elements.
 
-// An element of 16 bytes is moved as two of 8.
-var (
-	bySize  = map[uint8]kernels.Type{1: kernels.Bytes1, 2: kernels.Bytes2, 4: kernels.Bytes4, 8: kernels.Bytes8, 16: kernels.Bytes8}
-	numeric = map[ir.Type]kernels.Type{
-		ir.Float32: kernels.Float32, ir.Float64: kernels.Float64, ir.Int32: kernels.Int32, ir.Int64: kernels.Int64, ir.Bool: kernels.Truth,
-	}
-)
+// bytesTypes gives the type as which an element of each size is copied. One of 16 bytes is copied as two of 8.
+var bytesTypes = map[uint8]kernels.Type{1: kernels.Bytes1, 2: kernels.Bytes2, 4: kernels.Bytes4, 8: kernels.Bytes8, 16: kernels.Bytes8}
+
+// numberTypes gives the type as which an element is converted, or read as an index.
+var numberTypes = map[ir.Type]kernels.Type{
+	ir.Float32: kernels.Float32, ir.Float64: kernels.Float64, ir.Int32: kernels.Int32, ir.Int64: kernels.Int64, ir.Bool: kernels.Bool,
+}
 
 func (e *emitter) copy(in *ir.Instr) error {
 	for i, to := range in.Out {
-		if err := e.move(to, in.In[i], bySize[e.TypeOf(to).Size]); err != nil {
+		if err := e.copyView(to, in.In[i]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *emitter) convert(to, from ir.View) error {
-	if numeric[e.TypeOf(to)] == 0 || numeric[e.TypeOf(from)] == 0 || e.TypeOf(from) == ir.Bool {
-		return errTypes
-	}
-	flat := []int{to.Size()}
-	to, _ = to.Reshape(flat)
-	from, _ = from.Reshape(flat)
-	return e.move(to, from, numeric[e.TypeOf(from)])
+func (e *emitter) copyView(to, from ir.View) error {
+	as := bytesTypes[e.TypeOf(to).Size]
+	return e.move(to, from, as, as)
 }
 
-// outOfRange asks the host's kernel what a float becomes when an integer cannot hold it. Go leaves that
-// to the processor: amd64 gives the least integer, and arm64 the nearest, or 0 for a NaN.
-func outOfRange(to, from kernels.Type) kernels.OutOfRange {
-	switch [2]kernels.Type{to, from} {
-	case [2]kernels.Type{kernels.Int32, kernels.Float32}:
-		return outOfRangeOnHost[int32, float32]()
-	case [2]kernels.Type{kernels.Int32, kernels.Float64}:
-		return outOfRangeOnHost[int32, float64]()
-	case [2]kernels.Type{kernels.Int64, kernels.Float32}:
-		return outOfRangeOnHost[int64, float32]()
-	case [2]kernels.Type{kernels.Int64, kernels.Float64}:
-		return outOfRangeOnHost[int64, float64]()
-	}
-	return kernels.OutOfRange{}
+func (e *emitter) convert(in *ir.Instr) error {
+	flat := []int{in.Out[0].Size()}
+	to, _ := in.Out[0].Reshape(flat)
+	from, _ := in.In[0].Reshape(flat)
+	return e.move(to, from, numberTypes[e.TypeOf(to)], numberTypes[e.TypeOf(from)])
+}
+
+// outOfRange says what a float becomes when an integer cannot hold it, by the types of the integer and the float.
+// It asks the host, since Go leaves that to the processor: amd64 gives the least integer, and arm64 the nearest, or 0 for a NaN.
+var outOfRange = map[[2]kernels.Type]kernels.OutOfRange{
+	{kernels.Int32, kernels.Float32}: outOfRangeOnHost[int32, float32](),
+	{kernels.Int32, kernels.Float64}: outOfRangeOnHost[int32, float64](),
+	{kernels.Int64, kernels.Float32}: outOfRangeOnHost[int64, float32](),
+	{kernels.Int64, kernels.Float64}: outOfRangeOnHost[int64, float64](),
 }
 
 func outOfRangeOnHost[To int32 | int64, From float32 | float64]() kernels.OutOfRange {
@@ -61,22 +56,15 @@ func outOfRangeOnHost[To int32 | int64, From float32 | float64]() kernels.OutOfR
 	return kernels.OutOfRange{NaN: int64(got[0]), High: int64(got[1]), Low: int64(got[2])}
 }
 
-// move reads from as the given type.
-func (e *emitter) move(to, from ir.View, as kernels.Type) error {
-	size := e.TypeOf(to).Size
-	toType := bySize[size]
-	if as >= kernels.Float32 {
-		toType = numeric[e.TypeOf(to)]
-	}
-	if toType == kernels.Nothing {
-		return errTypes
-	}
-	return inPieces([]ir.View{to, from}, func(views []ir.View) error {
-		p := &kernels.Move{ToType: toType, FromType: as, OutOfRange: outOfRange(toType, as)}
-		e.point(&p.To.Address, views[0])
-		e.point(&p.From.Address, views[1])
-		if size == 16 {
-			if views = []ir.View{halves(views[0]), halves(views[1])}; !isSmall(views...) {
+// move launches the kernel that loads each element of from as fromType, and stores it in to as toType.
+func (e *emitter) move(to, from ir.View, toType, fromType kernels.Type) error {
+	return inIndexablePieces([]ir.View{to, from}, func(views []ir.View) error {
+		p := &kernels.Move{ToType: toType, FromType: fromType, OutOfRange: outOfRange[[2]kernels.Type{toType, fromType}]}
+		e.bind(&p.To.Address, views[0])
+		e.bind(&p.From.Address, views[1])
+		if e.TypeOf(to).Size == 16 {
+			views = []ir.View{halves(views[0]), halves(views[1])}
+			if !isIndexable(views...) {
 				return errTooLarge
 			}
 		}
@@ -85,12 +73,12 @@ func (e *emitter) move(to, from ir.View, as kernels.Type) error {
 			return err
 		}
 		p.Count, p.To.Strides, p.From.Strides = uint32(views[0].Size()), operands[0].Strides, operands[1].Strides
-		launch(e, kernels.MoveAny, lanes(views[0].Size()), p)
+		launch(e, kernels.MoveAny, threadsFor(views[0].Size()), p)
 		return nil
 	})
 }
 
-// halves returns the strides with which a view is one of elements of half the size.
+// halves returns the shape and the strides of v as an array of half elements. Its last axis has the two halves of each.
 func halves(v ir.View) ir.View {
 	half := ir.View{Shape: append(slices.Clone(v.Shape), 2)}
 	for _, stride := range v.Strides {
@@ -100,61 +88,59 @@ func halves(v ir.View) ir.View {
 	return half
 }
 
-// pick returns the parameter of a kernel that checks indices into so many rows.
-func (e *emitter) pick(indices ir.View, rows int) (*kernels.Pick, error) {
-	p := &kernels.Pick{IndexType: numeric[e.TypeOf(indices)], Picks: kernels.AxisOf(indices.Size()), Rows: kernels.AxisOf(rows)}
-	if p.IndexType != kernels.Int32 && p.IndexType != kernels.Int64 {
-		return nil, unsupported("its indices are not integers")
-	}
-	e.point(&p.Indices, indices)
-	e.failsWith(&p.Failure, fmt.Errorf("an index is outside an axis of length %d", rows))
-	return p, nil
+// pick returns the parameters of a kernel that reads indices into so many rows, and fails the run if one is out of range.
+func (e *emitter) pick(indices ir.View, rows int) *kernels.Pick {
+	p := &kernels.Pick{IndexType: numberTypes[e.TypeOf(indices)], Picks: kernels.AxisOf(indices.Size()), Rows: kernels.AxisOf(rows)}
+	e.bind(&p.Indices, indices)
+	e.reportAs(&p.Failure, fmt.Errorf("an index is outside an axis of length %d", rows))
+	return p
 }
 
-func (e *emitter) gather(to, from, indices ir.View) error {
-	p, err := e.pick(indices, from.Shape[1])
+func (e *emitter) gather(in *ir.Instr) error {
+	to, from := in.Out[0], in.In[0]
 	size := e.TypeOf(to).Size
-	pieces := over(int(size), 8)
-	switch {
-	case err != nil:
-		return err
-	case size == 0:
-		return errTypes
-	case pieces*max(to.Size(), from.Size()) > mostElements:
+	words := over(int(size), 8) // in an element
+	if words*max(to.Size(), from.Size()) > mostElements {
 		return errTooLarge
 	}
-	p.Count, p.Type, p.Inner = uint32(pieces*to.Size()), bySize[size], kernels.AxisOf(pieces*from.Shape[2])
-	e.point(&p.To, to)
-	e.point(&p.From, from)
+	p := e.pick(in.In[1], from.Shape[1])
+	p.Count, p.Type, p.Inner = uint32(words*to.Size()), bytesTypes[size], kernels.AxisOf(words*from.Shape[2])
+	e.bind(&p.To, to)
+	e.bind(&p.From, from)
 	launch(e, kernels.Gather, int(p.Count), p)
 	return nil
 }
 
-func (e *emitter) scatter(to, from, indices ir.View) error {
-	rows := to.Shape[1]
-	chain, err := e.pick(indices, rows)
-	if err != nil {
-		return err
-	}
-	links := e.Temp(ir.Int32, []int{indices.Size() + rows})
-	e.point(&chain.Links, links)
+// scatter first lists the picks of each row, so that one thread can then add them all with no atomic operation.
+func (e *emitter) scatter(in *ir.Instr) error {
+	to, indices, rows := in.Out[0], in.In[1], in.Out[0].Shape[1]
+	chain, links := e.pick(indices, rows), e.Temp(ir.Int32, []int{indices.Size() + rows})
+	e.bind(&chain.Links, links)
 	launch(e, kernels.Chain, rows, chain)
 
 	p := &kernels.Pick{Count: uint32(to.Size()), Inner: kernels.AxisOf(to.Shape[2]), Picks: chain.Picks, Rows: chain.Rows}
-	e.point(&p.To, to)
-	e.point(&p.From, from)
-	e.point(&p.Links, links)
-	launch(e, e.typed(kernels.Scatter32), to.Size(), p)
+	e.bind(&p.To, to)
+	e.bind(&p.From, in.In[0])
+	e.bind(&p.Links, links)
+	launch(e, kernels.Scatters.In(e.compute), to.Size(), p)
 	return nil
 }
 
-func (e *emitter) draw(op ir.Random, to, key ir.View) {
-	p := &kernels.Draw{Stream: op.Stream, A: op.A, B: op.B, Count: uint32(to.Size()), Distribution: uint32(op.Distribution)}
+var distributions = map[ir.Distribution]kernels.Distribution{ir.Uniform: kernels.Uniform, ir.Normal: kernels.Normal, ir.Binomial: kernels.Binomial}
+
+func (e *emitter) random(in *ir.Instr) error {
+	op, to := in.Op.(ir.Random), in.Out[0]
+	distribution, ok := distributions[op.Distribution]
+	if !ok {
+		return unsupported("there is no kernel for its distribution")
+	}
+	p := &kernels.Draw{Stream: op.Stream, A: op.A, B: op.B, Count: uint32(to.Size()), Distribution: distribution}
 	if op.Distribution == ir.Binomial {
 		b := kernel.BinomialOf(op)
 		p.A, p.B, p.Mode, p.ChanceOfMode = b.Trials, b.Odds, b.Mode, b.ChanceOfMode
 	}
-	e.point(&p.To, to)
-	e.point(&p.Key, key)
-	launch(e, e.typed(kernels.Draw32), to.Size(), p)
+	e.bind(&p.To, to)
+	e.bind(&p.Key, in.In[0])
+	launch(e, kernels.Draws.In(e.compute), to.Size(), p)
+	return nil
 }

@@ -6,23 +6,25 @@ import (
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
-// product multiplies batches of matrices of any strides, into a dense view.
-func (e *emitter) product(to, a, b ir.View) error {
-	g := &driver.Gemm{Batch: a.Shape[0], M: a.Shape[1], N: b.Shape[2], K: a.Shape[2], Double: e.float == ir.Float64}
-	if !e.useBLAS || !describe(&g.A, a) || !describe(&g.B, b) {
-		return e.ownProduct(to, a, b)
+func (e *emitter) product(in *ir.Instr) error { return e.multiply(in.Out[0], in.In[0], in.In[1]) }
+
+// multiply multiplies batches of matrices of any strides into a dense view, with cuBLAS if it can.
+func (e *emitter) multiply(to, a, b ir.View) error {
+	g := &driver.Gemm{Batch: a.Shape[0], M: a.Shape[1], N: b.Shape[2], K: a.Shape[2], Double: e.compute == ir.Float64}
+	if !e.useBLAS || !describeForBLAS(&g.A, a) || !describeForBLAS(&g.B, b) {
+		return e.multiplyWithoutBLAS(to, a, b)
 	}
-	g.TF32 = e.fast && !g.Double
-	e.point(&g.C, to)
-	e.point(&g.A.Address, a)
-	e.point(&g.B.Address, b)
+	g.TF32 = e.fast && e.compute == ir.Float32
+	e.bind(&g.C, to)
+	e.bind(&g.A.Address, a)
+	e.bind(&g.B.Address, b)
 	e.commands, e.links = append(e.commands, command{gemm: g, links: e.links}), nil
 	return nil
 }
 
-// describe reports whether cuBLAS can read v. It refuses a leading dimension below the
-// length of a line even where there is only one.
-func describe(m *driver.Matrices, v ir.View) bool {
+// describeForBLAS fills in m's layout from v, and reports whether cuBLAS can read that. cuBLAS refuses a leading
+// dimension that is less than the length of a row, even if there is only one row.
+func describeForBLAS(m *driver.Matrices, v ir.View) bool {
 	for across := 2; across >= 1; across-- {
 		down := 3 - across
 		*m = driver.Matrices{Transposed: across == 1, Leading: v.Strides[down], Stride: v.Strides[0]}
@@ -36,17 +38,17 @@ func describe(m *driver.Matrices, v ir.View) bool {
 	return false
 }
 
-func (e *emitter) ownProduct(to, a, b ir.View) error {
+func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View) error {
 	batch, m, n, k := a.Shape[0], a.Shape[1], b.Shape[2], a.Shape[2]
 	// Reading down B's columns is up to 3.5 times slower, and a copy is cheap beside several tiles of rows.
 	if n > 1 && b.Strides[2] > 1 && m > 2*kernels.Tile {
-		rows := e.Temp(e.float, b.Shape)
-		if err := e.move(rows, b, bySize[e.float.Size]); err != nil {
+		rows := e.Temp(e.compute, b.Shape)
+		if err := e.copyView(rows, b); err != nil {
 			return err
 		}
 		b = rows
 	}
-	// A small result would leave most of the GPU idle, so k is shared out.
+	// A small result would leave most of the GPU idle, so several blocks each take a range of k.
 	const enoughBlocks, leastShare = 512, 32
 	down, across := over(m, kernels.Tile), over(n, kernels.Tile)
 	share := max(over(k, over(enoughBlocks, batch*down*across)), leastShare)
@@ -60,12 +62,13 @@ func (e *emitter) ownProduct(to, a, b ir.View) error {
 	}
 	partial := to
 	if parts > 1 {
-		partial = e.Temp(e.float, []int{parts, to.Size()})
+		partial = e.Temp(e.compute, []int{parts, to.Size()})
 	}
-	e.point(&p.To, partial)
-	e.point(&p.A, a)
-	e.point(&p.B, b)
-	if launch(e, e.typed(kernels.Product32), batch*parts*down*across*kernels.Threads, p); parts == 1 {
+	e.bind(&p.To, partial)
+	e.bind(&p.A, a)
+	e.bind(&p.B, b)
+	launch(e, kernels.Products.In(e.compute), batch*parts*down*across*kernels.Threads, p)
+	if parts == 1 {
 		return nil
 	}
 	return e.addRows(to, partial)
@@ -74,5 +77,5 @@ func (e *emitter) ownProduct(to, a, b ir.View) error {
 // addRows writes the sum of a matrix's rows to a dense view.
 func (e *emitter) addRows(to, rows ir.View) error {
 	to, _ = to.Reshape([]int{1, to.Size()})
-	return e.reduce(ir.Reduce{Expr: exprOf(itself, 1), Fold: ir.SumFromZero}, []ir.View{rows}, to)
+	return e.reduceViews(kernels.SumFromZero, identity, []ir.View{rows}, to)
 }

@@ -7,18 +7,20 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// sample is a small program for the self-check. Every temporary is a result.
+// sample is a small program that the self-check runs on both the GPU and the host. Every temporary is a result.
 type sample struct {
 	ir.Program
 	float ir.Type
 }
 
-// kernelSamples has each use only one kernel that those before it have not, so that a failure names the right one.
+// kernelSamples lists the functions that write the samples. Together those launch every kernel. Each launches
+// only one that no earlier sample has, so that a failure names the kernel that is wrong.
 var kernelSamples = []func(*sample){
-	(*sample).functions, (*sample).watch, (*sample).folds, (*sample).moves, (*sample).gather, (*sample).scatter, (*sample).products,
+	(*sample).functions, (*sample).check, (*sample).folds, (*sample).moves, (*sample).gather, (*sample).scatter, (*sample).products,
 	(*sample).draws, (*sample).unfold, (*sample).refold, (*sample).pools, (*sample).unpools,
 }
 
+// sampleRows is the length of every axis that a sample's indices pick from.
 const sampleRows = 7
 
 func (s *sample) input(t ir.Type, shape ...int) ir.View {
@@ -35,58 +37,59 @@ func (s *sample) result(t ir.Type, shape ...int) ir.View {
 	return v
 }
 
-// one adds an instruction with one result, of floats.
-func (s *sample) one(op ir.Op, shape []int, in ...ir.View) ir.View {
+// add adds an instruction with one result, of floats, and returns that.
+func (s *sample) add(op ir.Op, shape []int, in ...ir.View) ir.View {
 	out := s.result(s.float, shape...)
 	s.Instrs = append(s.Instrs, s.NewInstr(op, []ir.View{out}, in...))
 	return out
 }
 
-// functions goes past one block, through every way to an operand, and past the slots that are registers.
+// functions applies every function. It uses more than one block, every kind of operand, and more slots than are registers.
 func (s *sample) functions() {
 	shape := []int{35, 31}
 	in := []ir.View{s.floats(shape...), s.floats(31, 35).Permute([]int{1, 0}), s.floats().Broadcast(shape)}
-	all := slices.Sorted(maps.Keys(ops))
-	var truths ir.View
+	all := slices.Sorted(maps.Keys(opcodes))
+	var bools ir.View
 	for some := range slices.Chunk(all, 8) {
 		var e ir.Expr
 		x, y := e.Input(0), e.Apply(ir.Div, e.Input(1), e.Apply(ir.Add, e.Input(2), e.Constant(0.5)))
-		truths, e.Results = s.result(ir.Bool, shape...), []ir.Ref{e.Apply(ir.Lt, x, y)}
-		out := []ir.View{truths}
+		bools, e.Results = s.result(ir.Bool, shape...), []ir.Ref{e.Apply(ir.Lt, x, y)}
+		out := []ir.View{bools}
 		for _, f := range some {
 			e.Results, out = append(e.Results, e.Apply(f, []ir.Ref{x, y}[:f.Arity()]...)), append(out, s.result(s.float, shape...))
 		}
 		s.Instrs = append(s.Instrs, s.NewInstr(ir.Map{Expr: e}, out, in...))
 	}
-	s.one(ir.Map{Expr: exprOf(itself, 1)}, shape, truths)
+	s.add(ir.Map{Expr: identity}, shape, bools)
 }
 
-func (s *sample) watch() {
+func (s *sample) check() {
 	x := s.floats(5)
-	bad := s.one(ir.Map{Expr: exprOf(func(e *ir.Expr, in ...ir.Ref) ir.Ref { return e.Apply(ir.Div, in[0], e.Constant(0)) }, 1)}, x.Shape, x)
+	bad := s.add(ir.Map{Expr: exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Div, x, e.Constant(0)) })}, x.Shape, x)
 	s.Instrs = append(s.Instrs, s.NewInstr(ir.Check{NaN: true, Inf: true}, nil, bad))
 }
 
 func (s *sample) folds() {
 	x := s.floats(70, 3, 11)
-	for fold, kept := range [][]int{ir.Sum: {1, 3, 1}, ir.SumFromZero: {70, 3, 1}, ir.MaxFirst: {1, 3, 11}, ir.MaxLast: {1, 1, 1}, ir.MinFirst: {70, 1, 11}} {
-		s.one(ir.Reduce{Expr: exprOf(itself, 1), Fold: ir.Fold(fold)}, kept, x)
+	kept := [][]int{{1, 3, 1}, {70, 3, 1}, {1, 3, 11}, {1, 1, 1}, {70, 1, 11}}
+	for i, fold := range []ir.Fold{ir.Sum, ir.SumFromZero, ir.MaxFirst, ir.MaxLast, ir.MinFirst} {
+		s.add(ir.Reduce{Expr: identity, Fold: fold}, kept[i], x)
 	}
 }
 
 func (s *sample) moves() {
 	x := s.floats(9, 40, 3)
-	s.one(ir.Copy{}, []int{3, 9, 40}, x.Permute([]int{2, 0, 1}))
-	s.one(ir.Convert{}, []int{5}, s.input(ir.Int64, 5))
+	s.add(ir.Copy{}, []int{3, 9, 40}, x.Permute([]int{2, 0, 1}))
+	s.add(ir.Convert{}, []int{5}, s.input(ir.Int64, 5))
 	s.Instrs = append(s.Instrs, s.NewInstr(ir.Convert{}, []ir.View{s.result(ir.Int32, x.Shape...)}, x))
 }
 
 func (s *sample) gather() {
-	s.one(ir.Gather{}, []int{2, 9, 17}, s.floats(2, sampleRows, 17), s.input(ir.Int64, 9))
+	s.add(ir.Gather{}, []int{2, 9, 17}, s.floats(2, sampleRows, 17), s.input(ir.Int64, 9))
 }
 
 func (s *sample) scatter() {
-	s.one(ir.Scatter{}, []int{2, sampleRows, 21}, s.floats(2, 9, 21), s.input(ir.Int64, 9))
+	s.add(ir.Scatter{}, []int{2, sampleRows, 21}, s.floats(2, 9, 21), s.input(ir.Int64, 9))
 }
 
 func (s *sample) products() {
@@ -95,24 +98,25 @@ func (s *sample) products() {
 		op := ir.Product{TransA: i&1 != 0, TransB: i&2 != 0}
 		a, b := s.floats(batch, m, k), s.floats(batch, k, n)
 		if op.TransA {
-			a = ir.Whole(a.Value, []int{batch, k, m}).Permute(swapped)
+			a = ir.Whole(a.Value, []int{batch, k, m}).Transposed()
 		}
 		if op.TransB {
-			b = ir.Whole(b.Value, []int{batch, n, k}).Permute(swapped)
+			b = ir.Whole(b.Value, []int{batch, n, k}).Transposed()
 		}
-		s.one(op, []int{batch, m, n}, a, b)
+		s.add(op, []int{batch, m, n}, a, b)
 	}
 }
 
+// layer is a product and a map, for checking that both can be replayed.
 func (s *sample) layer() {
-	z := s.one(ir.Product{}, []int{1, 9, 8}, s.floats(1, 9, 7), s.floats(1, 7, 8))
-	s.one(ir.Map{Expr: exprOf(func(e *ir.Expr, in ...ir.Ref) ir.Ref { return e.Apply(ir.Sqrt, in[0]) }, 1)}, z.Shape, z)
+	z := s.add(ir.Product{}, []int{1, 9, 8}, s.floats(1, 9, 7), s.floats(1, 7, 8))
+	s.add(ir.Map{Expr: exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Sqrt, x) })}, z.Shape, z)
 }
 
 func (s *sample) draws() {
 	key := s.input(ir.Int64)
-	for _, op := range []ir.Random{{A: -1, B: 2}, {Distribution: ir.Normal, A: 1, B: 2, Stream: 1}, {Distribution: ir.Binomial, A: 20, B: 0.3, Stream: 2}} {
-		s.one(op, []int{300}, key)
+	for _, op := range []ir.Random{{Distribution: ir.Uniform, A: -1, B: 2}, {Distribution: ir.Normal, A: 1, B: 2, Stream: 1}, {Distribution: ir.Binomial, A: 20, B: 0.3, Stream: 2}} {
+		s.add(op, []int{300}, key)
 	}
 }
 
@@ -122,16 +126,16 @@ var (
 )
 
 func (s *sample) unfold() {
-	s.one(ir.Unfold{Window: sampleWindow}, sampleColumns, s.floats(sampleImages...))
+	s.add(ir.Unfold{Window: sampleWindow}, sampleColumns, s.floats(sampleImages...))
 }
 
 func (s *sample) refold() {
-	s.one(ir.Refold{Window: sampleWindow}, sampleImages, s.floats(sampleColumns...))
+	s.add(ir.Refold{Window: sampleWindow}, sampleImages, s.floats(sampleColumns...))
 }
 
 func (s *sample) pools() {
 	x := s.floats(sampleImages...)
-	s.one(ir.MeanPool{Window: sampleWindow}, samplePools, x)
+	s.add(ir.MeanPool{Window: sampleWindow}, samplePools, x)
 	out := []ir.View{s.result(s.float, samplePools...), s.result(ir.Int32, samplePools...)}
 	s.Instrs = append(s.Instrs, s.NewInstr(ir.MaxPool{Window: sampleWindow}, out, x))
 }
@@ -139,6 +143,6 @@ func (s *sample) pools() {
 func (s *sample) unpools() {
 	s.pools()
 	winners, grad := s.Instrs[len(s.Instrs)-1].Out[1], s.floats(samplePools...)
-	s.one(ir.Unpool{Window: sampleWindow}, sampleImages, grad, winners)
-	s.one(ir.MeanUnpool{Window: sampleWindow}, sampleImages, grad)
+	s.add(ir.Unpool{Window: sampleWindow}, sampleImages, grad, winners)
+	s.add(ir.MeanUnpool{Window: sampleWindow}, sampleImages, grad)
 }

@@ -1,7 +1,11 @@
-// Package kernels holds the device code, and the Go form of its parameters.
+// Package kernels holds the GPU's kernels, as CUDA source and as the PTX that is built from it, and the Go types of their parameters.
 package kernels
 
-import _ "embed"
+import (
+	_ "embed"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+)
 
 //go:generate bash build.sh
 
@@ -14,3 +18,67 @@ var PTX string
 //
 //go:embed graph.ptx
 var GraphPTX string
+
+// Kernel is a function in GraphPTX.
+type Kernel int
+
+// The kernels. Each comment gives the type of the parameter, for that kernel and those that follow it.
+const (
+	MoveAny Kernel = iota // Move
+	Gather                // Pick
+	Chain
+	Scatter32
+	Scatter64
+	Map32 // Pass
+	Map64
+	Fold32
+	Fold64
+	Product32 // Product
+	Product64
+	Draw32 // Draw
+	Draw64
+	Unfold32 // Slide
+	Unfold64
+	Refold32
+	Refold64
+	Pool32
+	Pool64
+	Unpool32
+	Unpool64
+)
+
+// Names has each kernel's name in GraphPTX.
+var Names = []string{
+	MoveAny: "move", Gather: "gather", Chain: "chain",
+	Scatter32: "scatter32", Scatter64: "scatter64", Map32: "map32", Map64: "map64", Fold32: "fold32", Fold64: "fold64",
+	Product32: "product32", Product64: "product64", Draw32: "draw32", Draw64: "draw64",
+	Unfold32: "unfold32", Unfold64: "unfold64", Refold32: "refold32", Refold64: "refold64",
+	Pool32: "pool32", Pool64: "pool64", Unpool32: "unpool32", Unpool64: "unpool64",
+}
+
+// Family is a kernel that is compiled once for each type that it computes in.
+type Family struct{ float32, float64 Kernel }
+
+// The families.
+var (
+	Scatters = Family{Scatter32, Scatter64}
+	Maps     = Family{Map32, Map64}
+	Folds    = Family{Fold32, Fold64}
+	Products = Family{Product32, Product64}
+	Draws    = Family{Draw32, Draw64}
+	Unfolds  = Family{Unfold32, Unfold64}
+	Refolds  = Family{Refold32, Refold64}
+	Pools    = Family{Pool32, Pool64}
+	Unpools  = Family{Unpool32, Unpool64}
+)
+
+// In returns the kernel that computes in t. It panics if there is none, so a caller must have refused other types.
+func (f Family) In(t ir.Type) Kernel {
+	switch t {
+	case ir.Float32:
+		return f.float32
+	case ir.Float64:
+		return f.float64
+	}
+	panic("kernels: no kernel computes in " + t.String())
+}

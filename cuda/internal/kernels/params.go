@@ -6,47 +6,13 @@ import (
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
-// This file mirrors source/params.h.
-
-// Kernel is a function in GraphPTX. One for float32 is followed by that for float64.
-type Kernel int
-
-// The kernels, by the type of their parameter.
-const (
-	MoveAny Kernel = iota // Move
-	Gather                // Pick
-	Chain
-	Scatter32
-	Scatter64
-	Map32 // Pass
-	Map64
-	Fold32
-	Fold64
-	Product32 // Product
-	Product64
-	Draw32 // Draw
-	Draw64
-	Unfold32 // Slide
-	Unfold64
-	Refold32
-	Refold64
-	Pool32
-	Pool64
-	Unpool32
-	Unpool64
-)
-
-// Names lists them in that order.
-var Names = []string{
-	"move", "gather", "chain", "scatter32", "scatter64", "map32", "map64", "fold32", "fold64", "product32", "product64",
-	"draw32", "draw64", "unfold32", "unfold64", "refold32", "refold64", "pool32", "pool64", "unpool32", "unpool64",
-}
+// This file mirrors source/params.h. A test compares their constants by name.
 
 // The sizes that the kernels are built for.
 const (
 	Threads = 256 // in a block
-	Lanes   = 4   // the elements that a thread of Map or MoveAny takes
-	Tile    = 64  // the side of a block's part of a product
+	Lanes   = 4   // the elements that one thread of Map or MoveAny takes
+	Tile    = 64  // the side of the square of a product that one block computes
 
 	MostAxes     = 6
 	MostOperands = 32
@@ -56,29 +22,29 @@ const (
 	MostElements = 1<<31 - 1
 )
 
-// Axis is a length, with what turns a division by it into a multiplication.
+// Axis is the length of an axis, with the constants that let a kernel divide by it with a multiplication and a shift.
 type Axis struct{ Size, Magic, Shift uint32 }
 
-// AxisOf takes a length from 1 to MostElements. The quotient is exact for numbers up to that too.
+// AxisOf returns the Axis for a length from 1 to MostElements. Dividing by it is exact for numbers up to MostElements.
 func AxisOf(length int) Axis {
 	size := uint64(length)
 	shift := bits.Len64(size - 1)
 	return Axis{uint32(size), uint32((1<<shift-size)<<32/size + 1), uint32(shift)}
 }
 
-// Shape has its innermost axis first, and at least one.
+// Shape is the axes that a kernel iterates over, innermost first. Dims counts them, and is at least 1.
 type Shape struct {
 	Dims uint32
 	Axes [MostAxes]Axis
 }
 
-// Operand is a view in that order of the axes.
+// Operand is a strided array, with a stride in elements for each axis of a Shape.
 type Operand struct {
 	Address driver.Pointer
 	Strides [MostAxes]uint32
 }
 
-// Failure has a kernel that finds bad data write Code to Status, if that is still zero.
+// Failure says how a kernel reports bad data: it writes Code to the address Status, unless an earlier kernel has written there.
 type Failure struct {
 	Status  driver.Pointer
 	Code, _ uint32
@@ -87,12 +53,12 @@ type Failure struct {
 // Op is what a Step does to the accumulator x, with the operand y.
 type Op uint8
 
-// The operations. Those from Add on are the functions of package ir.
+// The operations. All but the first four set x to the function of package ir that has the same name.
 const (
 	Load   Op = iota // x = y
-	Save             // x to the slot Index
-	Store            // x to the operand
-	FailIf           // x is not zero
+	Save             // copies x to the slot Index
+	Store            // copies x to the operand
+	FailIf           // reports the Pass's Failure if x is not zero
 	Add
 	Sub
 	Mul
@@ -130,20 +96,20 @@ const (
 // Place says where a Step's operand is.
 type Place uint8
 
-// The places. With the last three, Index is that of an Operand.
+// The places.
 const (
-	Nowhere Place = iota
-	Number
-	Slot
-	Dense
-	Same // every element is the first
-	Strided
+	Nowhere Place = iota // the step takes no operand
+	Number               // Numbers[Index]
+	Slot                 // the slot Index, which an earlier step has saved
+	Dense                // Operands[Index], whose elements lie in the order of the Shape
+	Scalar               // Operands[Index], whose first element stands for all
+	Strided              // Operands[Index], by its strides
 )
 
 // The flags of a Step.
 const (
 	Swapped = 1 << iota // x and y change places first
-	Truths              // the operand holds Bools
+	Bools               // the operand is stored as bytes that are 1 or 0
 )
 
 // Step is one instruction of a Pass.
@@ -153,36 +119,41 @@ type Step struct {
 	Index, Flags uint8
 }
 
-// The values of Pass.Fold.
+// Fold is how the kernels of the family Folds combine elements.
+type Fold uint32
+
+// The folds. A NaN wins a Maximum or a Minimum.
 const (
-	Sum = iota
+	Sum Fold = iota
 	SumFromZero
-	Greatest
-	Smallest
+	Maximum
+	Minimum
 )
 
-// Pass is an expression over Count elements.
+// Pass is the parameter of the kernels that interpret an expression, which is the first Length of Steps.
 //
-// A fold has Count threads instead, Parts for each output, and its shape has the N folded
-// elements innermost. With PartsLast, neighbouring threads take the parts of one output, and
-// otherwise one part of neighbouring outputs. Split is the number of such neighbours.
+// For a map, Count is the number of elements. For a fold it is the number of threads: Parts for each output, among
+// which that output's N elements are shared. Those are innermost in Shape. With PartsLast, neighbouring threads take the
+// parts of one output, and otherwise the same part of neighbouring outputs. Split is the number of such neighbours.
 type Pass struct {
-	Count, Length, Fold, N, PartsLast uint32
-	Split                             Axis
-	Parts                             uint32
-	Shape                             Shape
-	Failure                           Failure
-	Operands                          [MostOperands]Operand
-	Numbers                           [MostNumbers]float64
-	Steps                             [MostSteps]Step
+	Count, Length uint32
+	Fold          Fold
+	N, PartsLast  uint32
+	Split         Axis
+	Parts         uint32
+	Shape         Shape
+	Failure       Failure
+	Operands      [MostOperands]Operand
+	Numbers       [MostNumbers]float64
+	Steps         [MostSteps]Step
 }
 
-// Type is that of an element. Only those from Float32 on are converted.
+// Type is how a kernel that moves elements loads or stores one. Bytes are copied as they are, and numbers are converted.
 type Type uint32
 
 // The types.
 const (
-	Nothing Type = iota // it reads as zero
+	Nothing Type = iota // it loads as zero, and reads no memory
 	Bytes1
 	Bytes2
 	Bytes4
@@ -191,7 +162,7 @@ const (
 	Float64
 	Int32
 	Int64
-	Truth
+	Bool
 )
 
 // OutOfRange is what a conversion to an integer gives for the floats that it cannot hold.
@@ -206,7 +177,9 @@ type Move struct {
 	Shape            Shape
 }
 
-// Pick relates an array of the shape (any, Rows, Inner) to one of (any, Picks, Inner). Count is of To's elements.
+// Pick is the parameter of a gather or a scatter between a table of the shape (any, Rows, Inner) and the
+// picked rows, of the shape (any, Picks, Inner). Count is the number of To's elements.
+// Chain writes Links, which lists the picks of each row, and a scatter then reads it.
 type Pick struct {
 	To, From, Indices, Links driver.Pointer
 	Failure                  Failure
@@ -215,7 +188,8 @@ type Pick struct {
 	Inner, Picks, Rows       Axis
 }
 
-// Slide is a window on images. Only Unfold and Refold read the images' strides. Count is of To's elements.
+// Slide is the parameter of the kernels that slide a window over images. Count is the number of To's elements.
+// Only unfolding and refolding read the images' strides; the pools take dense images.
 type Slide struct {
 	To, From, Winners                         driver.Pointer
 	Count, IsMean, ImageStride, ChannelStride uint32
@@ -224,7 +198,8 @@ type Slide struct {
 	Plane, Size, Stride, Places               [2]Axis
 }
 
-// Product has Down by Across tiles in each matrix, and Parts shares of K.
+// Product is the parameter of a batch of matrix products. Each result is Down by Across tiles.
+// K is cut into Parts ranges of length Share, and To gets a partial result for each.
 type Product struct {
 	To, A, B              driver.Pointer
 	Batch, M, N, K, Share uint32
@@ -232,10 +207,21 @@ type Product struct {
 	Down, Across, Parts   Axis
 }
 
-// Draw is an ir.Random. For a binomial, A and B are the trials and the odds.
+// Distribution is a family of random numbers.
+type Distribution uint32
+
+// The distributions, which mean what those of package ir do.
+const (
+	Uniform Distribution = iota
+	Normal
+	Binomial
+)
+
+// Draw is the parameter of an ir.Random. For a binomial, A and B are the number of trials and the odds of each.
 type Draw struct {
 	To, Key                  driver.Pointer
 	Stream                   uint64
 	A, B, Mode, ChanceOfMode float64
-	Count, Distribution      uint32
+	Count                    uint32
+	Distribution             Distribution
 }

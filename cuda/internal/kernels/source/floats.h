@@ -1,4 +1,4 @@
-// The kernels for floats of type T. F names a function of math.h for them, and TYPED one of ours.
+// The kernels for floats of type T. F(name) is the function of math.h for T, and TYPED(name) is our own name for T.
 
 #include "pass.h"
 #include "product.h"

@@ -1,10 +1,10 @@
 // The kernels of graphs. nvcc turns this file into graph.ptx.
 //
-// No thread talks to another: there is no shared memory, shuffle, atomic or vector load. So the
+// Threads never communicate: there is no shared memory, shuffle, atomic or vector load. So the
 // test driver, which runs the PTX one thread after another, gives the same answer. Indices are below 2^31.
 
 #define KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(256) name(const Params p)
-// This one has few enough registers that several blocks wait for memory at once.
+// A LEAN_KERNEL is limited to few registers, so that several blocks can wait for memory at once.
 #define LEAN_KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(256, 16 / sizeof(T)) name(const Params p)
 #define HELPER static __device__ __forceinline__
 #define RARE static __device__ __noinline__
@@ -22,15 +22,15 @@
 
 HELPER u32 quotient(u32 n, Axis by) { return ((u32)((u64)n * by.magic >> 32) + n) >> by.shift; }
 
-// take returns the position of an index along its innermost axis, and leaves the rest of it.
+// take divides *index by the axis's length, and returns the remainder: the position along that axis.
 HELPER u32 take(u32 *index, Axis axis) {
 	u32 rest = quotient(*index, axis), position = *index - rest * axis.size;
 	*index = rest;
 	return position;
 }
 
-// LOCATE finds where an operand has the elements with the given indices. It is a macro, since
-// taking a parameter's address would copy all of them to each thread's stack.
+// LOCATE turns row-major indices into offsets in a strided operand. It is a macro, since
+// taking a parameter's address would copy the whole parameter to each thread's stack.
 #define LOCATE(offset, index, shape, operand) { \
 	u32 rest[V], d = 0; \
 	LANES rest[v] = index[v], offset[v] = 0; \
@@ -42,7 +42,7 @@ HELPER u32 take(u32 *index, Axis axis) {
 	LANES offset[v] += rest[v] * operand.strides[d]; \
 }
 
-// FAIL keeps the first kernel's code. The threads of one kernel all write the same, and by PTX's
+// FAIL reports bad data, unless an earlier kernel has. The threads of one kernel all write the same code, and by PTX's
 // memory model volatile accesses do not race.
 #define FAIL(failure) if (!AT(volatile u32, failure.status, 0)) AT(volatile u32, failure.status, 0) = failure.code
 

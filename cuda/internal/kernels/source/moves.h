@@ -12,7 +12,7 @@ HELPER u64 load(u32 type, u64 address, u32 i) {
 
 HELPER void store(u32 type, u64 address, u32 i, u64 bits) {
 	switch (type) {
-	case BYTES1: case TRUTH: AT(u8, address, i) = (u8)bits; break;
+	case BYTES1: case BOOL: AT(u8, address, i) = (u8)bits; break;
 	case BYTES2: AT(unsigned short, address, i) = (unsigned short)bits; break;
 	case BYTES4: case FLOAT32: case INT32: AT(u32, address, i) = (u32)bits; break;
 	default: AT(u64, address, i) = bits;
@@ -29,7 +29,7 @@ RARE u64 convert(u32 to, u32 from, u64 bits, i64 ofNaN, i64 ofHigh, i64 ofLow) {
 	switch (to) {
 	case FLOAT32: narrow.x = isWhole ? (float)whole : (float)x; return narrow.bits;
 	case FLOAT64: wide.x = isWhole ? (double)whole : x; return wide.bits;
-	case TRUTH: return isWhole ? whole != 0 : x != 0;
+	case BOOL: return isWhole ? whole != 0 : x != 0;
 	}
 	if (isWhole) return whole;
 	double bound = to == INT32 ? 2147483648.0 : 9223372036854775808.0;
@@ -48,7 +48,7 @@ KERNEL(move, Move) {
 	LANES if (first + v * blockDim.x < p.count) store(p.toType, p.to.address, to[v], bits[v]);
 }
 
-// An index that is negative comes out as a huge one.
+// rowOf loads an index. A negative one becomes huge, so that one comparison checks both bounds.
 HELPER u64 rowOf(u32 type, u64 indices, u32 i) { return type == INT32 ? (u64)(i64)AT(int, indices, i) : AT(u64, indices, i); }
 
 KERNEL(gather, Pick) {
@@ -63,7 +63,7 @@ KERNEL(gather, Pick) {
 	store(p.type, p.to, t, load(p.type, p.from, (group * p.rows.size + (u32)row) * p.inner.size + i));
 }
 
-// chain lists, for each row, the picks of it in order, so that scatter needs no atomic addition.
+// chain makes a linked list, for each row, of the picks of that row in order, so that scatter needs no atomic addition.
 // The links are the next pick for each pick, and then the first for each row, or -1.
 KERNEL(chain, Pick) {
 	u32 row = THREAD;

@@ -1,7 +1,7 @@
-// map and fold interpret a fused expression. It has an accumulator x, and slots, of which the
-// first few are in registers because nothing indexes them by a variable.
+// The kernels map and fold, which interpret a fused expression. The interpreter has an accumulator x, and slots for
+// saved values. The first few slots are separate variables, so that the compiler keeps them in registers.
 
-// rare is out of line, so that the long functions are there once and not for each lane.
+// rare computes the functions whose code is long. It is not inlined, so that their code is there once and not for each lane.
 RARE T TYPED(rare)(u32 op, T x, T y) {
 	switch (op) {
 	case POW: return F(pow)(x, y);
@@ -18,12 +18,12 @@ RARE T TYPED(rare)(u32 op, T x, T y) {
 	case SIGMOID: return 1 / (1 + F(exp)(-x));
 	case SOFTPLUS: return (x > 0 ? x : 0) + F(log1p)(F(exp)(-F(fabs)(x)));
 	}
-	return F(cbrt)(x);
+	return F(cbrt)(x); // case CBRT: a test finds any other function that has no case
 }
 
-// INTERPRET runs the steps on the elements at index. Those lanes that are not live repeat another's, and store nothing.
+// INTERPRET runs the steps on the elements at index. A lane that is not live repeats the work of a live one, and stores nothing.
 #define INTERPRET(x, index, live) { \
-	T y[V], s0[V], s1[V], s2[V], s3[V], more[MOST_SLOTS - QUICK_SLOTS][V]; \
+	T y[V], s0[V], s1[V], s2[V], s3[V], more[MOST_SLOTS - REGISTER_SLOTS][V]; \
 	u32 offset[V]; \
 	LANES x[v] = y[v] = s0[v] = s1[v] = s2[v] = s3[v] = 0; \
 	for (u32 at = 0; at < p.length; at++) { \
@@ -32,9 +32,9 @@ RARE T TYPED(rare)(u32 op, T x, T y) {
 			u64 address = p.operands[s.index].address; \
 			if (s.place == STRIDED) LOCATE(offset, index, p.shape, p.operands[s.index]) \
 			else LANES offset[v] = s.place == DENSE ? index[v] : 0; \
-			if (s.op == STORE && s.flags & TRUTHS) { LANES if (live[v]) AT(u8, address, offset[v]) = x[v] != 0; } \
+			if (s.op == STORE && s.flags & BOOLS) { LANES if (live[v]) AT(u8, address, offset[v]) = x[v] != 0; } \
 			else if (s.op == STORE) { LANES if (live[v]) AT(T, address, offset[v]) = x[v]; } \
-			else if (s.flags & TRUTHS) LANES y[v] = AT(u8, address, offset[v]) != 0; \
+			else if (s.flags & BOOLS) LANES y[v] = AT(u8, address, offset[v]) != 0; \
 			else LANES y[v] = AT(T, address, offset[v]); \
 		} else if (s.place == NUMBER) { \
 			LANES y[v] = (T)p.numbers[s.index]; \
@@ -43,7 +43,7 @@ RARE T TYPED(rare)(u32 op, T x, T y) {
 			case 1: LANES y[v] = s1[v]; break; \
 			case 2: LANES y[v] = s2[v]; break; \
 			case 3: LANES y[v] = s3[v]; break; \
-			default: LANES y[v] = more[s.index - QUICK_SLOTS][v]; \
+			default: LANES y[v] = more[s.index - REGISTER_SLOTS][v]; \
 		} \
 		if (s.flags & SWAPPED) LANES { T was = x[v]; x[v] = y[v], y[v] = was; } \
 		switch (s.op) { \
@@ -53,7 +53,7 @@ RARE T TYPED(rare)(u32 op, T x, T y) {
 			case 1: LANES s1[v] = x[v]; break; \
 			case 2: LANES s2[v] = x[v]; break; \
 			case 3: LANES s3[v] = x[v]; break; \
-			default: LANES more[s.index - QUICK_SLOTS][v] = x[v]; \
+			default: LANES more[s.index - REGISTER_SLOTS][v] = x[v]; \
 			} \
 			break; \
 		case STORE: break; \
@@ -89,19 +89,19 @@ LEAN_KERNEL(TYPED(map), Pass) {
 	INTERPRET(x, index, live)
 }
 
-// A NaN wins, so that the order does not matter.
+// join combines two partial results of a fold. A NaN wins a maximum or a minimum, so that the order does not matter.
 HELPER T TYPED(join)(u32 fold, T a, T b) {
 	if (fold <= SUM_FROM_ZERO) return a + b;
-	return b != b || (fold == GREATEST ? b > a : b < a) ? b : a;
+	return b != b || (fold == MAXIMUM ? b > a : b < a) ? b : a;
 }
 
-// fold gives each thread every parts-th of the n elements of one output, and writes that to operand 0.
+// In fold, each thread combines every parts-th of the n elements of one output, and writes its partial result to operand 0.
 KERNEL(TYPED(fold), Pass) {
 	u32 t = THREAD, slow = t, index[V], live[V];
 	if (t >= p.count) return;
 	u32 quick = take(&slow, p.split), output = p.partsLast ? slow : quick, part = p.partsLast ? quick : slow;
 	T x[V], total[V];
-	LANES total[v] = p.fold == SUM ? -(T)0 : p.fold == SUM_FROM_ZERO ? 0 : p.fold == GREATEST ? -INFINITY : INFINITY;
+	LANES total[v] = p.fold == SUM ? -(T)0 : p.fold == SUM_FROM_ZERO ? 0 : p.fold == MAXIMUM ? -INFINITY : INFINITY;
 	for (u32 j = part; j < p.n; j += V * p.parts) {
 		LANES live[v] = j + v * p.parts < p.n, index[v] = output * p.n + (live[v] ? j + v * p.parts : j);
 		INTERPRET(x, index, live)

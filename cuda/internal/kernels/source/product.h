@@ -1,5 +1,5 @@
-// product gives each block a tile of 64 by 64 and a share of k, and each thread V by V of that
-// tile. It writes the shape (parts, batch, m, n), whose parts a fold then adds.
+// product multiplies matrices. Each block computes a tile of 64 by 64 over one range of k, and each thread V by V
+// elements of that tile. It writes partial results of the shape (parts, batch, m, n), which a fold then adds.
 KERNEL(TYPED(product), Product) {
 	u32 matrix = blockIdx.x, column = take(&matrix, p.across) * 16 * V + threadIdx.x % 16;
 	u32 row = take(&matrix, p.down) * 16 * V + threadIdx.x / 16, part = take(&matrix, p.parts);
