@@ -45,7 +45,7 @@ func TestSaveRefusesAFileThatThisUserMayNotWrite(t *testing.T) {
 	if os.Geteuid() == 0 {
 		const nobody = 65534
 		require.NoError(t, os.Chmod("theirs", 0o644))
-		runtime.LockOSThread() // for good, so that the thread and its identity end with the test
+		runtime.LockOSThread() // never unlocked, so that the thread and its user id end with the test
 		require.NoError(t, syscall.Setfsuid(nobody))
 		defer func() { require.NoError(t, syscall.Setfsuid(0)) }()
 	}

@@ -55,7 +55,7 @@ func newCourse(d *cuda.Device, solver string, gradients, batch int, opts ...grap
 	return c
 }
 
-// take goes through some stages: two runs and a step, again and again.
+// take goes through some stages of a cycle of two runs and one step.
 func (c course) take(t *testing.T, from, to int) {
 	for stage := from; stage < to; stage++ {
 		if stage%3 < 2 {
@@ -143,7 +143,7 @@ func TestOnAGPUASeedDrawsWhatItDoesOnTheHost(t *testing.T) {
 	})
 }
 
-// The file stays as it is, for every later release to open.
+// Never regenerate this file: every later release must be able to open it.
 func TestAFileOfTheFirstFormatResumes(t *testing.T) {
 	const file = "testdata/format1.safetensors"
 	want, got := newCourse(host, "Adam", byDuals, 5, graph.Seed(7)), newCourse(host, "Adam", byDuals, 5)
@@ -157,7 +157,7 @@ func TestAFileOfTheFirstFormatResumes(t *testing.T) {
 	requireNear(t, G.Float32, state(append(want.vars, want.average)), state(append(got.vars, got.average)))
 }
 
-// stored is a file with the given header and data.
+// stored returns a file with the given header and data.
 func stored(t *testing.T, header, data string) string {
 	name := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(name, append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header+data...), 0o600))
@@ -309,7 +309,7 @@ func TestSaveStreamsAWeightOfAnyLayout(t *testing.T) {
 }
 
 func TestASeedRepeatsAndOnlyASuccessAdvancesIt(t *testing.T) {
-	testkit.PassesInChild(t, func() { // since a hint comes once
+	testkit.PassesInChild(t, func() { // a process logs each hint only once
 		log, b := gputest.Log(t), newBuilder(G.Float64)
 		x := b.p(64)
 		y := G.Must(G.Add(G.Must(G.Dropout(G.Must(G.Log(x)), 0.5)), G.GaussianRandomNode(b.g, G.Float64, 0, 1, 64)))

@@ -17,7 +17,7 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/graph"
 )
 
-// Where values live.
+// This file tests Move, and on which device each value lies.
 
 func TestTheHostIsADeviceOnWhichNothingMoves(t *testing.T) {
 	r := newRegression(G.Float32)

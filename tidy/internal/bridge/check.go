@@ -19,9 +19,9 @@ var ErrUnbound = errors.New("no value is bound to it: call gorgonia.Let first")
 var errCopyChanged = errors.New("a slice from its Data was written to, but on a GPU that is only a copy: " +
 	"change the tensor with an operation and tensor.UseUnsafe, or with a solver's options, and use cuda.Download for a copy of your own")
 
-// Defect returns an error if v cannot be read: it is nil, was disposed, or was lost with its GPU.
+// Err returns an error if v cannot be read: it is nil, was disposed, or was lost with its GPU.
 // It has no side effect, so it suits a caller that can do without the value.
-func Defect(v G.Value) error {
+func Err(v G.Value) error {
 	if d, ok := v.(*tensor.Dense); v == nil || ok && d == nil {
 		return ErrUnbound
 	}
@@ -34,16 +34,16 @@ func Defect(v G.Value) error {
 	return nil
 }
 
-// Usable is [Defect] for a value that the caller needs. It also reports a use after disposal to a test's checker.
-func Usable(v G.Value) error { return tracker.Misuse(Defect(v)) }
+// CheckLive is [Err] for a value that the caller needs. It also reports a use after disposal to a test's checker.
+func CheckLive(v G.Value) error { return tracker.Misuse(Err(v)) }
 
-// Check is [Usable], and also refuses a value whose numbers are stale: one that graph.Move has left behind,
+// CheckCurrent is [CheckLive], and also refuses a value whose numbers are stale: one that graph.Move has left behind,
 // or one on a GPU whose copy from Data was written to.
-func Check(v G.Value) error {
+func CheckCurrent(v G.Value) error {
 	if newest, _ := newestCopy(v); newest != nil {
 		return errLeftBehind
 	}
-	if err := Usable(v); err != nil {
+	if err := CheckLive(v); err != nil {
 		return err
 	}
 	if sharesOldMemory(v) {

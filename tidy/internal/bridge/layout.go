@@ -22,7 +22,7 @@ type Layout struct {
 	Flipped bool  // its header is transposed, and its data is not
 }
 
-// LayoutOf describes a value that has no [Defect].
+// LayoutOf describes a value that passes [Err].
 func LayoutOf(v G.Value) Layout {
 	var l Layout
 	l.Form, l.View = FormOf(v)
@@ -43,7 +43,7 @@ func DeclaredLayout(n *G.Node) Layout {
 	return l
 }
 
-// Fits reports whether v, which has no [Defect], has the layout. It allocates nothing unless l is Boxed.
+// Fits reports whether v, which passes [Err], has the layout. It allocates nothing unless l is Boxed.
 func (l *Layout) Fits(v G.Value) bool {
 	if gpu := offload.Where(v); gpu != nil || l.GPU != nil {
 		return gpu == l.GPU && v.Dtype() == l.Dtype && slices.Equal(v.Shape(), l.Shape)

@@ -17,5 +17,5 @@ func MemoryOf(v G.Value) backend.Memory {
 
 // CanHold reports whether v is a usable host value that a result of the form f can be written over.
 func CanHold(v G.Value, f Form, sameShape func(a, b []int) bool) bool {
-	return Defect(v) == nil && !IsBoxed(v) && v.Dtype() == f.Dtype && sameShape(v.Shape(), f.Shape)
+	return Err(v) == nil && !IsBoxed(v) && v.Dtype() == f.Dtype && sameShape(v.Shape(), f.Shape)
 }

@@ -66,7 +66,7 @@ func HeaderOf(v G.Value) *byte {
 	return nil
 }
 
-// NoteMove records that old, which has just passed [Check], is left behind for its copy.
+// NoteMove records that old, which has just passed [CheckCurrent], is left behind for its copy.
 func NoteMove(old, copied G.Value) {
 	movesLock.Lock()
 	defer movesLock.Unlock()
@@ -136,7 +136,7 @@ func FollowMoves(v G.Value) (G.Value, error) {
 	if newest == nil {
 		return v, nil
 	}
-	if d, ok := v.(*tensor.Dense); ok && Defect(v) == nil && maphash.Bytes(checksumSeed, d.Raw) != checksum {
+	if d, ok := v.(*tensor.Dense); ok && Err(v) == nil && maphash.Bytes(checksumSeed, d.Raw) != checksum {
 		return nil, errRefilled
 	}
 	return newest, nil

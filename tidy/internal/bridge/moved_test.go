@@ -20,9 +20,9 @@ func TestATensorThatWasLeftBehindLeadsToItsNewestCopyAndHoldsNoOther(t *testing.
 	first, second, third := zeros(), zeros(), zeros()
 	NoteMove(first, second)
 	NoteMove(second, third)
-	require.ErrorIs(t, Check(first), errLeftBehind)
-	require.ErrorIs(t, Check(second), errLeftBehind)
-	require.NoError(t, Check(third))
+	require.ErrorIs(t, CheckCurrent(first), errLeftBehind)
+	require.ErrorIs(t, CheckCurrent(second), errLeftBehind)
+	require.NoError(t, CheckCurrent(third))
 
 	weakSecond := weak.Make(second)
 	runtime.GC()
@@ -49,7 +49,7 @@ func TestOnlyTensorsThatOverlapWhatWasLeftBehindAreRefused(t *testing.T) {
 			if from < 4 && to > 2 || from < 10 && to > 8 {
 				want = errOldMemory
 			}
-			require.Equal(t, want, Check(over(backing[from:to])), "%d:%d", from, to)
+			require.Equal(t, want, CheckCurrent(over(backing[from:to])), "%d:%d", from, to)
 		}
 	}
 }
@@ -63,7 +63,7 @@ func TestMemoryThatAScopeRecyclesIsNoLongerLeftBehind(t *testing.T) {
 				reused++
 			}
 			seen[d.Uintptr()] = true
-			err := Check(d)
+			err := CheckCurrent(d)
 			NoteMove(d, zeros())
 			return err
 		}))

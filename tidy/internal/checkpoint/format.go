@@ -57,7 +57,7 @@ func isEmptyShape(shape []int) bool { return slices.Contains(shape, 0) }
 
 // checkStorable returns an error unless v is usable, and of a kind that a file holds.
 func checkStorable(v G.Value) error {
-	if err := bridge.Check(v); err != nil {
+	if err := bridge.CheckCurrent(v); err != nil {
 		return err
 	}
 	_, isDense := v.(*tensor.Dense)

@@ -140,7 +140,7 @@ func (c *contents) gradientNode(n *G.Node) *G.Node {
 // waitingGradient returns the gradient that the next Step would use for n, or nil.
 // It passes over the value of a gradient's node that a scope has disposed.
 func (c *contents) waitingGradient(n *G.Node) G.Value {
-	if d := c.gradientNode(n); d != nil && bridge.Defect(d.Value()) == nil {
+	if d := c.gradientNode(n); d != nil && bridge.Err(d.Value()) == nil {
 		return d.Value()
 	}
 	return stock.OwnGradient(n)

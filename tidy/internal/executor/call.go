@@ -152,7 +152,7 @@ func (c call) checkFills(r callResult) error {
 
 // store copies the result to its place in the run's memory, if it has the form that the program assumed.
 func (c call) store(result G.Value) error {
-	if err := bridge.Usable(result); errors.Is(err, bridge.ErrUnbound) {
+	if err := bridge.CheckLive(result); errors.Is(err, bridge.ErrUnbound) {
 		return errors.New("the operation returned no value")
 	} else if err != nil {
 		return err

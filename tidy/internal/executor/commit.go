@@ -81,7 +81,7 @@ func (e *Executor) deliverAll() (survivors []G.Value, err error) {
 // find chooses or makes the value that d will be written to.
 func (e *Executor) find(d *lower.Delivery, to *destination) (err error) {
 	to.isWritten = true
-	if d.Purpose == lower.Assign && bridge.Defect(d.Node.Value()) == nil {
+	if d.Purpose == lower.Assign && bridge.Err(d.Node.Value()) == nil {
 		if err := e.checkValue(d.Node.Value()); err != nil {
 			return fmt.Errorf("setting %q: %w", d.Node.Name(), err)
 		}
@@ -146,12 +146,12 @@ func (e *Executor) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 		old = e.Graph.GradientFor(d)
 	}
 	switch {
-	case old == nil, d.Purpose == lower.Hold && (bridge.Defect(old) != nil || !d.Target.Fits(old)):
+	case old == nil, d.Purpose == lower.Hold && (bridge.Err(old) != nil || !d.Target.Fits(old)):
 		to.value, err = e.Graph.GPU.Lasting("gradients", d.Target.Dtype, d.Target.Shape)
 	case old.Dtype() != d.Target.Dtype || !ir.Congruent(old.Shape(), d.Target.Shape):
 		err = fmt.Errorf("its gradient is a %v of shape %v, and its value a %v of shape %v", old.Dtype(), old.Shape(), d.Target.Dtype, tensor.Shape(d.Target.Shape))
 	default:
-		if err = bridge.Check(old); err == nil {
+		if err = bridge.CheckCurrent(old); err == nil {
 			to.value, err = bridge.OnDevice("gradients", old, e.Graph.GPU)
 		}
 	}
@@ -169,7 +169,7 @@ func (e *Executor) findSum(d *lower.Delivery, to *destination) (err error) {
 	case G.Scalar:
 		to.value, err = G.CloneValue(own) // the user may be holding the last one
 	default:
-		if err = bridge.Check(own); err == nil {
+		if err = bridge.CheckCurrent(own); err == nil {
 			to.value, err = bridge.OnDevice("gradients", own, nil)
 		}
 	}
@@ -194,7 +194,7 @@ func (e *Executor) findSum(d *lower.Delivery, to *destination) (err error) {
 // newSum returns zeros in which to accumulate d, with the form of its node's value.
 func newSum(d *lower.Delivery) (G.Value, error) {
 	like := d.From.Form
-	if v := d.Node.Value(); d.Node.IsVar() && bridge.Defect(v) == nil {
+	if v := d.Node.Value(); d.Node.IsVar() && bridge.Err(v) == nil {
 		if like, _ = bridge.FormOf(v); like.Kind == bridge.Boxed {
 			zero, err := bridge.Clone(v, engine.Stock)
 			if err != nil {

@@ -127,7 +127,7 @@ func (e *Executor) bindInputs() error {
 
 // checkValue returns why the run cannot read or write v, if it cannot. v must be on the host or on the run's own GPU.
 func (e *Executor) checkValue(v G.Value) error {
-	if err := bridge.Check(v); err != nil {
+	if err := bridge.CheckCurrent(v); err != nil {
 		return err
 	}
 	switch gpu, own := offload.Where(v), e.Graph.GPU; {

@@ -81,7 +81,7 @@ func (b *builder) deliverGradient(p *grad.Pass, n *G.Node, x value) {
 		b.watch(&term)
 	case !n.IsVar() && x.lowered:
 		term = b.reshaped(&term, x.Shape)
-	case !n.IsScalar() && (!n.IsVar() || bridge.Defect(n.Value()) != nil): // no value gives the zeros a shape
+	case !n.IsScalar() && (!n.IsVar() || bridge.Err(n.Value()) != nil): // no value gives the zeros a shape
 		term = b.reshaped(&term, n.Shape())
 	}
 	b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.layoutOnGPU(n)}, &term)

@@ -169,7 +169,7 @@ func (b *builder) leaf(n *G.Node) value {
 		}
 	}
 	in := Input{node: n, IsLearned: b.at.isWrt || n.IsVar() && n.Deriv() != nil}
-	if v := n.Value(); bridge.Defect(v) == nil {
+	if v := n.Value(); bridge.Err(v) == nil {
 		in.Layout = bridge.LayoutOf(v)
 	} else {
 		in.Layout = bridge.DeclaredLayout(n)

@@ -203,7 +203,7 @@ func copyRebound(given, bound G.Value) error {
 	if bound == given {
 		return nil
 	}
-	if bridge.Defect(bound) != nil || bridge.IsBoxed(bound) || bound.Dtype() != given.Dtype() || !ir.Congruent(bound.Shape(), given.Shape()) {
+	if bridge.Err(bound) != nil || bridge.IsBoxed(bound) || bound.Dtype() != given.Dtype() || !ir.Congruent(bound.Shape(), given.Shape()) {
 		return errors.New("its DoDiff bound a gradient that is not like its operand")
 	}
 	form, from := bridge.FormOf(bound)

@@ -62,7 +62,7 @@ func (in *Input) Value() G.Value {
 func (p *Program) Holds() bool {
 	for i := range p.Inputs {
 		in := &p.Inputs[i]
-		if v := in.Value(); bridge.Defect(v) == nil && !in.Fits(v) {
+		if v := in.Value(); bridge.Err(v) == nil && !in.Fits(v) {
 			return false
 		}
 	}

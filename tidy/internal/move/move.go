@@ -87,7 +87,7 @@ func (m *mover) addGradient(n *G.Node) error {
 	if own := stock.OwnGradient(n); own != nil {
 		return m.add(n, "gradients", own, stock.BindGradient)
 	}
-	if d := n.Deriv(); d != nil && !d.IsVar() && !stock.IsConstant(d) && bridge.Defect(d.Value()) == nil {
+	if d := n.Deriv(); d != nil && !d.IsVar() && !stock.IsConstant(d) && bridge.Err(d.Value()) == nil {
 		return m.add(d, "gradients", d.Value(), stock.Bind)
 	}
 	return nil
@@ -103,7 +103,7 @@ func (m *mover) add(n *G.Node, purpose string, v G.Value, bind func(*G.Node, G.V
 	if isScalar || m.gpu == nil && offload.Where(v) == nil && v == n.Value() {
 		return nil
 	}
-	if err := bridge.Check(v); err != nil {
+	if err := bridge.CheckCurrent(v); err != nil {
 		return err
 	}
 	if offload.Where(v) != m.gpu {

@@ -20,7 +20,7 @@ import (
 // hostCopies has the host's copy of each such tensor. A copy lasts as long as its tensor, since a solver may use it as the key of its state.
 var hostCopies weakmap.Map[byte, G.Value]
 
-// plainEntry reslots an entry of a model that is not a node, so that it can be given host copies.
+// plainEntry stands in for an entry of a model that is not a node, so that it can be given host copies.
 type plainEntry struct{ value, gradient G.Value }
 
 func (s *plainEntry) Value() G.Value         { return s.value }
@@ -70,7 +70,7 @@ func stepOnHostCopies(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, ent
 	stepped := map[G.Value]G.Value{}
 	for _, at := range replaced {
 		v := at.get() // the solver may have bound another
-		if bridge.Defect(v) != nil || v.Dtype() != at.original.Dtype() || !ir.Congruent(v.Shape(), at.original.Shape()) {
+		if bridge.Err(v) != nil || v.Dtype() != at.original.Dtype() || !ir.Congruent(v.Shape(), at.original.Shape()) {
 			return errors.New("graph: Step: the solver replaced a tensor of a GPU with one of another shape or type")
 		}
 		if other := stepped[at.original]; other != nil && other != v {
@@ -86,7 +86,7 @@ func stepOnHostCopies(scope *tracker.Scope, s G.Solver, model []G.ValueGrad, ent
 	return nil
 }
 
-// slotsOf returns where an entry holds its weight and its gradient. It reslots an entry that is not a node.
+// slotsOf returns where an entry holds its weight and its gradient. It replaces an entry that is not a node with a plainEntry.
 func slotsOf(vg *G.ValueGrad, e entry) [2]slot {
 	boundTo := func(n *G.Node, v G.Value) slot { return slot{v, n.Value, func(v G.Value) { stock.Bind(n, v) }} }
 	n, isNode := (*vg).(*G.Node)

@@ -84,13 +84,13 @@ func (e *entry) read(vg G.ValueGrad) (err error) {
 		return errors.New("it is nil")
 	}
 	e.weight = vg.Value()
-	if err := bridge.Check(e.weight); err != nil {
+	if err := bridge.CheckCurrent(e.weight); err != nil {
 		return err
 	}
 	if e.gradient, err = vg.Grad(); err != nil {
 		return fmt.Errorf("it has no gradient: %w", err)
 	}
-	switch err := bridge.Check(e.gradient); {
+	switch err := bridge.CheckCurrent(e.gradient); {
 	case err == nil:
 		return nil
 	case !errors.Is(err, bridge.ErrUnbound):

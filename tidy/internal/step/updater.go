@@ -79,7 +79,7 @@ func stateFor(weight, old G.Value) (G.Value, error) {
 	if old == nil {
 		return bridge.ZerosLike(purpose, weight, offload.Where(weight))
 	}
-	if err := bridge.Usable(old); err != nil {
+	if err := bridge.CheckLive(old); err != nil {
 		return nil, fmt.Errorf("the solver's state for it: %w", err)
 	}
 	state, err := bridge.OnDevice(purpose, old, offload.Where(weight))
