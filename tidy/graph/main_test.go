@@ -12,6 +12,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy"
@@ -24,6 +25,7 @@ func TestMain(m *testing.M) {
 	if _, isSet := os.LookupEnv("TIDY_WARNINGS"); !isSet { // many graphs here are wrong on purpose
 		must(0, os.Setenv("TIDY_WARNINGS", "0"))
 	}
+	plan.VerifyPasses = true
 	testkit.Main(m)
 }
 

@@ -9,7 +9,7 @@ import (
 // Verify reports the first way in which p breaks the rules of this package, with the instruction that does so.
 // It is for tests and debugging: passes and back ends assume a valid program, and do not check.
 func (p *Program) Verify() error {
-	isWritten := make([]bool, len(p.Values))
+	written := make([]int, len(p.Values)) // how many elements of each value
 	for i := range p.Instrs {
 		in := &p.Instrs[i]
 		if in.Op == nil || slices.ContainsFunc(in.Expr().Terms, func(t Term) bool { return t.Func >= NumFuncs }) {
@@ -17,14 +17,14 @@ func (p *Program) Verify() error {
 		}
 		err := p.verifyInstr(in)
 		if err == nil {
-			err = p.verifyDataFlow(in, isWritten)
+			err = p.verifyDataFlow(in, written)
 		}
 		if err != nil {
 			return fmt.Errorf("ir: instruction %d: %w\n%s", i, err, p.describe(in))
 		}
 	}
 	for _, id := range p.Results {
-		if !p.has(id) || !isWritten[id] && !p.Values[id].External {
+		if !p.has(id) || written[id] == 0 && !p.Values[id].External {
 			return fmt.Errorf("ir: nothing writes the result v%d", id)
 		}
 	}
@@ -80,6 +80,7 @@ func verifyViews(p *Program, in *Instr) error {
 				return fmt.Errorf("a view of v%d has an empty axis", v.Value)
 			case slices.ContainsFunc(v.Strides, func(n int) bool { return n < 0 }):
 				return fmt.Errorf("a view of v%d has a negative stride", v.Value)
+			case p.TypeOf(v).Class == Boxed: // its Len is 0, whatever its shape
 			case v.Offset < 0 || v.Span() > p.Values[v.Value].Len:
 				return fmt.Errorf("a view of v%d is out of bounds", v.Value)
 			}
@@ -149,26 +150,26 @@ func verifyAliasing(p *Program, in *Instr) error {
 	return nil
 }
 
-// verifyDataFlow checks that each temporary is written once, in full, before it is read. It marks those that in writes.
-func (p *Program) verifyDataFlow(in *Instr, isWritten []bool) error {
+// verifyDataFlow checks that each temporary is written once, in full, before it is read. It adds what in writes to written.
+func (p *Program) verifyDataFlow(in *Instr, written []int) error {
 	for _, v := range in.In {
-		if !p.Values[v.Value].External && !isWritten[v.Value] {
+		if !p.Values[v.Value].External && written[v.Value] == 0 {
 			return fmt.Errorf("it reads v%d before anything writes it", v.Value)
 		}
 	}
-	written := map[ID]int{} // how many elements
 	for _, v := range in.Out {
-		if isWritten[v.Value] {
+		if !p.Values[v.Value].External && written[v.Value] > 0 {
 			return fmt.Errorf("v%d is written a second time", v.Value)
 		}
+	}
+	for _, v := range in.Out {
 		written[v.Value] += v.Size()
 	}
 	for _, v := range in.Out {
 		value := p.Values[v.Value]
-		if !value.External && !value.Zeroed && written[v.Value] != value.Len {
+		if !value.External && !value.Zeroed && value.Type.Class != Boxed && written[v.Value] != value.Len {
 			return fmt.Errorf("it writes %d elements of the %d of v%d, which is not zeroed", written[v.Value], value.Len, v.Value)
 		}
-		isWritten[v.Value] = !value.External
 	}
 	return nil
 }

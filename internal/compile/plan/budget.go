@@ -1,147 +1,114 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// This file searches for the cheapest way to meet a budget.
+// maxRounds bounds the search, and also the work of a run, since each round may repeat all that comes before the peak.
+const maxRounds = 4
+
+// meetBudget is gradient checkpointing. It searches for the cheapest recomputation that brings the
+// peak within Options.Budget, and failing that for the lowest peak. segments.go and recompute.go make the programs that it compares.
 //
-// Whether a budget is met depends only on a series of programs that does not depend on the
-// budget: each has the lowest peak that one round of recomputing gets from the one before. So the
-// last one's peak is exactly the least budget that works, and every greater one does.
-
-// mostRounds bounds the search and the work, since a round may repeat all that comes before the peak.
-const mostRounds = 4
-
-// attempt is a program with its plan.
-type attempt struct {
-	program *ir.Program
-	*Plan
-	cycles int64 // of the steps that run again
-}
-
-func (o Options) try(p *ir.Program, spare []Step) attempt {
-	a := attempt{program: p, Plan: place(p, spare)}
-	if o.Peak != nil {
-		a.PeakBytes = o.Peak(a.Plan)
+// Whether a budget is met depends only on a series of programs that does not depend on the budget: each has the lowest peak
+// that one round gets from the one before. So the last one's peak is exactly the least budget that works, and every greater one does.
+func meetBudget(p *planner) (changed bool) {
+	if p.Budget <= 0 {
+		return false
 	}
-	for i := range p.Instrs {
-		if p.Instrs[i].Recomputed {
-			a.cycles += cyclesOf(p, &p.Instrs[i])
-		}
-	}
-	return a
-}
-
-// fit returns a plan within the budget, or else the one with the lowest peak.
-func (o Options) fit(p *ir.Program) *Plan {
-	best := o.try(p, nil)
-	plain := best.PeakBytes
-	for round := 0; round < mostRounds && best.PeakBytes > o.Budget; round++ {
-		next := o.round(best)
-		if next.PeakBytes >= best.PeakBytes {
+	best := p.evaluate(p.dataflow(), nil)
+	p.plainBytes = best.peak
+	for round := 0; round < maxRounds && best.peak > p.Budget; round++ {
+		next := p.lowerPeak(best)
+		if next.peak >= best.peak {
 			break
 		}
-		best = next
+		best, changed = next, true
 	}
-	best.PlainBytes = plain
-	return best.Plan
+	p.Program = *best.Program
+	return changed
 }
 
-// round drops all that it can, with more and more stretches, until that has stopped helping.
-// If the budget is then met, it finds out how little need be dropped.
-func (o Options) round(from attempt) attempt {
-	c := newCrossing(from.program, from.Busiest())
-	lowest, worse := from, 0
-	var best, fewest *cutting
+// candidate is a program that the search has evaluated.
+type candidate struct {
+	*dataflow
+	steps  []Step
+	peak   int64 // as the back end counts it
+	cycles int64 // of the instructions that are recomputed
+}
 
-	// An attempt is as large as the program, so each takes the memory of one that was passed over.
-	spare := attempt{program: new(ir.Program), Plan: new(Plan)}
-	try := func(cut *cutting, choices int) attempt {
-		spare = o.try(cut.drop(choices, spare.program), spare.Steps)
-		return spare
+// evaluate plans a program's buffers, and may reuse the memory of spare for that.
+func (o *Options) evaluate(d *dataflow, spare []Step) candidate {
+	plan := assignBuffers(d, spare)
+	c := candidate{dataflow: d, steps: plan.Steps, peak: plan.PeakBytes}
+	if o.Peak != nil {
+		c.peak = o.Peak(plan)
 	}
-	keepLast := func() {
-		lowest, spare = spare, lowest
-		if spare.program == from.program { // which the cuts are still reading
-			spare = attempt{program: new(ir.Program), Plan: new(Plan)}
+	for i := range d.Instrs {
+		if d.Instrs[i].Recomputed {
+			c.cycles += cyclesOf(d.Program, &d.Instrs[i])
 		}
 	}
-	for count := 1; count <= 2*len(c.waiting) && worse < 3; count += (count + 1) / 2 {
-		cut := c.cut(count)
-		a := try(cut, len(cut.choices))
-		if a.PeakBytes < lowest.PeakBytes {
-			keepLast()
-			best, worse = cut, 0
-		} else if best != nil && a.PeakBytes > lowest.PeakBytes {
+	return c
+}
+
+// lowerPeak is one round of the search. It drops every value that it can, with more and more segments, until the
+// peak stops falling. If that meets the budget, it then bisects for the fewest values that need be dropped.
+func (o *Options) lowerPeak(from candidate) candidate {
+	const patience = 3 // how many segmentations may do worse than the best, before it stops
+	peak := analysePeak(from.dataflow, (&Plan{Steps: from.steps}).Busiest())
+	best, worse := from, 0
+	var lowest, coarsest *segmentation // the one with the lowest peak, and the first within the budget
+
+	// A candidate is as large as the program, so each reuses the memory of one that was rejected.
+	var last candidate
+	try := func(s *segmentation, drops int) candidate {
+		if last.dataflow == nil || last.dataflow == from.dataflow { // which the segmentations are still reading
+			last = candidate{dataflow: &dataflow{Program: new(ir.Program)}}
+		}
+		s.drop(drops, last.Program)
+		last.compute(last.Program)
+		last = o.evaluate(last.dataflow, last.steps)
+		return last
+	}
+	for count := 1; count <= 2*len(peak.droppable) && worse < patience; count += (count + 1) / 2 {
+		s := peak.split(count)
+		c := try(s, len(s.ranked))
+		if c.peak < best.peak {
+			best, last = last, best
+			lowest, worse = s, 0
+		} else if lowest != nil && c.peak > best.peak {
 			worse++
 		}
-		if a.PeakBytes <= o.Budget && fewest == nil {
-			fewest = cut
+		if c.peak <= o.Budget && coarsest == nil {
+			coarsest = s
 		}
 	}
-	if fewest == nil {
-		return lowest
+	if coarsest == nil {
+		return best
 	}
-	for _, cut := range slices.Compact([]*cutting{best, fewest}) {
-		for low, high := 0, len(cut.choices); high-low > 1+len(cut.choices)/200; {
-			middle := (low + high) / 2
-			a := try(cut, middle)
-			if a.PeakBytes > o.Budget {
-				low = middle
-			} else if high = middle; a.cycles <= lowest.cycles {
-				keepLast()
+	for _, s := range slices.Compact([]*segmentation{lowest, coarsest}) {
+		for tooFew, enough := 0, len(s.ranked); enough-tooFew > 1+len(s.ranked)/200; {
+			middle := (tooFew + enough) / 2
+			c := try(s, middle)
+			if c.peak > o.Budget {
+				tooFew = middle
+				continue
+			}
+			enough = middle
+			if c.cycles <= best.cycles {
+				best, last = last, best
 			}
 		}
 	}
-	return lowest
+	return best
 }
 
-// Busiest returns the first step with the most live bytes.
-func (p *Plan) Busiest() (step int) {
-	for i := range p.Steps {
-		if p.Steps[i].LiveBytes > p.Steps[step].LiveBytes {
-			step = i
-		}
-	}
-	return step
-}
-
-// Held is a value that is live, and the step that wrote it.
-type Held struct {
-	Step  *Step
-	Value ir.ID
-	Bytes int64
-}
-
-// HeldAt returns the values that are live during a step, largest first.
-func (p *Plan) HeldAt(step int) (held []Held) {
-	live := make([]Held, len(p.Values))
-	for i := range min(step+1, len(p.Steps)) {
-		s := &p.Steps[i]
-		for _, id := range s.Alloc {
-			live[id] = Held{s, id, p.Values[id].Bytes()}
-		}
-		for _, l := range s.Reuses {
-			live[l.From], live[l.To] = Held{}, Held{s, l.To, p.Values[l.To].Bytes()}
-		}
-		for _, id := range s.Free {
-			if i < step {
-				live[id] = Held{}
-			}
-		}
-	}
-	held = slices.DeleteFunc(live, func(h Held) bool { return h.Bytes == 0 })
-	slices.SortStableFunc(held, func(a, b Held) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	return held
-}
-
-// cyclesOf guesses how long an instruction takes. Only the proportions matter.
+// cyclesOf estimates how long an instruction takes. Only the proportions matter.
 func cyclesOf(p *ir.Program, in *ir.Instr) int64 {
-	const start, bytesPerCycle = 300, 16
+	const overhead, bytesPerCycle = 300, 16
 	var bytes, size int64
 	for _, views := range [...][]ir.View{in.In, in.Out} {
 		for _, v := range views {
@@ -149,5 +116,5 @@ func cyclesOf(p *ir.Program, in *ir.Instr) int64 {
 			size = max(size, int64(v.Size()))
 		}
 	}
-	return start + bytes/bytesPerCycle + in.Info().Cycles(in, size)
+	return overhead + bytes/bytesPerCycle + in.Info().Cycles(in, size)
 }

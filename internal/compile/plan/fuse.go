@@ -1,224 +1,240 @@
 package plan
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// mostMembers bounds a fused instruction, whose terms should stay in cache.
-const mostMembers = 24
+// maxGroupSize bounds the members of a fusion group, since the terms of its instruction should stay in cache.
+const maxGroupSize = 24
 
-// group is Maps, and perhaps a Reduce after them, that will run as one instruction
-// in the place of the last. Each reads the others' results at its own element.
+// group is what fusion knows of one instruction, and of the fusion group that ends with it.
+//
+// A fusion group is Maps, and perhaps a Reduce after them, that will run as one instruction in the place of the last member. It is
+// known by that member's index. Members read one another's results only at their own element. Each instruction starts as a group of one.
 type group struct {
-	members []int32 // nil once a later instruction has taken them
-	isRead  bool    // by an instruction that is not a member, so it must stay where it is
+	first    int32 // its first member
+	size     int32 // how many members it has, or 0 once it is merged into a later group
+	previous int32 // the nearest earlier group that was not merged when this one was formed, or none
+	isPinned bool  // it cannot move: it does not end in a fusible Map, or a later instruction reads its result and did not merge with it
+
+	// These are of the instruction.
+	owner       int32 // the group that it is a member of
+	next        int32 // the next member of that, or none
+	feedsReduce bool  // it is a Reduce, or its result goes only to one
 }
 
-// fuser holds the instructions that are seen so far in groups, by their last members.
+// fuser forms the fusion groups of a program.
 type fuser struct {
-	*ir.Program
-	groups   []group
-	last     []int32 // the groups in order, with some that are taken
-	writer   []int32 // by value: the group of Maps, or -1
-	unread   []int32
-	forFolds []bool // by instruction: it is a Reduce, or all that it gives goes to one
+	*dataflow
+	groups []group // by instruction
 }
 
 // fuse joins elementwise instructions, so that what passes between them is never stored.
-// It moves a Map down to its first reader, where that holds no more memory on the way.
-// It may take spare for its list of instructions.
-func fuse(p *ir.Program, fits func([]ir.Value, *ir.Instr) bool, spare []ir.Instr) {
-	counts := readers(p)
-	f := fuser{Program: p, groups: make([]group, len(p.Instrs)), writer: slices.Repeat([]int32{-1}, len(p.Values)), unread: slices.Clone(counts)}
-	f.findFolds()
-	alone := make([]int32, len(p.Instrs))
-	for i := range alone {
-		alone[i] = int32(i)
-		f.groups[i].members = alone[i : i+1 : i+1]
-		f.visit(alone[i])
+// It moves a Map down to its first reader, unless that would keep more memory live on the way.
+func fuse(p *planner) bool {
+	p.groups = filled(p.groups, len(p.Instrs), group{})
+	f := &fuser{p.dataflow(), p.groups}
+	f.markReduceInputs()
+	for i := range int32(len(p.Instrs)) {
+		f.formGroup(i)
 	}
-	fused := slices.Grow(spare[:0], len(f.last))
-	for _, g := range f.groups {
-		if len(g.members) > 1 {
-			if fused = append(fused, join(p, g.members, counts)); fits == nil || fits(p.Values, &fused[len(fused)-1]) {
+	instrs := p.spareInstrs
+	for g := range int32(len(p.Instrs)) {
+		if f.groups[g].size > 1 {
+			instrs = append(instrs, f.join(p, g))
+			if p.Fits == nil || p.Fits(p.Values, &instrs[len(instrs)-1]) {
 				continue
 			}
-			fused = fused[:len(fused)-1]
+			instrs = instrs[:len(instrs)-1]
 		}
-		for _, member := range g.members {
-			fused = append(fused, p.Instrs[member])
+		for _, member := range f.members(g) {
+			instrs = append(instrs, *member)
 		}
 	}
-	p.Instrs = fused
+	p.setInstrs(instrs)
+	return true
 }
 
-// isPlainMap reports whether in is a Map that writes whole temporaries of floats.
-func isPlainMap(p *ir.Program, in *ir.Instr) bool {
-	_, maps := in.Op.(ir.Map)
-	return maps && !slices.ContainsFunc(in.Out, func(v ir.View) bool {
-		return p.Values[v.Value].External || p.TypeOf(v).Class != ir.Float || !p.Covers(v)
+// isFusibleMap reports whether in is a Map that writes whole temporaries in its compute type. Storing such a result changes no bit of it.
+func isFusibleMap(p *ir.Program, in *ir.Instr) bool {
+	return in.Op.Kind() == ir.KindMap && !slices.ContainsFunc(in.Out, func(v ir.View) bool {
+		return p.Values[v.Value].External || p.TypeOf(v) != in.Compute || !p.Covers(v)
 	})
 }
 
-func isReduce(in *ir.Instr) bool {
-	_, reduces := in.Op.(ir.Reduce)
-	return reduces
+// members yields the members of group g, each after those whose results it reads.
+func (f *fuser) members(g int32) iter.Seq2[int32, *ir.Instr] {
+	return func(yield func(int32, *ir.Instr) bool) {
+		member := f.groups[g].first
+		for range f.groups[g].size {
+			if !yield(member, &f.Instrs[member]) {
+				return
+			}
+			member = f.groups[member].next
+		}
+	}
 }
 
-func (f *fuser) findFolds() {
-	f.forFolds = make([]bool, len(f.Instrs))
-	folded := make([]bool, len(f.Values))
-	for i := len(f.Instrs) - 1; i >= 0; i-- {
+// isWrittenBy reports whether a member of group g writes the temporary id.
+func (f *fuser) isWrittenBy(id ir.ID, g int32) bool {
+	return f.writer[id] != none && f.groups[f.writer[id]].owner == g
+}
+
+// markReduceInputs sets feedsReduce, working back from each Reduce.
+func (f *fuser) markReduceInputs() {
+	isReduced := make([]bool, len(f.Values))
+	for i := int32(len(f.Instrs)) - 1; i >= 0; i-- {
 		in := &f.Instrs[i]
-		if isReduce(in) || len(in.Out) == 1 && folded[in.Out[0].Value] && isPlainMap(f.Program, in) {
-			f.forFolds[i] = true
-			eachTemp(f.Program, in.In, func(id ir.ID) { folded[id] = f.unread[id] == 1 && f.Values[id].Len == in.In[0].Size() })
+		if in.Op.Kind() == ir.KindReduce || len(in.Out) == 1 && isReduced[in.Out[0].Value] && isFusibleMap(f.Program, in) {
+			f.groups[i].feedsReduce = true
+			for _, id := range f.reads.of(i) {
+				isReduced[id] = len(f.readers.of(id)) == 1 && f.Values[id].Len == in.In[0].Size()
+			}
 		}
 	}
 }
 
-func (f *fuser) visit(i int32) {
-	in := &f.Instrs[i]
-	var room [8]int32
-	sources := room[:0]
-	eachTemp(f.Program, in.In, func(id ir.ID) {
-		f.unread[id]--
-		if g := f.writer[id]; g >= 0 {
-			sources = append(sources, g)
-		}
-	})
-	slices.Sort(sources)
-	sources = slices.Compact(sources)
-	maps := isPlainMap(f.Program, in)
-	for _, g := range slices.Backward(sources) {
-		if !maps && !isReduce(in) || !f.mayMove(g, i) || !f.align(g, i) {
-			f.groups[g].isRead = true
+// formGroup starts the group of instruction i, and merges into it those that write its inputs and can move, the nearest first.
+func (f *fuser) formGroup(i int32) {
+	in, to := &f.Instrs[i], &f.groups[i]
+	isMap := isFusibleMap(f.Program, in)
+	*to = group{first: i, size: 1, previous: i - 1, isPinned: !isMap, owner: i, next: none, feedsReduce: to.feedsReduce}
+	producers := make([]int32, 0, 64)
+	for _, id := range f.reads.of(i) {
+		producers = append(producers, f.groups[f.writer[id]].owner)
+	}
+	slices.Sort(producers)
+	for _, g := range slices.Backward(slices.Compact(producers)) {
+		from := &f.groups[g]
+		if !isMap && in.Op.Kind() != ir.KindReduce || !f.canMerge(g, i) || !f.savesMemory(g, i) || !f.align(g, i) {
+			from.isPinned = true
 			continue
 		}
-		f.groups[i].members, f.groups[g].members = append(f.groups[g].members, f.groups[i].members...), nil
-		for len(f.last) > 0 && f.groups[f.last[len(f.last)-1]].members == nil {
-			f.last = f.last[:len(f.last)-1]
+		for member := range f.members(g) {
+			f.groups[member].owner = i
 		}
-	}
-	f.last = append(f.last, i)
-	for _, member := range f.groups[i].members {
-		for _, out := range f.Instrs[member].Out {
-			if maps {
-				f.writer[out.Value] = i
-			}
+		from.next, to.first = to.first, from.first
+		to.size, from.size = to.size+from.size, 0
+		for to.previous != none && f.groups[to.previous].size == 0 {
+			to.previous = f.groups[to.previous].previous
 		}
 	}
 }
 
-// mayMove reports whether the group g may run as a part of instruction i.
-func (f *fuser) mayMove(g, i int32) bool {
-	from := &f.groups[g]
-	if from.isRead || len(from.members)+len(f.groups[i].members) > mostMembers {
+// canMerge reports whether group g may run as a part of group i, as far as anything but layouts and memory goes.
+func (f *fuser) canMerge(g, i int32) bool {
+	from, to := &f.groups[g], &f.groups[i]
+	if from.isPinned || from.size+to.size > maxGroupSize || f.Instrs[g].Compute != f.Instrs[i].Compute {
 		return false
 	}
-	if f.forFolds[i] && !slices.ContainsFunc(exprOf(&f.Instrs[from.members[0]]).Terms, func(t ir.Term) bool { return t.Func == ir.Input }) {
-		return false // a Reduce has its shape from an input
+	if to.feedsReduce && !slices.ContainsFunc(f.Instrs[from.first].Expr().Terms, func(t ir.Term) bool { return t.Func == ir.Input }) {
+		return false // a Reduce takes its shape from an input, so it must be left with one
 	}
-	isNext := f.last[len(f.last)-1] == g
-	var growth int64           // of the memory that is held between the two
-	var outlasts, lingers bool // it has a result for later; it is the last to read what it cannot overwrite
-	for _, member := range from.members {
-		in := &f.Instrs[member]
-		for _, out := range in.Out {
-			outlasts = outlasts || f.unread[out.Value] > 0
-			if !isNext && (f.unread[out.Value] > 0 || reads(&f.Instrs[i], out.Value)) {
-				growth -= f.Values[out.Value].Bytes()
-			}
-		}
-		for _, v := range in.In {
-			value := f.Values[v.Value]
-			lingers = lingers || !value.External && f.unread[v.Value] == 0 && 8*value.Len > v.Size() && f.writer[v.Value] != g &&
-				(value.Len != v.Size() || !sameLayout(v, in.Out[0]))
-		}
-		eachTemp(f.Program, in.In, func(id ir.ID) {
-			if !isNext && f.writer[id] != g && f.unread[id] == 0 && !reads(&f.Instrs[i], id) {
-				growth += f.Values[id].Bytes()
-			}
-		})
-	}
-	// A Reduce has no other results, and a step holds all its inputs and outputs at once.
-	return growth <= 0 && (!outlasts || !f.forFolds[i] && !lingers)
-}
-
-func reads(in *ir.Instr, id ir.ID) bool {
-	return slices.ContainsFunc(in.In, func(v ir.View) bool { return v.Value == id })
-}
-
-// align gives the views of the group g the shape of those of instruction i, so that
-// both have the same element at the same index. It reports false if none can.
-func (f *fuser) align(g, i int32) bool {
-	var seen, written ir.View
-	for _, v := range f.Instrs[i].In {
-		if f.writer[v.Value] != g {
-			continue
-		}
-		own := f.viewWritten(g, v.Value)
-		if seen.Strides == nil {
-			seen, written = v, own
-		}
-		if !sameLayout(v, seen) || !sameLayout(own, written) {
+	for member := range f.members(g) {
+		if f.deadline(member) <= i {
 			return false
 		}
-	}
-	if sameLayout(seen, written) {
-		return true
-	}
-	turn, ok := turning(written, seen)
-	if !ok {
-		return false
-	}
-	members := f.groups[g].members
-	turned := make([]ir.Instr, len(members))
-	worse := 0
-	for j, member := range members {
-		if turned[j], ok = turn.instr(f.Instrs[member]); !ok {
-			return false
-		}
-		worse += f.scattered(&turned[j], g) - f.scattered(&f.Instrs[member], g)
-	}
-	if worse > 1 { // apart, the two have only the one view that is seen
-		return false
-	}
-	for j, member := range members {
-		f.Instrs[member] = turned[j]
 	}
 	return true
 }
 
-// scattered counts the views of a member of the group g that go through memory out of order.
-func (f *fuser) scattered(in *ir.Instr, g int32) (n int) {
+// savesMemory reports whether merging group g into group i keeps no more memory live, both on the way there and during i.
+func (f *fuser) savesMemory(g, i int32) bool {
+	isInputOfTarget := func(id ir.ID) bool { return slices.Contains(f.reads.of(i), id) }
+	moves := f.groups[i].previous != g
+	var growth int64        // of the memory that is live between the two
+	var hasLaterResult bool // the fused instruction would have to store a result of g
+	var holdsInput bool     // g is the last to read a large input, and cannot write over it
+	for member, in := range f.members(g) {
+		for _, id := range f.writes.of(member) {
+			hasLaterResult = hasLaterResult || f.isReadAfter(id, i)
+			if moves && (f.isReadAfter(id, i) || isInputOfTarget(id)) {
+				growth -= f.Values[id].Bytes()
+			}
+		}
+		for _, id := range f.reads.of(member) {
+			if f.isWrittenBy(id, g) || f.isReadAfter(id, i) {
+				continue
+			}
+			if moves && !isInputOfTarget(id) {
+				growth += f.Values[id].Bytes()
+			}
+			length := f.Values[id].Len
+			holdsInput = holdsInput || slices.ContainsFunc(in.In, func(v ir.View) bool {
+				return v.Value == id && 8*length > v.Size() && (length != v.Size() || !sameLayout(v, in.Out[0]))
+			})
+		}
+	}
+	// A Reduce can store no other result. And a step holds all its inputs and outputs at once.
+	return growth <= 0 && (!hasLaterResult || !f.groups[i].feedsReduce && !holdsInput)
+}
+
+// align gives the views of group g the shape in which instruction i reads g's results, so that both have
+// the same element at the same index. It reports false, and changes nothing, if that is impossible or slow.
+func (f *fuser) align(g, i int32) bool {
+	var read, written ir.View
+	isFirst := true
+	for _, v := range f.Instrs[i].In {
+		if !f.isWrittenBy(v.Value, g) {
+			continue
+		}
+		out := viewOf(f.Instrs[f.writer[v.Value]].Out, v.Value)
+		if isFirst {
+			read, written, isFirst = v, out, false
+		} else if !sameLayout(v, read) || !sameLayout(out, written) {
+			return false
+		}
+	}
+	return sameLayout(read, written) || f.relayOut(g, i, written, read)
+}
+
+// relayOut is align for a result that is written through one view and read through another. It applies
+// the transposition and reshape that take the first to the second to every view of the group.
+func (f *fuser) relayOut(g, i int32, written, read ir.View) bool {
+	readOrder := read.StorageOrder()
+	stored := read.Permute(readOrder)
+	if !stored.Dense() || read.Size() != written.Size() {
+		return false // the reader skips or repeats elements
+	}
+	toStorage, fromStorage := written.StorageOrder(), ir.Inverse(readOrder)
+	aligned := make([]ir.Instr, 0, maxGroupSize)
+	extraStrided := 0
+	for _, member := range f.members(g) {
+		in, views := *member, slices.Concat(member.In, member.Out)
+		for j, v := range views {
+			reshaped, ok := v.Permute(toStorage).Reshape(stored.Shape)
+			if !ok {
+				return false
+			}
+			views[j] = reshaped.Permute(fromStorage)
+		}
+		in.In, in.Out = views[:len(in.In)], views[len(in.In):]
+		aligned = append(aligned, in)
+		extraStrided += f.stridedAccesses(&in, g, i) - f.stridedAccesses(member, g, i)
+	}
+	if extraStrided > 1 { // without fusion there is one, which is the reader's
+		return false
+	}
+	for _, member := range f.members(g) {
+		*member, aligned = aligned[0], aligned[1:]
+	}
+	return true
+}
+
+// stridedAccesses counts the views of in, a member of group g, that would go through memory out of order after merging into group i.
+func (f *fuser) stridedAccesses(in *ir.Instr, g, i int32) (n int) {
 	for _, v := range in.In {
-		if f.writer[v.Value] != g && !v.Dense() && !v.Repeats() {
+		if !f.isWrittenBy(v.Value, g) && !v.Dense() && !v.Repeats() {
 			n++
 		}
 	}
 	for _, v := range in.Out {
-		if f.unread[v.Value] > 0 && !v.Dense() {
+		if f.isReadAfter(v.Value, i) && !v.Dense() {
 			n++
 		}
 	}
 	return n
-}
-
-func (f *fuser) viewWritten(g int32, id ir.ID) ir.View {
-	for _, member := range slices.Backward(f.groups[g].members) {
-		for _, out := range f.Instrs[member].Out {
-			if out.Value == id {
-				return out
-			}
-		}
-	}
-	panic("plan: a group does not write its own value")
-}
-
-func sameLayout(a, b ir.View) bool {
-	a.Value = b.Value
-	return a.Equal(b)
 }

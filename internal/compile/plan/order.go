@@ -6,61 +6,73 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// order runs an instruction as soon as its inputs exist, if it then frees at least
-// as much as it takes. That never raises the peak for long, and lowers it much
-// where the gradients of a shared weight would otherwise be added up last.
-// Everything else keeps its place.
-func order(p *ir.Program) {
-	unread, uses := readers(p), usesOf(p)
-	waiting := make([]int32, len(p.Instrs))
-	for i := range p.Instrs {
-		eachTemp(p, p.Instrs[i].In, func(ir.ID) { waiting[i]++ })
+// order schedules the instructions to lower the peak. It hoists one to the point where its inputs are ready, if it frees at
+// least as much there as it allocates. Everything else keeps its place. The gain is greatest where the
+// gradients of a shared weight would otherwise all be stored, and added up last.
+func order(p *planner) bool {
+	const done = -1
+	d := p.dataflow()
+	p.unread = filled(p.unread, len(p.Values), 0)   // by value: its readers that are not scheduled yet
+	p.blocked = filled(p.blocked, len(p.Instrs), 0) // by instruction: its inputs and hazards that are not scheduled yet, or done
+	for id := range ir.ID(len(p.Values)) {
+		p.unread[id] = int32(len(d.readers.of(id)))
+	}
+	for i := range int32(len(p.Instrs)) {
+		p.blocked[i] += int32(len(d.reads.of(i)))
+		for _, successor := range d.successors[i] {
+			p.blocked[successor]++
+		}
 	}
 
-	ordered := make([]ir.Instr, 0, len(p.Instrs))
-	done := make([]bool, len(p.Instrs))
-	var ready []int32
-	emit := func(i int32) {
-		in := &p.Instrs[i]
-		ordered, done[i] = append(ordered, *in), true
-		eachTemp(p, in.In, func(id ir.ID) { unread[id]-- })
-		eachTemp(p, in.Out, func(id ir.ID) {
-			for _, user := range slices.Backward(uses.of(id)) {
-				if user == caller {
-					continue
-				}
-				if waiting[user]--; waiting[user] == 0 {
-					ready = append(ready, user)
-				}
+	ordered := p.spareInstrs
+	var ready []int32 // a stack, so that a chain is followed to its end
+	unblock := func(instrs []int32) {
+		for _, i := range slices.Backward(instrs) {
+			if i == atEnd {
+				continue
 			}
-		})
+			p.blocked[i]--
+			if p.blocked[i] == 0 {
+				ready = append(ready, i)
+			}
+		}
 	}
-	for i := range p.Instrs {
-		if !done[i] {
-			emit(int32(i))
+	schedule := func(i int32) {
+		ordered, p.blocked[i] = append(ordered, p.Instrs[i]), done
+		for _, id := range d.reads.of(i) {
+			p.unread[id]--
+		}
+		unblock(d.successors[i])
+		for _, id := range d.writes.of(i) {
+			unblock(d.readers.of(id))
+		}
+	}
+	for i := range int32(len(p.Instrs)) {
+		if p.blocked[i] != done {
+			schedule(i)
 		}
 		for len(ready) > 0 {
 			next := ready[len(ready)-1]
 			ready = ready[:len(ready)-1]
-			if isFree(p, &p.Instrs[next], unread) {
-				emit(next)
+			if shouldHoist(d, next, p.unread) {
+				schedule(next)
 			}
 		}
 	}
-	p.Instrs = ordered
+	p.setInstrs(ordered)
+	return true
 }
 
-// isFree reports whether in may run now, and would leave no more memory in use.
-func isFree(p *ir.Program, in *ir.Instr, unread []int32) bool {
-	if _, calls := in.Op.(ir.Call); calls {
-		return false
-	}
+// shouldHoist reports whether running instruction i now would leave no more memory in use. A Call runs the user's code, so it keeps its place.
+func shouldHoist(d *dataflow, i int32, unread []int32) bool {
 	var growth int64
-	eachTemp(p, in.Out, func(id ir.ID) { growth += p.Values[id].Bytes() })
-	eachTemp(p, in.In, func(id ir.ID) {
+	for _, id := range d.writes.of(i) {
+		growth += d.Values[id].Bytes()
+	}
+	for _, id := range d.reads.of(i) {
 		if unread[id] == 1 {
-			growth -= p.Values[id].Bytes()
+			growth -= d.Values[id].Bytes()
 		}
-	})
-	return growth <= 0
+	}
+	return growth <= 0 && d.Instrs[i].Op.Kind() != ir.KindCall
 }

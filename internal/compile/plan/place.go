@@ -6,67 +6,79 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// place gives each temporary a buffer from its instruction to its last reader. It may take spare for the steps.
-func place(p *ir.Program, spare []Step) *Plan {
-	plan := &Plan{Values: p.Values, Results: p.Results, Steps: slices.Grow(spare[:0], len(p.Instrs))[:len(p.Instrs)]}
-	unread := readers(p)
-	ids := make([]ir.ID, 0, 2*len(p.Values)) // backs every step's lists
+// place makes the plan's steps.
+func place(p *planner) bool {
+	p.plan = assignBuffers(p.dataflow(), nil)
+	return false
+}
+
+// assignBuffers returns a plan in which each temporary has a buffer from its writer to its last reader. It may reuse the memory of spare.
+func assignBuffers(d *dataflow, spare []Step) *Plan {
+	plan := &Plan{Values: d.Values, Results: d.Results, Steps: slices.Grow(spare[:0], len(d.Instrs))[:len(d.Instrs)]}
+	ids := make([]ir.ID, 0, 2*len(d.writes.items)) // holds every step's Alloc and Free
 	var live int64
-	for i := range p.Instrs {
+	for i := range int32(len(d.Instrs)) {
 		s := &plan.Steps[i]
-		*s = Step{Instr: p.Instrs[i]}
-		eachTemp(p, s.In, func(id ir.ID) { unread[id]-- })
+		*s = Step{Instr: d.Instrs[i]}
 
 		first := len(ids)
-		eachTemp(p, s.Out, func(id ir.ID) {
-			if from, ok := donor(p, s, id, unread); ok {
+		for _, id := range d.writes.of(i) {
+			if from, ok := reusableInput(d, i, s, id); ok {
 				s.Reuses = append(s.Reuses, Reuse{from, id})
-				return
+			} else {
+				ids = append(ids, id)
+				live += d.Values[id].Bytes()
 			}
-			ids = append(ids, id)
-			live += p.Values[id].Bytes()
-		})
-		s.Alloc, s.LiveBytes = ids[first:], live
+		}
+		s.Alloc, s.LiveBytes = slices.Clip(ids[first:]), live
 		plan.PeakBytes = max(plan.PeakBytes, live)
 
 		first = len(ids)
-		free := func(id ir.ID) {
-			if unread[id] == 0 && !s.reusesBufferOf(id) {
-				ids = append(ids, id)
-				live -= p.Values[id].Bytes()
+		for _, operands := range [...][]ir.ID{d.reads.of(i), d.writes.of(i)} {
+			for _, id := range operands {
+				if !d.isReadAfter(id, i) && !s.reusesBufferOf(id) {
+					ids = append(ids, id)
+					live -= d.Values[id].Bytes()
+				}
 			}
 		}
-		eachTemp(p, s.In, free)
-		eachTemp(p, s.Out, free)
-		s.Free = ids[first:]
+		s.Free = slices.Clip(ids[first:])
 	}
 	return plan
 }
 
 func (s *Step) reusesBufferOf(id ir.ID) bool {
-	return slices.ContainsFunc(s.Reuses, func(l Reuse) bool { return l.From == id })
+	return slices.ContainsFunc(s.Reuses, func(r Reuse) bool { return r.From == id })
 }
 
-// donor returns an input that the step may overwrite with the value id: one that
-// nothing reads later, and of which it reads each element only to write that one.
-func donor(p *ir.Program, s *Step, id ir.ID, unread []int32) (ir.ID, bool) {
-	switch s.Op.(type) {
-	case ir.Map, ir.SoftMax:
-	default:
-		return 0, false
-	}
-	out := s.Out[slices.IndexFunc(s.Out, func(v ir.View) bool { return v.Value == id })]
-	if out.Size() < p.Values[id].Len {
-		return 0, false // the rest is zeros
-	}
-	for _, in := range s.In {
-		from := in.Value
-		if p.Values[from].External || unread[from] > 0 || p.TypeOf(in) != p.TypeOf(out) || p.Values[from].Len != p.Values[id].Len || s.reusesBufferOf(from) {
-			continue
-		}
-		if !slices.ContainsFunc(s.In, func(v ir.View) bool { return v.Value == from && !sameLayout(v, out) }) {
+// reusableInput returns an input whose buffer s, which is step i, may write the value id into: one that nothing reads later.
+func reusableInput(d *dataflow, i int32, s *Step, id ir.ID) (ir.ID, bool) {
+	for _, from := range d.reads.of(i) {
+		if !d.isReadAfter(from, i) && canOverwrite(d.Values, &s.Instr, Reuse{from, id}) && !s.reusesBufferOf(from) {
 			return from, true
 		}
 	}
 	return 0, false
+}
+
+// canOverwrite reports whether an instruction gives the same result with an output in the buffer of an input. It must write
+// all of the buffer, since the rest would have to be zeros, and read each element only to write the same one.
+func canOverwrite(values []ir.Value, in *ir.Instr, r Reuse) bool {
+	from, to := values[r.From], values[r.To]
+	if !in.Info().InPlace || from.Type != to.Type || from.Len != to.Len {
+		return false
+	}
+	out := viewOf(in.Out, r.To)
+	return out.Size() == to.Len && !slices.ContainsFunc(in.In, func(v ir.View) bool { return v.Value == r.From && !sameLayout(v, out) })
+}
+
+// viewOf returns the first of views that lies in the value id. There must be one.
+func viewOf(views []ir.View, id ir.ID) ir.View {
+	return views[slices.IndexFunc(views, func(v ir.View) bool { return v.Value == id })]
+}
+
+// sameLayout reports whether two views select the same positions of their values, in the same shape.
+func sameLayout(a, b ir.View) bool {
+	a.Value = b.Value
+	return a.Equal(b)
 }

@@ -1,128 +1,106 @@
-// Package plan turns a program into the steps of a run. Its passes are pure: they
-// decide what runs, in what order, and in which memory, and change no result.
+// Package plan turns a program into the steps of a run. It decides which instructions run, in what
+// order and in which buffers, so that the run takes little memory. No decision changes a bit of any result.
+//
+// [Make] runs the passes that passes.go lists. They share one analysis of who writes and reads each value, which is in dataflow.go.
+//
+// The environment variable TIDY_DUMP_PASSES=1 prints each program on standard error, before the first pass and after
+// every one, and verifies it. A list such as TIDY_DUMP_PASSES=input,fuse prints it only as it comes in and after fusion.
 package plan
 
 import (
-	"math"
+	"cmp"
+	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 )
 
-// Plan is a program whose every buffer has a known life.
+// Plan is a program in its final order, with the step at which each temporary gets its buffer and the one at which it loses it.
+// Nothing may write to a Plan or to what it points to, so any number of goroutines can run it.
 type Plan struct {
-	Values  []ir.Value
+	Values  []ir.Value // those of the program, under the same IDs, and then those that passes added
 	Steps   []Step
 	Results []ir.ID // their buffers are live when the last step ends
 
 	// PeakBytes is the most that the temporaries take at once.
 	PeakBytes int64
-	// PlainBytes is what that would be with no budget, if there is one.
+	// PlainBytes is what the peak would be without Options.Budget. It is zero if there is no budget.
 	PlainBytes int64
 }
 
-// Step is an instruction and what becomes of memory around it.
+// Step is an instruction, with the buffers to allocate before it and to free after it.
 type Step struct {
 	ir.Instr
-	Alloc     []ir.ID // values that get a buffer first
-	Reuses    []Reuse // values that are written over an input instead
-	Free      []ir.ID // values whose buffers end with the step
-	LiveBytes int64   // while it runs
+	Alloc     []ir.ID // the outputs that get a new buffer
+	Reuses    []Reuse // the outputs that are written over an input instead
+	Free      []ir.ID // the values that no later step reads
+	LiveBytes int64   // the size of all the temporaries' buffers while it runs
 }
 
-// Reuse passes the buffer of a value that is read for the last time to a new one.
+// Reuse passes the buffer of an input that is read for the last time to an output.
 type Reuse struct{ From, To ir.ID }
 
-// Options say what a back end needs of a plan.
+// Options say what a back end needs of a plan. The functions must neither change nor keep their arguments.
 type Options struct {
 	Target ir.Capabilities
 
-	// Fits, if set, reports whether it can run a fused instruction.
+	// Fits, if set, reports whether the back end can run a fused instruction. If it cannot, the parts run one by one.
 	Fits func(values []ir.Value, in *ir.Instr) bool
 
-	// Budget, unless it is zero, is what PeakBytes is to be at most. If no plan is within it, Make gives the lowest.
+	// Budget, unless it is zero, is the highest peak that the caller accepts. If no plan is within it, Make gives the one with the lowest peak.
 	Budget int64
-	// Peak, if set, returns the back end's own PeakBytes for a plan, which the budget is then for.
+	// Peak, if set, returns the most memory that the back end would take to run a plan. The budget and PlainBytes are then for that, and not for PeakBytes.
 	Peak func(*Plan) int64
 }
 
-// Make plans p, which it may change.
-func Make(p *ir.Program, o Options) *Plan {
-	rewrite.Decompose(p, o.Target)
-	prune(p)
-	spare := p.Instrs
-	order(p)
-	spare = remake(p, spare)
-	fuse(p, o.Fits, spare)
-	narrow(p)
-	if o.Budget > 0 {
-		return o.fit(p)
+// Make plans a valid program, which it does not change. The plan shares only the Shape
+// and Strides of views with the program, so the caller may reuse the rest of the program's memory.
+func Make(program *ir.Program, o Options) *Plan {
+	p := newPlanner(program, o)
+	p.inspect(inputStage)
+	for _, pass := range passes {
+		p.run(pass)
+		p.inspect(pass.name)
 	}
-	return place(p, nil)
+	plan := p.detachPlan()
+	p.release()
+	return plan
 }
 
-// eachTemp calls visit once for each temporary that views lie in.
-func eachTemp(p *ir.Program, views []ir.View, visit func(ir.ID)) {
-	var seen map[ir.ID]bool
-	if len(views) > 64 {
-		seen = make(map[ir.ID]bool, len(views))
-	}
-	least, most := ir.ID(math.MaxInt32), ir.ID(-1) // a long list is in order as a rule, and then needs no search
-next:
-	for i := range views {
-		id := views[i].Value
-		if p.Values[id].External || seen != nil && seen[id] {
-			continue
+// Busiest returns the first step with the most live bytes.
+func (p *Plan) Busiest() (step int) {
+	for i := range p.Steps {
+		if p.Steps[i].LiveBytes > p.Steps[step].LiveBytes {
+			step = i
 		}
-		if seen != nil {
-			seen[id] = true
-		} else if least <= id && id <= most {
-			for j := range views[:i] {
-				if views[j].Value == id {
-					continue next
-				}
+	}
+	return step
+}
+
+// Held is a value that is live, and the step that wrote it.
+type Held struct {
+	Step  *Step
+	Value ir.ID
+	Bytes int64
+}
+
+// HeldAt returns the values that are live during a step, largest first.
+func (p *Plan) HeldAt(step int) []Held {
+	live := make([]Held, len(p.Values))
+	for i := range min(step+1, len(p.Steps)) {
+		s := &p.Steps[i]
+		for _, id := range s.Alloc {
+			live[id] = Held{s, id, p.Values[id].Bytes()}
+		}
+		for _, r := range s.Reuses {
+			live[r.From], live[r.To] = Held{}, Held{s, r.To, p.Values[r.To].Bytes()}
+		}
+		for _, id := range s.Free {
+			if i < step {
+				live[id] = Held{}
 			}
 		}
-		least, most = min(least, id), max(most, id)
-		visit(id)
 	}
-}
-
-// readers counts the instructions that read each temporary, and the caller too for a result.
-func readers(p *ir.Program) []int32 {
-	counts := make([]int32, len(p.Values))
-	for i := range p.Instrs {
-		eachTemp(p, p.Instrs[i].In, func(id ir.ID) { counts[id]++ })
-	}
-	for _, id := range p.Results {
-		counts[id]++
-	}
-	return counts
-}
-
-// caller stands for the reader of a result, after every instruction.
-const caller = math.MaxInt32
-
-// uses lists the readers of each temporary, in order.
-type uses struct{ start, users []int32 }
-
-func (u uses) of(id ir.ID) []int32 { return u.users[u.start[id]:u.start[id+1]] }
-
-func usesOf(p *ir.Program) uses {
-	start := make([]int32, len(p.Values)+2)
-	for id, n := range readers(p) {
-		start[id+2] = start[id+1] + n
-	}
-	users := make([]int32, start[len(start)-1])
-	note := func(id ir.ID, reader int32) {
-		users[start[id+1]] = reader
-		start[id+1]++
-	}
-	for i := range p.Instrs {
-		eachTemp(p, p.Instrs[i].In, func(id ir.ID) { note(id, int32(i)) })
-	}
-	for _, id := range p.Results {
-		note(id, caller)
-	}
-	return uses{start, users}
+	live = slices.DeleteFunc(live, func(h Held) bool { return h.Bytes == 0 })
+	slices.SortStableFunc(live, func(a, b Held) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return live
 }

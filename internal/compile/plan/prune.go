@@ -6,26 +6,29 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// prune drops the work that nothing depends on. A call stays, since it may show that the shape assumed for its result was wrong.
-func prune(p *ir.Program) {
+// prune is dead code elimination. It drops the instructions, and the optional outputs, on which no result, external value
+// or effect depends. Even a pure Call stays, since running it may show that the shape assumed for its result was wrong.
+func prune(p *planner) bool {
 	needed := make([]bool, len(p.Values))
 	for _, id := range p.Results {
 		needed[id] = true
 	}
 	isNeeded := func(v ir.View) bool { return needed[v.Value] || p.Values[v.Value].External }
-	kept := len(p.Instrs)
+	kept := p.spareInstrs
 	for _, in := range slices.Backward(p.Instrs) {
-		if _, calls := in.Op.(ir.Call); !calls && !in.HasEffect() && !slices.ContainsFunc(in.Out, isNeeded) {
+		info := in.Info()
+		if !info.HasEffect && !slices.ContainsFunc(in.Out, isNeeded) {
 			continue
 		}
-		if _, pools := in.Op.(ir.MaxPool); pools && len(in.Out) > 1 && !isNeeded(in.Out[1]) {
-			in.Out = in.Out[:1]
+		if info.OptionalOut && !slices.ContainsFunc(in.Out[info.Out.Min:], isNeeded) {
+			in.Out = in.Out[:info.Out.Min]
 		}
 		for _, v := range in.In {
 			needed[v.Value] = true
 		}
-		kept--
-		p.Instrs[kept] = in
+		kept = append(kept, in)
 	}
-	p.Instrs = p.Instrs[kept:]
+	slices.Reverse(kept)
+	p.setInstrs(kept)
+	return true
 }
