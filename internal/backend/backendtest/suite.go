@@ -18,6 +18,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
@@ -26,6 +27,8 @@ import (
 func Run(t *testing.T, b backend.Backend) {
 	RequireComplete(t)
 	testkit.Soil(t)
+	defer func(was bool) { plan.VerifyPasses = was }(plan.VerifyPasses)
+	plan.VerifyPasses = true
 	s := suite{b, b.Capabilities()}
 	t.Run("every function", s.everyFunction)
 	t.Run("every kind", s.everyKind)
@@ -272,6 +275,10 @@ func (s suite) errors(t *testing.T) {
 		x := g.external(g.float, []int{2, 3}, func(i int) float64 { return []float64{1, math.Inf(1), 2, 3, 4, math.NaN()}[i] })
 		fails(want, g, op, nil, x.Permute([]int{1, 0}))
 	}
+
+	// A back end must refuse even this, which the verifier would stop first.
+	plan.VerifyPasses = false
+	defer func() { plan.VerifyPasses = true }()
 	g := newGenerator(1, ir.Float32)
 	fails(errors.ErrUnsupported.Error(), g, ir.SoftMax{}, []ir.View{g.temp(ir.Int32, 1, 1, 1)}, g.integers(ir.Int32, 0, 1, 1, 1, 1))
 }
