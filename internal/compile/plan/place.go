@@ -16,15 +16,17 @@ func place(p *planner) bool {
 func assignBuffers(d *dataflow, spare []Step) *Plan {
 	plan := &Plan{Values: d.Values, Results: d.Results, Steps: slices.Grow(spare[:0], len(d.Instrs))[:len(d.Instrs)]}
 	ids := make([]ir.ID, 0, 2*len(d.writes.items)) // holds every step's Alloc and Free
+	reuses := make([]Reuse, 0, len(d.Instrs)/2)    // and this their Reuses
 	var live int64
 	for i := range int32(len(d.Instrs)) {
 		s := &plan.Steps[i]
 		*s = Step{Instr: d.Instrs[i]}
 
-		first := len(ids)
+		first, firstReuse := len(ids), len(reuses)
 		for _, id := range d.writes.of(i) {
 			if from, ok := reusableInput(d, i, s, id); ok {
-				s.Reuses = append(s.Reuses, Reuse{from, id})
+				reuses = append(reuses, Reuse{from, id})
+				s.Reuses = slices.Clip(reuses[firstReuse:])
 			} else {
 				ids = append(ids, id)
 				live += d.Values[id].Bytes()

@@ -16,8 +16,8 @@ var VerifyPasses bool
 // inputStage is the name of the point before the first pass.
 const inputStage = "input"
 
-// dumpedStages are the words of TIDY_DUMP_PASSES.
-var dumpedStages = strings.FieldsFunc(os.Getenv("TIDY_DUMP_PASSES"), func(r rune) bool { return r == ',' || r == ' ' })
+// dumpedStages are the stages to print, where "1" stands for all.
+var dumpedStages = strings.Split(os.Getenv("TIDY_DUMP_PASSES"), ",")
 
 // inspect prints and verifies the program after a stage, if that is asked for.
 func (p *planner) inspect(stage string) {
