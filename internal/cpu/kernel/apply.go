@@ -1,8 +1,8 @@
 // Package kernel holds the host's loops over slices. The graph machine and the
 // tensor engine call the same ones, and none allocates.
 //
-// Where its counterpart in Gorgonia is right, each does the same arithmetic in the
-// same order, so the results have the same bits.
+// "Stock" is Gorgonia as released. Wherever stock's result is right, a loop does the same
+// arithmetic in the same order, so the results have the same bits.
 package kernel
 
 import (
@@ -16,7 +16,13 @@ import (
 // Float is an element type that has kernels.
 type Float interface{ float32 | float64 }
 
-// Elements returns raw as the numbers that it holds.
+// is reports whether T is the type U.
+func is[T, U Float]() bool {
+	_, ok := any((*T)(nil)).(*U)
+	return ok
+}
+
+// Elements returns the memory of raw as a slice of T, with no copy.
 func Elements[T any](raw []byte) []T {
 	var one T
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(raw))), len(raw)/int(unsafe.Sizeof(one)))
@@ -27,37 +33,37 @@ func Bytes[T any](elements []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elements))), len(elements)*int(unsafe.Sizeof(elements[0])))
 }
 
-// lanes is the most elements that a vector has.
+// lanes is the number of float32s in a vector, which is the most of any type.
 const lanes = simd.VectorBytes / 4
 
 // Binary sets dst[i] to f of a[i] and b[i]. An operand of one element stands for
 // that element throughout. dst may be an operand, but must not overlap one in any other way.
 func Binary[T Float](f ir.Func, dst, a, b []T) {
-	moveA, moveB := len(a) >= len(dst), len(b) >= len(dst)
-	if moveA && moveB {
-		if done := simd.Apply(vectors[f], dst, a, b); done < len(dst) {
+	aIsVector, bIsVector := len(a) >= len(dst), len(b) >= len(dst)
+	if aIsVector && bIsVector {
+		if done := simd.Apply(exactOps[f], dst, a, b); done < len(dst) {
 			binary(f, dst[done:], a[done:], b[done:])
 		}
 		return
 	}
-	if !moveA && !moveB {
+	if !aIsVector && !bIsVector {
 		binary(f, dst[:1], a, b)
 		Fill(dst, dst[0])
 		return
 	}
-	number := [1]T{choose(moveA, b, a)[0]} // dst may hold it
-	done := simd.Apply(vectors[f], dst, choose(moveA, a, number[:]), choose(moveA, number[:], b))
+	number := [1]T{choose(aIsVector, b, a)[0]} // a copy, since dst may overwrite the operand
+	done := simd.Apply(exactOps[f], dst, choose(aIsVector, a, number[:]), choose(aIsVector, number[:], b))
 	if done == len(dst) {
 		return
 	}
-	var room [4 * lanes]T
-	spread := room[:min(len(room), len(dst)-done)]
+	var scratch [4 * lanes]T // the scalar loop needs the number repeated
+	spread := scratch[:min(len(scratch), len(dst)-done)]
 	for i := range spread {
 		spread[i] = number[0]
 	}
 	for ; done < len(dst); done += len(spread) {
 		end := min(done+len(spread), len(dst))
-		if moveA {
+		if aIsVector {
 			binary(f, dst[done:end], a[done:], spread)
 		} else {
 			binary(f, dst[done:end], spread, b[done:])
@@ -65,30 +71,31 @@ func Binary[T Float](f ir.Func, dst, a, b []T) {
 	}
 }
 
-// Unary sets dst[i] to f of a[i], on the terms of Binary.
+// Unary sets dst[i] to f of a[i], with an operand as for Binary.
 func Unary[T Float](f ir.Func, dst, a []T) {
 	if len(a) < len(dst) {
 		unary(f, dst[:1], a)
 		Fill(dst, dst[0])
 		return
 	}
-	op := vectorOf[T](f)
+	op := exactOp[T](f)
 	if op == 0 {
 		unary(f, dst, a)
 		return
 	}
 	for done := 0; done < len(dst); {
 		done += simd.Apply(op, dst[done:], a[done:], nil)
-		end := min(done+8*lanes, len(dst)) // of the last elements, or past a vector that was refused, as the next may be too
+		// The vector code stops at the tail, or at a vector that it cannot get right. The next few may be no better.
+		end := min(done+8*lanes, len(dst))
 		unary(f, dst[done:end], a[done:])
 		done = end
 	}
 }
 
-// FastUnary is Unary with our own exp, log, tanh and sigmoid, if the processor has
-// the instructions. An element's result does not depend on its place.
+// FastUnary is Unary with our own faster exp, log, tanh and sigmoid, if the processor has the instructions.
+// The tail is padded to a whole vector, so an element's result does not depend on its position.
 func FastUnary[T Float](f ir.Func, dst, a []T) {
-	op := fastVectors[f]
+	op := fastOps[f]
 	if op == 0 || simd.Best == simd.None {
 		Unary(f, dst, a)
 		return
@@ -125,8 +132,8 @@ func MulAdd[T Float](dst, a, b, c, scratch []T) {
 	Binary(ir.Add, dst, c, scratch[:len(dst)])
 }
 
-// fused keeps its operands in registers from one turn to the next, since the
-// compiler for amd64 does not fuse an operation that it can fold a load into.
+// fused is MulAdd for a compiler that fuses. It loads the operands one iteration ahead, since the
+// compiler for amd64 does not fuse a multiplication that it can fold a load into.
 func fused[T Float](dst, a, b, c []T) {
 	lastA, lastB, lastC := len(a)-1, len(b)-1, len(c)-1
 	x, y, z := a[0], b[0], c[0]
@@ -136,7 +143,7 @@ func fused[T Float](dst, a, b, c []T) {
 	}
 }
 
-// Fill sets every element of dst to x, which holds no pointer.
+// Fill sets every element of dst to x. T must hold no pointer.
 func Fill[T any](dst []T, x T) {
 	done := simd.Spread(dst, x)
 	for ; done < len(dst) && done < 32; done++ {

@@ -7,7 +7,7 @@ import (
 )
 
 // Alignments is one sequence of a connectionist temporal classification (CTC) loss. Its states are its labels
-// with a blank, which is class 0, before, between and after them. All chances are held as logarithms.
+// with a blank, which is class 0, before, between and after them. All probabilities are held as logarithms.
 type Alignments[T Float] struct {
 	LogProbs []T // Classes of them for each frame, with the frames Stride apart
 	Labels   []int
@@ -32,13 +32,14 @@ func logSum[T Float](x, y, z T) T {
 	f := functionsOf[T]()
 	exp, log := f.unary[ir.Exp], f.unary[ir.Log]
 	top := choose(y > x, y, x)
-	if top = choose(z > top, z, top); math.IsInf(float64(top), -1) {
+	top = choose(z > top, z, top)
+	if math.IsInf(float64(top), -1) {
 		top = 0
 	}
 	return log(exp(x-top)+exp(y-top)+exp(z-top)) + top
 }
 
-// advance sets next to the chance of each state at a frame, given those at the frame before it, or with a step of -1 after it.
+// advance sets next to the probability of each state at a frame, given those at the frame before it, or with a step of -1 after it.
 func (a *Alignments[T]) advance(next, last []T, frame, step int) {
 	none := T(math.Inf(-1))
 	for s := range next {
@@ -53,33 +54,34 @@ func (a *Alignments[T]) advance(next, last []T, frame, step int) {
 	}
 }
 
-// begin sets the chances at the first or the last frame, where an alignment can be in just two states.
-func (a *Alignments[T]) begin(chances []T, frame, state int) {
-	Fill(chances, T(math.Inf(-1)))
+// begin sets the probabilities at the first or the last frame, where an alignment can be in just two states.
+func (a *Alignments[T]) begin(logProbs []T, frame, state int) {
+	Fill(logProbs, T(math.Inf(-1)))
 	for s := state; s < state+2; s++ {
-		chances[s] = a.LogProbs[frame*a.Stride+a.classOf(s)]
+		logProbs[s] = a.LogProbs[frame*a.Stride+a.classOf(s)]
 	}
 }
 
-// Loss returns minus the logarithm of the labels' chance. It leaves the chance of each state at each frame in room.
-func (a *Alignments[T]) Loss(room []T) T {
+// Loss returns minus the logarithm of the labels' probability. It leaves the probability of each state at each frame in scratch.
+func (a *Alignments[T]) Loss(scratch []T) T {
 	n := a.states()
-	a.begin(room[:n], 0, 0)
+	a.begin(scratch[:n], 0, 0)
 	for frame := 1; frame < a.Frames; frame++ {
-		a.advance(room[frame*n:][:n], room[(frame-1)*n:][:n], frame, 1)
+		a.advance(scratch[frame*n:][:n], scratch[(frame-1)*n:][:n], frame, 1)
 	}
 	end := a.Frames * n
-	return -logSum(room[end-1], room[end-2], T(math.Inf(-1)))
+	return -logSum(scratch[end-1], scratch[end-2], T(math.Inf(-1)))
 }
 
-// Gradient writes that of the loss, times outer, to the places of dst that the log-probabilities have in theirs.
-// With plusChances it adds the probabilities too, as stock does. Only a log-softmax's gradient takes those out again.
-func (a *Alignments[T]) Gradient(dst, room []T, outer T, plusChances bool) {
-	loss, n := a.Loss(room), a.states()
+// Gradient writes the gradient of the loss, times outer, to dst, which is laid out as LogProbs is.
+// With addProbabilities it adds the probabilities too, as stock does. Only a log-softmax's gradient takes those out again.
+func (a *Alignments[T]) Gradient(dst, scratch []T, outer T, addProbabilities bool) {
+	loss, n := a.Loss(scratch), a.states()
 	exp, none := Function[T](ir.Exp), T(math.Inf(-1))
-	onward, later := room[a.Frames*n:][:n], room[(a.Frames+1)*n:][:n]
+	onward, later := scratch[a.Frames*n:][:n], scratch[(a.Frames+1)*n:][:n]
 	for frame := a.Frames - 1; frame >= 0; frame-- {
-		if onward, later = later, onward; frame == a.Frames-1 {
+		onward, later = later, onward
+		if frame == a.Frames-1 {
 			a.begin(onward, frame, n-2)
 		} else {
 			a.advance(onward, later, frame, -1)
@@ -87,18 +89,18 @@ func (a *Alignments[T]) Gradient(dst, room []T, outer T, plusChances bool) {
 		row := dst[frame*a.Stride:][:a.Classes]
 		Fill(row, none)
 		for s := n - 1; s >= 0; s-- {
-			through, class := room[frame*n+s]+onward[s], a.classOf(s)
+			through, class := scratch[frame*n+s]+onward[s], a.classOf(s)
 			if row[class] != none {
 				through = logSum(row[class], through, none)
 			}
 			row[class] = through
 		}
 		for class, logProb := range a.LogProbs[frame*a.Stride:][:a.Classes] {
-			var chance, share T
+			var probability, share T
 			if logProb != none { // no alignment goes through a class that is masked
-				chance, share = choose(plusChances, exp(logProb), 0), exp(row[class]+loss-logProb)
+				probability, share = choose(addProbabilities, exp(logProb), 0), exp(row[class]+loss-logProb)
 			}
-			row[class] = (chance - share) * outer
+			row[class] = (probability - share) * outer
 		}
 	}
 }

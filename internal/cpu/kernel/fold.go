@@ -7,33 +7,35 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
-// Fold joins a block of a reduction's input, which begins at a position, into
-// dst. p visits the element of dst that each element of the input belongs to, with
-// a stride of 0 or 1. The blocks that join into one element must come in order.
-// If fast, a long run within a block is added in another order. A sum that [IsLong] needs [LongSums].
+// Fold accumulates a block of a reduction's input, which begins at position, into the results in dst.
+// p gives the result that each element of the input belongs to, and its innermost stride is 0 or 1.
+// The blocks for one result must come in order, and the first initialises it.
+//
+// If fast, it may add a long row in another order. A sum for which [IsLong] holds needs [LongSums] instead.
 func Fold[T Float](f ir.Fold, fast bool, dst []T, p *Path, position int, block []T) {
 	for len(block) > 0 {
 		r := p.Runs(position, len(block))
-		fresh, x := p.Fresh(position), block[:r.Rows*r.Cols]
+		isFirst, x := p.IsFirstVisit(position), block[:r.Rows*r.Cols]
 		switch {
 		case r.Col == 0 && r.Row == 1 && f.IsSum():
 			sums := dst[r.At:][:r.Rows]
-			if fresh {
+			if isFirst {
 				Fill(sums, choose(f == ir.Sum, T(math.Copysign(0, -1)), 0)) // -0 + x is x
 			}
 			addRows(fast, sums, x)
 		default:
 			for row := range r.Rows {
-				foldRow(f, fast, fresh && (row == 0 || r.Row != 0), dst[r.At+row*r.Row:][:1+(r.Cols-1)*r.Col], x[row*r.Cols:][:r.Cols], r.Col)
+				foldRow(f, fast, isFirst && (row == 0 || r.Row != 0), dst[r.At+row*r.Row:][:1+(r.Cols-1)*r.Col], x[row*r.Cols:][:r.Cols], r.Col)
 			}
 		}
 		block, position = block[len(x):], position+len(x)
 	}
 }
 
-func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
+// foldRow accumulates a row into acc: into its one element if stride is 0, and otherwise element by element.
+func foldRow[T Float](f ir.Fold, fast, isFirst bool, acc, x []T, stride int) {
 	switch {
-	case !fresh:
+	case !isFirst:
 	case f == ir.SumFromZero:
 		clear(acc)
 	case f == ir.Sum && stride == 0:
@@ -46,7 +48,7 @@ func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
 		addRows(fast, acc, x)
 	case stride == 0:
 		if f == ir.MaxFirst && len(x) > 2*lanes {
-			if top := greatestOf(x); top != 0 { // which of two zeros wins depends on their order
+			if top := maxIgnoringNaNs(x); top != 0 { // which of two zeros wins depends on their order
 				x = []T{top}
 			}
 		}
@@ -54,17 +56,17 @@ func foldRow[T Float](f ir.Fold, fast, fresh bool, acc, x []T, stride int) {
 			acc[0] = extreme(f, acc[0], v)
 		}
 	case len(x) > 0:
-		foldAcross(f, acc, x)
+		foldColumns(f, acc, x)
 	}
 }
 
-// addRows adds each row of x to its sum. One sum waits for its last addition, so
-// it takes four rows at a time.
+// addRows adds each row of x to its element of sums. It interleaves four rows,
+// since each addition to one sum must wait for the one before.
 func addRows[T Float](fast bool, sums, x []T) {
 	width := len(x) / len(sums)
 	if fast && width >= 256 && simd.Best != simd.None {
 		for i := range sums {
-			sums[i] += total(x[i*width:][:width])
+			sums[i] += sumInAnyOrder(x[i*width:][:width])
 		}
 		return
 	}
@@ -84,7 +86,8 @@ func addRows[T Float](fast bool, sums, x []T) {
 	}
 }
 
-func total[T Float](x []T) (sum T) {
+// sumInAnyOrder adds with vector instructions.
+func sumInAnyOrder[T Float](x []T) (sum T) {
 	var vector [lanes]T
 	for _, v := range x[simd.Fold(simd.Total, vector[:], x):] {
 		sum += v
@@ -95,7 +98,8 @@ func total[T Float](x []T) (sum T) {
 	return sum
 }
 
-func foldAcross[T Float](f ir.Fold, acc, x []T) {
+// foldColumns accumulates each element of x into that of acc.
+func foldColumns[T Float](f ir.Fold, acc, x []T) {
 	switch f {
 	case ir.Sum, ir.SumFromZero:
 		Binary(ir.Add, acc, acc, x)
@@ -107,9 +111,14 @@ func foldAcross[T Float](f ir.Fold, acc, x []T) {
 		Binary(ir.Min, acc, acc, x)
 	case ir.MinLast:
 		Binary(ir.Min, acc, x, acc)
+	default:
+		panic(unknownFold)
 	}
 }
 
+const unknownFold = "kernel: fold.go lacks this ir.Fold"
+
+// extreme returns whichever of acc and v a maximum or a minimum keeps.
 func extreme[T Float](f ir.Fold, acc, v T) T {
 	switch f {
 	case ir.MaxFirst:
@@ -118,7 +127,9 @@ func extreme[T Float](f ir.Fold, acc, v T) T {
 		return choose(acc > v, acc, v)
 	case ir.MinFirst:
 		return choose(v < acc, v, acc)
-	default:
+	case ir.MinLast:
 		return choose(acc < v, acc, v)
+	default:
+		panic(unknownFold)
 	}
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// functions are those that stock calls, mended on the arguments where they are
-// off by more than about 2e-5. Elsewhere they keep their bits.
+// functions are the scalar functions for one type. They are those that stock calls, corrected for the
+// arguments on which those are wrong by more than about 2e-5. For other arguments they have stock's bits.
 type functions[T Float] struct {
 	unary [ir.NumFuncs]func(T) T
 	pow   func(x, y T) T
 }
 
-// Function returns f, which must be an Expensive function of one operand.
+// Function returns the scalar code for f, which takes one operand. It returns nil if f is computed only by a loop of Unary's.
 func Function[T Float](f ir.Func) func(T) T { return functionsOf[T]().unary[f] }
 
 func functionsOf[T Float]() *functions[T] {
@@ -44,9 +44,9 @@ var functions64 = functions[float64]{
 }
 
 const (
-	leastNormal32 = 0x1p-126
-	leastNormal64 = 0x1p-1022
-	lift          = 54 // doublings that make any subnormal float64 normal
+	leastNormal32  = 0x1p-126
+	leastNormal64  = 0x1p-1022
+	subnormalShift = 54 // multiplying by 2 to this power makes any subnormal float64 normal
 )
 
 // The range of Exp in float32.
@@ -55,7 +55,7 @@ const (
 	MostExp32  = 88.722832 // the greatest float32 whose result is finite
 )
 
-// exp32 mends the ends of the range. On amd64, math32's Exp overflows early and then wraps
+// exp32 corrects the ends of the range. On amd64, math32's Exp overflows early and then wraps
 // round to zero. On arm64 it checks float64's range, so past float32's its exponent wraps round.
 func exp32(x float32) float32 {
 	switch {
@@ -71,7 +71,7 @@ func exp32(x float32) float32 {
 	return y
 }
 
-// exp64 mends an overflow that comes early on amd64.
+// exp64 corrects math.Exp, which overflows too early on amd64.
 func exp64(x float64) float64 {
 	y := math.Exp(x)
 	if y > math.MaxFloat64 {
@@ -88,7 +88,7 @@ func expm132(x float32) float32 {
 	return math32.Expm1(x)
 }
 
-// log32 and its like mend subnormal numbers, which amd64's assembly takes for normal ones.
+// log32, log64 and log1064 correct the logarithms of subnormal numbers, which amd64's assembly takes for normal ones.
 func log32(x float32) float32 {
 	if x > 0 && x < leastNormal32 {
 		return float32(math.Log(float64(x)))
@@ -98,7 +98,7 @@ func log32(x float32) float32 {
 
 func log64(x float64) float64 {
 	if x > 0 && x < leastNormal64 {
-		return math.Log(math.Ldexp(x, lift)) - lift*math.Ln2
+		return math.Log(math.Ldexp(x, subnormalShift)) - subnormalShift*math.Ln2
 	}
 	return math.Log(x)
 }
@@ -110,24 +110,24 @@ func log1064(x float64) float64 {
 	return math.Log10(x)
 }
 
-// farAngle is where math32's reduction of an angle has lost too many bits.
-const farAngle = 512
+// largeAngle is the angle beyond which math32's range reduction loses too many bits.
+const largeAngle = 512
 
 func sin32(x float32) float32 {
-	if math32.Abs(x) > farAngle {
+	if math32.Abs(x) > largeAngle {
 		return float32(math.Sin(float64(x)))
 	}
 	return math32.Sin(x)
 }
 
 func cos32(x float32) float32 {
-	if math32.Abs(x) > farAngle {
+	if math32.Abs(x) > largeAngle {
 		return float32(math.Cos(float64(x)))
 	}
 	return math32.Cos(x)
 }
 
-// pow32 also mends large exponents, for which repeated squaring loses a bit each time.
+// pow32 corrects subnormal and infinite bases, and large exponents, for which each squaring loses a bit.
 func pow32(x, y float32) float32 {
 	if math32.Abs(y) > 512 || math32.Abs(x) < leastNormal32 || x < -math.MaxFloat32 {
 		return float32(math.Pow(float64(x), float64(y)))
@@ -137,12 +137,12 @@ func pow32(x, y float32) float32 {
 
 func pow64(x, y float64) float64 {
 	if x > 0 && x < leastNormal64 && math.Abs(y) != 0.5 {
-		return math.Pow(math.Ldexp(x, lift), y) * math.Exp2(-lift*y)
+		return math.Pow(math.Ldexp(x, subnormalShift), y) * math.Exp2(-subnormalShift*y)
 	}
 	return math.Pow(x, y)
 }
 
-// The sigmoids and softpluses level off where stock's do.
+// Outside the range from low to high, sigmoid and softplus return their limits. Those bounds are stock's.
 
 func sigmoid32(x float32) float32 { return float32(sigmoid(float64(x), -88, 15)) }
 func sigmoid64(x float64) float64 { return sigmoid(x, -709, 19) }
@@ -170,8 +170,8 @@ func softplus(x, low, high float64) float64 {
 	return math.Log1p(math.Exp(x))
 }
 
-// greatest returns the greatest finite T.
-func greatest[T Float]() T {
+// maxFinite returns the greatest finite T.
+func maxFinite[T Float]() T {
 	if x, ok := any(float32(math.MaxFloat32)).(T); ok {
 		return x
 	}

@@ -2,20 +2,20 @@ package kernel
 
 import "github.com/tensortidy/tensortidy/internal/compile/ir"
 
-// Images are a batch under a window, seen as a matrix: the transpose of ir.Unfold's
-// result. It has a row for each channel and tap, and a column for each image and place.
+// Images presents a batch of images as the transpose of ir.Unfold's result, which is never stored whole. That matrix has
+// a row for each channel and tap, and a column for each image and place. A tap is an element of the window, and a place is a position of it.
 type Images[T Float] struct {
 	Data                   []T
 	Count, Channels        int
-	NextImage, NextChannel int // the planes are dense
+	NextImage, NextChannel int // strides; each plane is dense
 	Plane                  Plane
 	Window                 ir.Window
 }
 
-// Taps returns the rows that a channel has.
+// Taps returns the size of the window, which is the number of rows for each channel.
 func (im *Images[T]) Taps() int { return im.Window.Size[0] * im.Window.Size[1] }
 
-// Places returns the columns that an image has.
+// Places returns the number of the window's positions, which is the number of columns for each image.
 func (im *Images[T]) Places() int { return im.Window.Places[0] * im.Window.Places[1] }
 
 func (im *Images[T]) plane(image, channel int) []T {
@@ -31,27 +31,28 @@ func (im *Images[T]) Clear(fromRow, toRow, fromCol, toCol int) {
 	}
 }
 
-// Unfold writes so many rows and columns of the matrix to block, whose rows are pitch apart.
+// Unfold writes a part of the matrix to block, whose rows are pitch apart. The part begins at (row, col), and is rows by cols.
 func (im *Images[T]) Unfold(block []T, pitch, row, rows, col, cols int) {
 	im.slide(false, block, pitch, row, rows, col, cols)
 }
 
-// Refold adds a block of whole channels to the pixels, and spoils it. If the blocks come
+// Refold is the gradient of Unfold. It adds a block of whole channels to the pixels, and may overwrite the block. If the blocks come
 // from left to right, each pixel is added to in the order of the places, as on stock.
 func (im *Images[T]) Refold(block []T, pitch, row, rows, col, cols int) {
 	im.slide(true, block, pitch, row, rows, col, cols)
 }
 
-// strip is the part of a row that is for one image, and where its tap lies.
+// strip describes the part of a row of the matrix that belongs to one image.
 type strip struct {
 	first, down, across int // the first place, and its row and column
 	top, left           int // the pixel under the tap at place 0
 	low, high           int // the columns of places at which the tap is within the plane's width
 }
 
-func (im *Images[T]) slide(back bool, block []T, pitch, row, rows, col, cols int) {
+// slide is Unfold or Refold.
+func (im *Images[T]) slide(isRefold bool, block []T, pitch, row, rows, col, cols int) {
 	w, taps, places := &im.Window, im.Taps(), im.Places()
-	isShift := w.Stride == [2]int{1, 1} && w.Places[1] == im.Plane[1]
+	isContiguous := w.Stride == [2]int{1, 1} && w.Places[1] == im.Plane[1]
 	for tap := taps - 1; tap >= 0; tap-- { // a later place reaches a pixel by an earlier tap
 		s := strip{top: tap/w.Size[1]*w.Dilation[0] - w.Pad[0], left: tap%w.Size[1]*w.Dilation[1] - w.Pad[1]}
 		s.high = min(max(im.Plane[1]-s.left+w.Stride[1]-1, 0)/w.Stride[1], w.Places[1])
@@ -63,10 +64,10 @@ func (im *Images[T]) slide(back bool, block []T, pitch, row, rows, col, cols int
 			s.first, s.down, s.across = place, place/w.Places[1], place%w.Places[1]
 			for channel := firstChannel; channel*taps+tap < row+rows; channel++ {
 				line := block[(channel*taps+tap-row)*pitch+done:][:n]
-				if isShift {
-					shifted(back, line, im.plane(image, channel), &s, im.Plane[1])
+				if isContiguous {
+					slideContiguous(isRefold, line, im.plane(image, channel), &s, im.Plane[1])
 				} else {
-					strided(back, line, im.plane(image, channel), &s, w, im.Plane)
+					slideStrided(isRefold, line, im.plane(image, channel), &s, w, im.Plane)
 				}
 			}
 			done += n
@@ -74,13 +75,13 @@ func (im *Images[T]) slide(back bool, block []T, pitch, row, rows, col, cols int
 	}
 }
 
-// shifted is for places that lie as the pixels do. A line is then one run of the
-// plane, but for the places at which the tap has passed an edge.
-func shifted[T Float](back bool, line, plane []T, s *strip, width int) {
+// slideContiguous unfolds or refolds a strip if the stride is 1 and the output is as wide as the input. The strip
+// is then one contiguous range of the plane, except at the places where the tap is over padding.
+func slideContiguous[T Float](isRefold bool, line, plane []T, s *strip, width int) {
 	offset := s.first + s.top*width + s.left
 	from := min(max(-offset, 0), len(line))
 	to := max(min(len(plane)-offset, len(line)), from)
-	if !back {
+	if !isRefold {
 		clear(line[:from])
 		clear(line[to:])
 		if from < to {
@@ -98,14 +99,15 @@ func shifted[T Float](back bool, line, plane []T, s *strip, width int) {
 			line[at] = 0
 		}
 	}
-	if back && from < to { // a sum that began as +0 is the same with another 0
+	if isRefold && from < to { // adding the padding's zeros changes no sum, since each began as +0
 		pixels := plane[offset+from : offset+to]
 		Binary(ir.Add, pixels, pixels, line[from:to])
 	}
 }
 
-func strided[T Float](back bool, line, plane []T, s *strip, w *ir.Window, in Plane) {
-	if !back {
+// slideStrided unfolds or refolds a strip of any window, a row of places at a time.
+func slideStrided[T Float](isRefold bool, line, plane []T, s *strip, w *ir.Window, in Plane) {
+	if !isRefold {
 		clear(line)
 	}
 	for at, y := -s.across, s.top+s.down*w.Stride[0]; at < len(line); at, y = at+w.Places[1], y+w.Stride[0] {
@@ -115,7 +117,7 @@ func strided[T Float](back bool, line, plane []T, s *strip, w *ir.Window, in Pla
 		}
 		run, pixels := line[at+from:at+to], plane[y*in[1]+s.left+from*w.Stride[1]:]
 		switch {
-		case !back:
+		case !isRefold:
 			moveRun(run, 1, pixels, w.Stride[1], len(run))
 		case w.Stride[1] == 1:
 			Binary(ir.Add, pixels[:len(run)], pixels, run)

@@ -20,8 +20,7 @@ func CheckIndices[I Index](indices []I, length int) error {
 	return nil
 }
 
-// Gather picks from src, which is groups of length rows of width bytes, the rows
-// of each group that indices list.
+// Gather copies to dst the rows of src that indices list. src is bytes of the shape (any, length, width).
 func Gather[I Index](dst, src []byte, indices []I, length, width int) {
 	for ; len(dst) > 0; src = src[length*width:] {
 		for _, index := range indices {
@@ -30,16 +29,17 @@ func Gather[I Index](dst, src []byte, indices []I, length, width int) {
 	}
 }
 
-// Scatter is the gradient of Gather, with width in elements. scratch has ScatterBytes.
+// Scatter is the gradient of Gather: it zeroes dst, and adds each row of src to the row that its index names.
+// Here width counts elements. scratch has the size that ScatterBytes returns.
 func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, width int, scratch []byte) {
 	accuracy := AccuracyOf(fast)
 	clear(dst)
-	var frequent []I   // the indices whose sums are long, in order
-	var wide []wideSum // for each of those, a row
+	var frequent []I   // the indices that occur so often that their sums are long, sorted
+	var wide []wideSum // a row of float64 sums for each of those
 	if most := mostFrequent[T](accuracy, len(indices), length); most > 0 {
 		wide = Elements[wideSum](scratch)[:most*width]
-		room := Elements[I](scratch[most*width*LongSumBytes:])[:0:most]
-		frequent = frequentIndices(accuracy, room, indices, Elements[int32](Bytes(dst)))
+		frequent = Elements[I](scratch[most*width*LongSumBytes:])[:0:most]
+		frequent = frequentIndices(accuracy, frequent, indices, Elements[int32](Bytes(dst)))
 	}
 	for ; len(src) > 0; dst = dst[length*width:] {
 		clear(wide[:len(frequent)*width])
@@ -56,7 +56,7 @@ func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, wid
 		for slot, index := range frequent {
 			row := dst[int(index)*width:][:width]
 			for i, sum := range row {
-				row[i] = settle(sum, wide[slot*width+i], accuracy)
+				row[i] = chooseSum(sum, wide[slot*width+i], accuracy)
 			}
 		}
 	}
@@ -67,7 +67,7 @@ func ScatterBytes[T Float](fast bool, indices, length, width int) int {
 	return mostFrequent[T](AccuracyOf(fast), indices, length) * (width*LongSumBytes + 8)
 }
 
-// mostFrequent returns how many of the positions on an axis can each occur so often among some indices that its sum is long.
+// mostFrequent bounds how many rows can have long sums, given the number of indices and of rows.
 func mostFrequent[T Float](accuracy ir.Accuracy, indices, length int) int {
 	if !IsLong[T](indices, accuracy) {
 		return 0
@@ -75,7 +75,7 @@ func mostFrequent[T Float](accuracy ir.Accuracy, indices, length int) int {
 	return min(indices/leastLong(accuracy), length)
 }
 
-// frequentIndices appends those positions in order. It counts in counts, which holds zeros before and after.
+// frequentIndices appends to frequent, sorted, the indices whose sums are long. counts is scratch that holds zeros before and after.
 func frequentIndices[I Index](accuracy ir.Accuracy, frequent []I, indices []I, counts []int32) []I {
 	least := int32(leastLong(accuracy))
 	for _, index := range indices {

@@ -98,7 +98,7 @@ func TestVectorFunctionsOfFloat32HaveStocksBitsOnEveryRange(t *testing.T) {
 	}
 	x, got := make([]float32, 0, 1<<12), make([]float32, 1<<12)
 	for _, f := range []ir.Func{ir.Exp, ir.Tanh, ir.Sigmoid} {
-		require.True(t, vectors32[f] != 0 || simd.Best == simd.None || MayFuse, "function %d has no vector code", f)
+		require.True(t, exactOps32[f] != 0 || simd.Best == simd.None || MayFuse, "function %d has no vector code", f)
 		for bits := uint64(0); bits < 1<<32; {
 			for x = x[:0]; len(x) < cap(x); bits += step {
 				x = append(x, math.Float32frombits(uint32(bits)))
@@ -125,7 +125,7 @@ func TestFastFunctionsAreWithinFourUnitsInTheLastPlace(t *testing.T) {
 
 func fastIsNear[T Float](t *testing.T, epsilon, floor float64) {
 	r := rand.New(rand.NewPCG(2, 0))
-	x := []T{0, T(math.Copysign(0, -1)), T(math.Inf(1)), T(math.Inf(-1)), T(math.NaN()), 1, 88.72, 88.73, 709.78, 709.79, greatest[T](), -greatest[T]()}
+	x := []T{0, T(math.Copysign(0, -1)), T(math.Inf(1)), T(math.Inf(-1)), T(math.NaN()), 1, 88.72, 88.73, 709.78, 709.79, maxFinite[T](), -maxFinite[T]()}
 	for range testkit.Trials(50_000) {
 		x = append(x, T(math.Ldexp(r.NormFloat64(), r.IntN(20)-10)), T(1+r.NormFloat64()/100), T(math.Float64frombits(r.Uint64())), T(math.Float32frombits(r.Uint32())))
 	}

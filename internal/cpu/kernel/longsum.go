@@ -2,56 +2,55 @@ package kernel
 
 import (
 	"math"
-	"unsafe"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
 // Stock adds float32s one after another, and a long sum then drifts: 12 Mi times 0.6 comes out 11%
-// short. So a long sum is also taken in float64, together with the sum of its terms' sizes. Stock's
+// short. So a long sum is also taken in float64, together with the sum of its terms' magnitudes. Stock's
 // result stands while it is within the tolerance, and the float64 one replaces it beyond that.
 
 const (
-	sumTolerance = 1e-4 // of the sum of the terms' sizes
+	sumTolerance = 1e-4 // of the sum of the terms' magnitudes
 
-	// mostPlainTerms cannot drift past the tolerance, since each addition is off by at most 2⁻²⁴ of those sizes.
-	mostPlainTerms = 1677
-	// leastWideTerms is where a sum that need not have stock's bits is worth taking in float64.
+	// mostSafeTerms is the longest sum that cannot drift past the tolerance, since each addition is off by at most 2⁻²⁴ of those magnitudes.
+	mostSafeTerms = 1677
+	// leastWideTerms is the shortest sum that is worth taking in float64, if it need not have stock's bits.
 	leastWideTerms = 256
 )
 
 // IsLong reports whether a sum of so many terms must be taken in float64 too, in order to keep its accuracy.
 func IsLong[T Float](terms int, accuracy ir.Accuracy) bool {
-	return unsafe.Sizeof(T(0)) == 4 && accuracy != ir.InOrder && terms >= leastLong(accuracy)
+	return is[T, float32]() && accuracy != ir.InOrder && terms >= leastLong(accuracy)
 }
 
 func leastLong(accuracy ir.Accuracy) int {
-	return choose(accuracy == ir.Accurate, leastWideTerms, mostPlainTerms+1)
+	return choose(accuracy == ir.Accurate, leastWideTerms, mostSafeTerms+1)
 }
 
-// MostDrift returns how far a float32 sum of so many terms can be off, over the sum of their sizes.
+// MostDrift bounds the error of a float32 sum of so many terms, relative to the sum of their magnitudes.
 func MostDrift(terms int) float64 { return min(float64(terms)*0x1p-24, sumTolerance) }
 
 // AccuracyOf returns the accuracy of a sum under graph.Fast, or without it.
 func AccuracyOf(fast bool) ir.Accuracy { return choose(fast, ir.Accurate, ir.Checked) }
 
-// wideSum is a sum in float64, and the sum of its terms' sizes.
-type wideSum struct{ sum, sizes float64 }
+// wideSum is a sum in float64, and the sum of its terms' magnitudes.
+type wideSum struct{ sum, magnitudes float64 }
 
 func (w *wideSum) add(term float64) {
 	w.sum += term
-	w.sizes += math.Abs(term)
+	w.magnitudes += math.Abs(term)
 }
 
 // addAll adds a run of terms, in any order.
 func (w *wideSum) addAll(x []float32) {
 	if len(x) >= 8*lanes && simd.Best != simd.None {
 		var narrow [lanes]float32
-		var sums, sizes [lanes]float64
-		simd.AddColumns(narrow[:], sums[:], sizes[:], x, len(x)/lanes)
+		var sums, magnitudes [lanes]float64
+		simd.AddColumns(narrow[:], sums[:], magnitudes[:], x, len(x)/lanes)
 		for i := range lanes {
-			w.sum, w.sizes = w.sum+sums[i], w.sizes+sizes[i]
+			w.sum, w.magnitudes = w.sum+sums[i], w.magnitudes+magnitudes[i]
 		}
 		x = x[len(x)/lanes*lanes:]
 	}
@@ -62,15 +61,15 @@ func (w *wideSum) addAll(x []float32) {
 	*w = rest
 }
 
-// settle returns the result of a long sum that came to inOrder when its terms were added one after another.
-func settle[T Float](inOrder T, w wideSum, accuracy ir.Accuracy) T {
-	if accuracy == ir.Accurate || math.Abs(float64(inOrder)-w.sum) > sumTolerance*w.sizes {
+// chooseSum returns the result of a long sum: inOrder, which is stock's sum, if that is accurate enough, and otherwise w's.
+func chooseSum[T Float](inOrder T, w wideSum, accuracy ir.Accuracy) T {
+	if accuracy == ir.Accurate || math.Abs(float64(inOrder)-w.sum) > sumTolerance*w.magnitudes {
 		return T(w.sum)
 	}
 	return inOrder
 }
 
-// lineSum checks the sum of a line that is taken one element at a time, if the line is long.
+// lineSum follows a sum that a loop takes one term at a time. If the sum is long, it takes it in float64 too.
 type lineSum[T Float] struct {
 	wide     wideSum
 	isLong   bool
@@ -89,17 +88,17 @@ func (s *lineSum[T]) add(term T) {
 
 func (s *lineSum[T]) finish(inOrder T) T {
 	if s.isLong {
-		return settle(inOrder, s.wide, s.accuracy)
+		return chooseSum(inOrder, s.wide, s.accuracy)
 	}
 	return inOrder
 }
 
 // LongSums is Fold for float32 sums that are long. It serves a range of the reduction's results.
 type LongSums struct {
-	sums        []float32
-	wide, sizes []float64
-	first       int // the place of sums[0] among the results
-	accuracy    ir.Accuracy
+	sums             []float32
+	wide, magnitudes []float64
+	first            int // the index of sums[0] among the results
+	accuracy         ir.Accuracy
 }
 
 // LongSumBytes is the scratch that LongSums takes for each result.
@@ -108,13 +107,13 @@ const LongSumBytes = 16
 // StartLongSums begins the sums dst[first:end].
 func StartLongSums(f ir.Fold, accuracy ir.Accuracy, dst []float32, first, end int, scratch []byte) LongSums {
 	n := end - first
-	room := Elements[float64](scratch)[:2*n]
-	clear(room)
+	wide := Elements[float64](scratch)[:2*n]
+	clear(wide)
 	Fill(dst[first:end], choose(f == ir.Sum, float32(math.Copysign(0, -1)), 0)) // -0 + x is x
-	return LongSums{dst[first:end], room[:n], room[n:], first, accuracy}
+	return LongSums{dst[first:end], wide[:n], wide[n:], first, accuracy}
 }
 
-// Add joins a block of the input, on the terms of Fold.
+// Add accumulates a block of the input, with arguments as for Fold.
 func (l *LongSums) Add(p *Path, position int, block []float32) {
 	for len(block) > 0 {
 		r := p.Runs(position, len(block))
@@ -137,28 +136,28 @@ func (l *LongSums) Add(p *Path, position int, block []float32) {
 	}
 }
 
-// addRows adds each of so many rows of x to its own sum, from the one at a place on.
+// addRows adds each of so many rows of x to its own sum, starting with sums[at].
 func (l *LongSums) addRows(at, rows int, x []float32) {
 	if l.accuracy != ir.Accurate {
 		addRows(false, l.sums[at:][:rows], x)
 	}
 	width := len(x) / rows
 	for row := range rows {
-		w := wideSum{l.wide[at+row], l.sizes[at+row]}
+		w := wideSum{l.wide[at+row], l.magnitudes[at+row]}
 		w.addAll(x[row*width:][:width])
-		l.wide[at+row], l.sizes[at+row] = w.sum, w.sizes
+		l.wide[at+row], l.magnitudes[at+row] = w.sum, w.magnitudes
 	}
 }
 
-// addColumns adds each of so many columns of x to its own sum, from the one at a place on.
+// addColumns adds each of so many columns of x to its own sum, starting with sums[at].
 func (l *LongSums) addColumns(at, cols int, x []float32) {
-	sums, wide, sizes := l.sums[at:][:cols], l.wide[at:][:cols], l.sizes[at:][:cols]
-	done := simd.AddColumns(sums, wide, sizes, x, len(x)/cols)
+	sums, wide, magnitudes := l.sums[at:][:cols], l.wide[at:][:cols], l.magnitudes[at:][:cols]
+	done := simd.AddColumns(sums, wide, magnitudes, x, len(x)/cols)
 	for ; done < cols && len(x) > 0; x = x[cols:] {
 		for i := done; i < cols; i++ {
 			sums[i] += x[i]
 			wide[i] += float64(x[i])
-			sizes[i] += math.Abs(float64(x[i]))
+			magnitudes[i] += math.Abs(float64(x[i]))
 		}
 	}
 }
@@ -166,6 +165,6 @@ func (l *LongSums) addColumns(at, cols int, x []float32) {
 // Finish writes the results.
 func (l *LongSums) Finish() {
 	for i, sum := range l.sums {
-		l.sums[i] = settle(sum, wideSum{l.wide[i], l.sizes[i]}, l.accuracy)
+		l.sums[i] = chooseSum(sum, wideSum{l.wide[i], l.magnitudes[i]}, l.accuracy)
 	}
 }

@@ -10,9 +10,9 @@ import (
 // dim is an axis with its strides in a source and a destination.
 type dim struct{ size, from, to int }
 
-// merged appends the axes of two views of one shape, innermost first, without
-// those of length 1 and with neighbours joined. There is always at least one.
-func merged(dims []dim, to, from ir.View) []dim {
+// mergeAxes appends to dims the axes of two views of one shape, innermost first. It drops those of length 1,
+// and merges neighbours that are contiguous in both views. There is always at least one.
+func mergeAxes(dims []dim, to, from ir.View) []dim {
 	for i, size := range slices.Backward(from.Shape) {
 		last := len(dims) - 1
 		switch {
@@ -35,10 +35,10 @@ func Copy(size int, dst []byte, to ir.View, src []byte, from ir.View) {
 	CopyPart(size, dst, to, src, from, 0, 1)
 }
 
-// CopyPart does one of so many parts of a Copy.
+// CopyPart cuts a Copy into the given number of parts, along the outermost axis that is long enough, and does one of them.
 func CopyPart(size int, dst []byte, to ir.View, src []byte, from ir.View, part, parts int) {
-	var room [8]dim
-	dims := merged(room[:0], to, from)
+	var scratch [8]dim
+	dims := mergeAxes(scratch[:0], to, from)
 	cut := &dims[0]
 	for i := range dims {
 		if dims[i].size >= min(parts, cut.size) {
@@ -46,7 +46,8 @@ func CopyPart(size int, dst []byte, to ir.View, src []byte, from ir.View, part, 
 		}
 	}
 	first, end := cut.size*part/parts, cut.size*(part+1)/parts
-	if cut.size = end - first; cut.size == 0 {
+	cut.size = end - first
+	if cut.size == 0 {
 		return
 	}
 	dst, src = dst[(to.Offset+first*cut.to)*size:], src[(from.Offset+first*cut.from)*size:]
@@ -59,15 +60,17 @@ func CopyPart(size int, dst []byte, to ir.View, src []byte, from ir.View, part, 
 		move(Elements[uint32](dst), Elements[uint32](src), dims)
 	case 8:
 		move(Elements[uint64](dst), Elements[uint64](src), dims)
-	default:
+	case 16:
 		move(Elements[[2]uint64](dst), Elements[[2]uint64](src), dims)
+	default:
+		panic("kernel: Copy cannot move elements of this size")
 	}
 }
 
 // AddTo adds the view from of src to the view to of dst. The views have one shape, and do not overlap.
 func AddTo[T Float](dst []T, to ir.View, src []T, from ir.View) {
-	var room [8]dim
-	addAlong(dst[to.Offset:], src[from.Offset:], merged(room[:0], to, from))
+	var scratch [8]dim
+	addAlong(dst[to.Offset:], src[from.Offset:], mergeAxes(scratch[:0], to, from))
 }
 
 func addAlong[T Float](dst, src []T, dims []dim) {
@@ -89,7 +92,8 @@ func addAlong[T Float](dst, src []T, dims []dim) {
 func Movable(size uintptr) bool { return size > 0 && size <= 16 && size&(size-1) == 0 }
 
 func move[T any](dst, src []T, dims []dim) {
-	// A matrix's second side is the axis that is contiguous in the source, or else the next.
+	// It copies a matrix at a time. The columns are the innermost axis. The rows are the axis that is
+	// contiguous in the source, which makes a transposition quick, or else the next one.
 	cols, rows, outer := dims[0], dim{size: 1}, dims[1:]
 	if len(outer) > 0 {
 		i := max(slices.IndexFunc(outer, func(d dim) bool { return d.from == 1 && cols.from != 1 }), 0)
@@ -110,7 +114,7 @@ func moveMatrices[T any](dst, src []T, outer []dim, rows, cols dim) {
 	}
 }
 
-// CopyMatrix copies a matrix of elements with no pointers. Each side has its strides for a row and a column.
+// CopyMatrix copies a matrix. toRow and toCol are its strides in dst, and fromRow and fromCol those in src. T must hold no pointer.
 func CopyMatrix[T any](dst []T, toRow, toCol int, src []T, fromRow, fromCol, rows, cols int) {
 	switch {
 	case cols == 1:

@@ -2,22 +2,26 @@ package kernel
 
 import "github.com/tensortidy/tensortidy/internal/compile/ir"
 
-// Path visits a view's elements in row-major order, from any position on.
+// Path locates the elements of a strided view by their positions in row-major order.
 type Path struct {
 	offset int
 	dims   []dim
 }
 
 // PathOf returns v's path.
-func PathOf(v ir.View) Path { return Path{v.Offset, merged(nil, v, v)} }
+func PathOf(v ir.View) Path { return Path{v.Offset, mergeAxes(nil, v, v)} }
 
-// Width returns how many elements follow one another at one stride.
+// Width returns the length of the innermost axis, once contiguous axes have been merged.
 func (p *Path) Width() int { return p.dims[0].size }
 
-// Runs is a matrix of elements that a Path visits in turn: where it lies, its strides, and its size.
-type Runs struct{ At, Row, Col, Rows, Cols int }
+// Runs is a matrix of consecutive elements of a Path.
+type Runs struct {
+	At         int // the offset of its first element
+	Row, Col   int // its strides
+	Rows, Cols int
+}
 
-// Runs returns the greatest matrix that begins at a position and has no more than so many elements.
+// Runs returns the largest matrix that begins at position and has no more than most elements.
 func (p *Path) Runs(position, most int) Runs {
 	inner := p.dims[0]
 	if len(p.dims) == 1 {
@@ -38,8 +42,8 @@ func (p *Path) Runs(position, most int) Runs {
 	return r
 }
 
-// Fresh reports whether no earlier position visits the element at this one.
-func (p *Path) Fresh(position int) bool {
+// IsFirstVisit reports whether no earlier position has the same element as this one, as it can in a broadcast.
+func (p *Path) IsFirstVisit(position int) bool {
 	for _, d := range p.dims {
 		if d.from == 0 && position%d.size != 0 {
 			return false

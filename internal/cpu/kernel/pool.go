@@ -17,13 +17,13 @@ func areaAt(w *ir.Window, in Plane, down, across int) area {
 // MaxPool carries out ir.MaxPool for one plane. winners may be nil. As on stock, a
 // NaN loses to any number, and a window of padding alone gives the least finite one.
 func MaxPool[T Float](dst []T, winners []int32, plane []T, w *ir.Window, in Plane) {
-	if w.Size == [2]int{2, 2} && w.Pad == [2]int{} && areaAt(w, in, w.Places[0]-1, w.Places[1]-1).size() == 4 && maxOfFours(dst, winners, plane, w, in[1]) {
+	if w.Size == [2]int{2, 2} && w.Pad == [2]int{} && areaAt(w, in, w.Places[0]-1, w.Places[1]-1).size() == 4 && maxPool2x2(dst, winners, plane, w, in[1]) {
 		return
 	}
 	for down := range w.Places[0] {
 		for across := range w.Places[1] {
 			a := areaAt(w, in, down, across)
-			best, winner := -greatest[T](), -1
+			best, winner := -maxFinite[T](), -1
 			for r := a.top; r < a.bottom; r++ {
 				for at := r*in[1] + a.left; at < r*in[1]+a.right; at++ {
 					if v := plane[at]; winner < 0 || v > best || best != best { //nolint:gocritic // the test for a NaN
@@ -41,9 +41,9 @@ func MaxPool[T Float](dst []T, winners []int32, plane []T, w *ir.Window, in Plan
 
 func (a area) size() int { return max(a.bottom-a.top, 0) * max(a.right-a.left, 0) }
 
-// maxOfFours is MaxPool for the usual window, with no branch that depends on the
-// numbers. It reports false if one may be a NaN.
-func maxOfFours[T Float](dst []T, winners []int32, plane []T, w *ir.Window, width int) bool {
+// maxPool2x2 is MaxPool for a window of 2 by 2 that never meets padding. It has no branch that depends on the
+// numbers. It reports false if one of those may be a NaN, and its results are then not to be used.
+func maxPool2x2[T Float](dst []T, winners []int32, plane []T, w *ir.Window, width int) bool {
 	var sum T
 	places, step := w.Places[1], w.Stride[1]
 	for down := range w.Places[0] {
@@ -51,9 +51,10 @@ func maxOfFours[T Float](dst []T, winners []int32, plane []T, w *ir.Window, widt
 		for i := range row {
 			upper, lower := (*[2]T)(plane[at:]), (*[2]T)(plane[at+width:])
 			sum += (upper[0] + upper[1]) + (lower[0] + lower[1])
-			a, b := truth(upper[1] > upper[0]), truth(lower[1] > lower[0])
-			winner := at + a + (width+b-a)&-truth(lower[b&1] > upper[a&1])
-			if row[i] = plane[winner]; winners != nil {
+			a, b := oneIf(upper[1] > upper[0]), oneIf(lower[1] > lower[0])
+			winner := at + a + (width+b-a)&-oneIf(lower[b&1] > upper[a&1])
+			row[i] = plane[winner]
+			if winners != nil {
 				winners[down*places+i] = int32(winner)
 			}
 			at += step
@@ -62,7 +63,7 @@ func maxOfFours[T Float](dst []T, winners []int32, plane []T, w *ir.Window, widt
 	return !math.IsNaN(float64(sum))
 }
 
-func truth(b bool) int {
+func oneIf(b bool) int {
 	if b {
 		return 1
 	}

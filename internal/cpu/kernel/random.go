@@ -6,10 +6,10 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// Random carries out op with the given key, for the elements from a position on.
+// Random fills dst with the elements of op's output from position on, for the given key.
 func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
-	base := Mix(Mix(key) ^ Mix(op.Stream+golden))
-	unit := func(counter int) float64 { return float64(Mix(base+uint64(counter)*golden)>>11) * 0x1p-53 }
+	base := Mix(Mix(key) ^ Mix(op.Stream+splitMixStep))
+	unit := func(counter int) float64 { return float64(Mix(base+uint64(counter)*splitMixStep)>>11) * 0x1p-53 }
 	switch op.Distribution {
 	case ir.Uniform:
 		for i := range dst {
@@ -26,24 +26,26 @@ func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
 		for i := range dst {
 			dst[i] = T(b.draw(unit(position + i)))
 		}
+	default:
+		panic("kernel: Random lacks this ir.Distribution")
 	}
 }
 
-// golden is SplitMix64's step.
-const golden = 0x9e3779b97f4a7c15
+// splitMixStep is what SplitMix64 adds to its state for each number.
+const splitMixStep = 0x9e3779b97f4a7c15
 
-// Mix is SplitMix64's finaliser.
+// Mix scrambles the bits of z, as SplitMix64 does those of its state.
 func Mix(z uint64) uint64 {
 	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
 	z = (z ^ z>>27) * 0x94d049bb133111eb
 	return z ^ z>>31
 }
 
-// Binomial inverts the distribution outwards from its mode, which takes about a
-// standard deviation's steps.
+// Binomial is what sampling a binomial distribution needs. A sample inverts the cumulative distribution,
+// going outwards from the mode, which takes about as many steps as the standard deviation.
 type Binomial struct{ Trials, Odds, Mode, ChanceOfMode float64 }
 
-// BinomialOf takes an op of that distribution.
+// BinomialOf returns the Binomial for op, whose distribution is [ir.Binomial].
 func BinomialOf(op ir.Random) Binomial {
 	trials, p := math.Trunc(op.A), op.B
 	if p == 0 || p == 1 {
@@ -58,18 +60,21 @@ func BinomialOf(op ir.Random) Binomial {
 	return Binomial{trials, p / (1 - p), mode, math.Exp(ways + mode*math.Log(p) + (trials-mode)*math.Log1p(-p))}
 }
 
+// draw returns the sample for u, which is uniform from 0 to 1.
 func (b Binomial) draw(u float64) float64 {
 	const negligible = 1e-20
 	low, high, below, above := b.Mode, b.Mode, b.ChanceOfMode, b.ChanceOfMode
 	for u -= b.ChanceOfMode; u >= 0 && below+above > negligible; {
 		above *= (b.Trials - high) / (high + 1) * b.Odds
 		high++
-		if u -= above; u < 0 {
+		u -= above
+		if u < 0 {
 			return high
 		}
 		below *= low / (b.Trials - low + 1) / b.Odds
 		low--
-		if u -= below; u < 0 {
+		u -= below
+		if u < 0 {
 			return low
 		}
 	}

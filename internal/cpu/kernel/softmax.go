@@ -8,9 +8,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
-// SoftMax carries out op on x, which is groups of size by inner elements, along
-// the axis of length size. first is the first element of the whole tensor, and
-// only a gradient reads grad. dst may be x or grad.
+// SoftMax carries out op along the middle axis of x, whose shape is (any, size, inner). Only a gradient reads grad.
+// first is the first element of the whole tensor: see [ir.SoftMax]. dst may be x or grad.
 func SoftMax[T Float](op ir.SoftMax, fast bool, dst, x, grad []T, size, inner int, first T) {
 	if inner == 1 && (!op.Gradient || !MayFuse) {
 		batch := min(max(softMaxBlock/size, 4), softMaxRows) * size
@@ -40,13 +39,13 @@ func SoftMax[T Float](op ir.SoftMax, fast bool, dst, x, grad []T, size, inner in
 	}
 }
 
-// shift returns what to subtract from x before exp. Stock takes the greatest of
-// first and all but x[0]. That is as good as x's maximum while it is near it.
+// shift returns what to subtract from every step-th element of x so that exp does not overflow. Stock's choice is the
+// maximum of first and all the elements but x[0]. That is kept while it is near the true maximum, which is used otherwise.
 func shift[T Float](x []T, step int, first T) T {
 	const near = 20
 	rest := T(math.Inf(-1))
 	if step == 1 && len(x) > 2*lanes {
-		rest = greatestOf(x[1:])
+		rest = maxIgnoringNaNs(x[1:])
 	}
 	if rest == 0 || math.IsInf(float64(rest), -1) { // the first of the zeros decides the sign
 		rest = T(math.Inf(-1))
@@ -58,8 +57,8 @@ func shift[T Float](x []T, step int, first T) T {
 	return choose(stock-top <= near && top-stock <= near, stock, top)
 }
 
-// greatestOf passes over NaNs. x is at least a vector long.
-func greatestOf[T Float](x []T) T {
+// maxIgnoringNaNs returns the greatest number in x, which is at least a vector long.
+func maxIgnoringNaNs[T Float](x []T) T {
 	best := T(math.Inf(-1))
 	vector := [lanes]T{best, best, best, best, best, best, best, best}
 	rest := x[simd.Fold(simd.Greatest, vector[:], x):]
@@ -76,7 +75,7 @@ func greatestOf[T Float](x []T) T {
 	return best
 }
 
-// Rows are taken about so many elements at a time, and at most so many rows.
+// A batch of rows has about softMaxBlock elements, so that it stays in cache, and at most softMaxRows rows.
 const softMaxBlock, softMaxRows = 1024, 64
 
 // rowSums are the sums of a batch of rows, which arrive in pieces.
@@ -91,7 +90,7 @@ func newRowSums[T Float](fast bool, size int) rowSums[T] {
 	return rowSums[T]{size: size, fast: fast, isLong: IsLong[T](size, AccuracyOf(fast))}
 }
 
-// add takes whole rows or a part of one, which begin at a position in the batch.
+// add accumulates a piece, which is whole rows or a part of one, and begins at the position at in the batch.
 func (s *rowSums[T]) add(at int, piece []T) {
 	first, end := at/s.size, (at+len(piece)-1)/s.size+1
 	if !s.isLong || !s.fast {
@@ -102,14 +101,15 @@ func (s *rowSums[T]) add(at int, piece []T) {
 	}
 }
 
-// finish returns the sums of so many rows.
+// finish returns the sums of the first rows rows.
 func (s *rowSums[T]) finish(rows int) []T {
 	for row := 0; s.isLong && row < rows; row++ {
-		s.sums[row] = settle(s.sums[row], s.wide[row], AccuracyOf(s.fast))
+		s.sums[row] = chooseSum(s.sums[row], s.wide[row], AccuracyOf(s.fast))
 	}
 	return s.sums[:rows]
 }
 
+// softMaxOfRows is the softmax of a batch of dense rows, with vector code.
 func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, first T) {
 	totals := newRowSums[T](fast, size)
 	for at := 0; at < len(x); at += size {
@@ -118,8 +118,8 @@ func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, firs
 	}
 	if op.Log {
 		var block [softMaxBlock]T
-		for at := 0; at < len(dst); at += pieceAt(at, size, len(dst)) {
-			piece := block[:pieceAt(at, size, len(dst))]
+		for at := 0; at < len(dst); at += pieceLength(at, size, len(dst)) {
+			piece := block[:pieceLength(at, size, len(dst))]
 			EitherUnary(fast, ir.Exp, piece, dst[at:][:len(piece)])
 			totals.add(at, piece)
 		}
@@ -139,15 +139,16 @@ func softMaxOfRows[T Float](op ir.SoftMax, fast bool, dst, x []T, size int, firs
 	}
 }
 
-// pieceAt returns the length of the piece of some rows that begins at a position and
-// fits in a block: whole rows, or a part of one.
-func pieceAt(at, size, length int) int {
+// pieceLength returns how many elements from the position at fit in a block, as whole rows or as a part of one.
+// A row has size elements, and the batch has length.
+func pieceLength(at, size, length int) int {
 	if size > softMaxBlock {
 		return min(softMaxBlock, size-at%size)
 	}
 	return min(softMaxBlock/size*size, length-at)
 }
 
+// rowGradients is the gradient of softMaxOfRows, whose result was y.
 func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int) {
 	var block [softMaxBlock]T
 	totals := newRowSums[T](fast, size)
@@ -155,15 +156,15 @@ func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int)
 		Fill(totals.sums[:len(y)/size], choose(op.Rows, T(math.Copysign(0, -1)), 0))
 		totals.add(0, grad)
 	} else {
-		for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
-			piece := block[:pieceAt(at, size, len(y))]
+		for at := 0; at < len(y); at += pieceLength(at, size, len(y)) {
+			piece := block[:pieceLength(at, size, len(y))]
 			Binary(ir.Mul, piece, y[at:], grad[at:])
 			totals.add(at, piece)
 		}
 	}
 	sums := totals.finish(len(y) / size)
-	for at := 0; at < len(y); at += pieceAt(at, size, len(y)) {
-		piece := block[:pieceAt(at, size, len(y))]
+	for at := 0; at < len(y); at += pieceLength(at, size, len(y)) {
+		piece := block[:pieceLength(at, size, len(y))]
 		if op.Log {
 			EitherUnary(fast, ir.Exp, piece, y[at:][:len(piece)])
 		}
@@ -183,6 +184,7 @@ func rowGradients[T Float](op ir.SoftMax, fast bool, dst, y, grad []T, size int)
 	}
 }
 
+// softMax and its two gradients below work on one line, whose elements are step apart.
 func softMax[T Float](dst, x []T, step int, shift T, log bool, long lineSum[T]) {
 	exp := Function[T](ir.Exp)
 	var sum T
@@ -212,7 +214,7 @@ func softMaxGradient[T Float](dst, y, grad []T, step int, long lineSum[T]) {
 	for i := 0; i < len(y); i += step {
 		sum += y[i] * grad[i]
 	}
-	for i := 0; long.isLong && i < len(y); i += step { // apart, so that the compiler fuses the loop above as it does stock's
+	for i := 0; long.isLong && i < len(y); i += step { // a separate loop, so that the compiler fuses the one above as it does stock's
 		long.add(y[i] * grad[i])
 	}
 	sum = long.finish(sum)

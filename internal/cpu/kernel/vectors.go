@@ -3,40 +3,42 @@ package kernel
 import (
 	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
-// vectorTable has the vector code for each function, or zero.
-type vectorTable [ir.NumFuncs]simd.Op
+// simdTable has the vector operation for each function, or zero if there is none.
+type simdTable [ir.NumFuncs]simd.Op
 
 var (
-	// vectors are exact.
-	vectors = vectorTable{
+	// exactOps have the bits of the scalar loops, in either type.
+	exactOps = simdTable{
 		ir.Add: simd.Add, ir.Sub: simd.Sub, ir.Mul: simd.Mul, ir.Div: simd.Div, ir.Min: simd.Min, ir.Max: simd.Max,
 		ir.Lt: simd.Lt, ir.Lte: simd.Lte, ir.Gt: simd.Gt, ir.Gte: simd.Gte, ir.Eq: simd.Eq, ir.Ne: simd.Ne, ir.Where: simd.Where,
 		ir.Neg: simd.Neg, ir.Abs: simd.Abs, ir.Sign: simd.Sign, ir.Sqrt: simd.Sqrt,
 	}
-	vectors32   = withStockFunctions(vectors)
-	fastVectors = vectorTable{ir.Exp: simd.FastExp, ir.Log: simd.FastLog, ir.Tanh: simd.FastTanh, ir.Sigmoid: simd.FastSigmoid}
+	// exactOps32 are those, and the ones that only float32 has.
+	exactOps32 = withVerifiedFunctions(exactOps)
+	// fastOps are our own approximations, for graph.Fast.
+	fastOps = simdTable{ir.Exp: simd.FastExp, ir.Log: simd.FastLog, ir.Tanh: simd.FastTanh, ir.Sigmoid: simd.FastSigmoid}
 )
 
-func vectorOf[T Float](f ir.Func) simd.Op {
+// exactOp returns the vector operation that has the bits of f's scalar loop, or zero if there is none.
+func exactOp[T Float](f ir.Func) simd.Op {
 	switch {
 	case simd.Best == simd.None:
 		return 0
-	case unsafe.Sizeof(T(0)) == 4:
-		return vectors32[f]
+	case is[T, float32]():
+		return exactOps32[f]
 	}
-	return vectors[f]
+	return exactOps[f]
 }
 
-// withStockFunctions adds the functions of float32s that prove to have the bits of the
-// program's own. Those may differ in another version of math32. Its Tanh is plain Go, which a
-// compiler that fuses changes too seldom for a few samples to show.
-func withStockFunctions(t vectorTable) vectorTable {
+// withVerifiedFunctions adds the vector Exp, Tanh and Sigmoid of float32s to t, each if it gives the scalar function's bits
+// on some samples. They repeat the arithmetic of math32, which another version of that may change. Tanh is left out
+// wherever the compiler may fuse, since that changes math32's Tanh too rarely for samples to show.
+func withVerifiedFunctions(t simdTable) simdTable {
 	var x, got, want [256]float32
 	for i := range x {
 		x[i] = float32(math.Pow(float64(i-len(x)/2)/31, 3))

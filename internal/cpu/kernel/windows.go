@@ -8,9 +8,9 @@ type Plane [2]int
 // Size returns the number of its elements.
 func (p Plane) Size() int { return p[0] * p[1] }
 
-// inside returns the window's first position along an axis when it is at a place,
-// and the range of its taps that are not padding.
-func inside(w *ir.Window, in Plane, axis, place int) (start, low, high int) {
+// tapRange returns the pixel at which the window starts along an axis, when it is at the given place,
+// and the range of its elements, or taps, that are not over padding.
+func tapRange(w *ir.Window, in Plane, axis, place int) (start, low, high int) {
 	start, high = place*w.Stride[axis]-w.Pad[axis], w.Size[axis]
 	for low < high && start+low*w.Dilation[axis] < 0 {
 		low++
@@ -26,9 +26,9 @@ func Unfold[T Float](columns, image []T, w *ir.Window, in Plane) {
 	taps := w.Size[0] * w.Size[1]
 	width := len(image) / in.Size() * taps
 	for down := range w.Places[0] {
-		top, r0, r1 := inside(w, in, 0, down)
+		top, r0, r1 := tapRange(w, in, 0, down)
 		for across := range w.Places[1] {
-			left, c0, c1 := inside(w, in, 1, across)
+			left, c0, c1 := tapRange(w, in, 1, across)
 			row := columns[(down*w.Places[1]+across)*width:][:width]
 			if (r1-r0)*(c1-c0) < taps {
 				clear(row)
@@ -51,9 +51,9 @@ func Refold[T Float](image, columns []T, w *ir.Window, in Plane) {
 	taps := w.Size[0] * w.Size[1]
 	width := len(image) / in.Size() * taps
 	for down := range w.Places[0] {
-		top, r0, r1 := inside(w, in, 0, down)
+		top, r0, r1 := tapRange(w, in, 0, down)
 		for across := range w.Places[1] {
-			left, c0, c1 := inside(w, in, 1, across)
+			left, c0, c1 := tapRange(w, in, 1, across)
 			row := columns[(down*w.Places[1]+across)*width:][:width]
 			for plane, from := 0, 0; from < width; plane, from = plane+in.Size(), from+taps {
 				for r := r0; r < r1; r++ {

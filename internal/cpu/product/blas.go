@@ -31,8 +31,8 @@ func (a Matrix[T]) forBLAS(transposed bool, rows, cols int) (blas.Transpose, int
 	return blas.NoTrans, a.Row
 }
 
-// through makes the calls that stock makes.
-func (p *Product[T]) through(lib BLAS) {
+// runWith computes the product by the calls to lib that stock makes.
+func (p *Product[T]) runWith(lib BLAS) {
 	m, n, k := p.M, p.N, p.K
 	ta, lda := p.A.forBLAS(p.TransA, m, k)
 	tb, ldb := p.B.forBLAS(p.TransB, k, n)

@@ -6,10 +6,10 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
-// Convolution is the three products that stock has with the columns of some images.
-// It may be used only if [IsOurs].
+// Convolution carries out an ir.Convolve, with the bits of the product that stock computes from the images' columns.
+// The columns are unfolded a block at a time. It may be used only if [IsOurs].
 //
-// We compute the transposes of stock's, since a row of the columns is then a run
+// It computes the transpose of stock's product, since a row of the columns is then a run
 // of pixels, and a row of the result is one channel of every image.
 type Convolution[T kernel.Float] struct {
 	Images  kernel.Images[T]
@@ -19,6 +19,7 @@ type Convolution[T kernel.Float] struct {
 	Fast    bool
 }
 
+// job returns a job in which the columns have the given role, and the two lengths of the columns.
 func (c *Convolution[T]) job(columns role) (j job[T], depth, places int) {
 	j = job[T]{set: simd.Best, fast: c.Fast, batch: 1, columns: columns, images: c.Images}
 	return j, c.Images.Channels * c.Images.Taps(), c.Images.Count * c.Images.Places()
@@ -28,43 +29,43 @@ func (c *Convolution[T]) job(columns role) (j job[T], depth, places int) {
 func (c *Convolution[T]) Run(to ir.ConvolveOutput) {
 	switch to {
 	case ir.ToResults:
-		c.ToResults()
+		c.toResults()
 	case ir.ToFilters:
-		c.ToFilters()
+		c.toFilters()
 	case ir.ToImages:
-		c.ToImages()
+		c.toImages()
 	default:
 		panic("product: Convolution.Run lacks this ir.ConvolveOutput")
 	}
 }
 
-// ToResults computes the results, whose rows are dense. So are those of the filters.
-func (c *Convolution[T]) ToResults() {
+// toResults computes the results, whose rows must be dense, as must those of the filters.
+func (c *Convolution[T]) toResults() {
 	j, depth, places := c.job(asB)
 	j.m, j.n, j.k, j.a, j.c = c.Count, places, depth, c.Filters, c.Results
 	if !c.Fast {
-		j.takeDots(ofRows)
+		j.useDotOrder(alignedByRows)
 	}
 	j.run()
 }
 
-// ToFilters computes the filters' gradient from that of the results.
-func (c *Convolution[T]) ToFilters() {
+// toFilters computes the filters' gradient from that of the results.
+func (c *Convolution[T]) toFilters() {
 	j, depth, places := c.job(asA)
 	j.m, j.n, j.k, j.b, j.c = depth, c.Count, places, c.Results.transposed(), c.Filters.transposed()
 	j.run()
 	if !c.Fast && !finite(j.c.Data, j.m, j.c.Row) {
-		j.careful = true
+		j.skipsZeros = true
 		j.run()
 	}
 }
 
-// ToImages computes the images' gradient from that of the results.
-func (c *Convolution[T]) ToImages() {
+// toImages computes the images' gradient from that of the results.
+func (c *Convolution[T]) toImages() {
 	j, depth, places := c.job(asC)
-	j.m, j.n, j.k, j.a, j.b, j.isWhole = depth, places, c.Count, c.Filters.transposed(), c.Results, true
+	j.m, j.n, j.k, j.a, j.b, j.isOneBlock = depth, places, c.Count, c.Filters.transposed(), c.Results, true
 	for i := 0; i < c.Count && !c.Fast; i++ {
-		j.careful = j.careful || !finite(c.Filters.from(i, 0).Data, depth, c.Filters.Col)
+		j.skipsZeros = j.skipsZeros || !finite(c.Filters.from(i, 0).Data, depth, c.Filters.Col)
 	}
 	j.run()
 }

@@ -70,15 +70,15 @@ func convolvesAsStock[T kernel.Float](t *testing.T) {
 		kernel.CopyMatrix(byPlace.Data, 1, count, grads.Data, grads.Row, grads.Col, count, places)
 
 		c := Convolution[T]{Images: im, Count: count, Filters: filters, Results: Matrix[T]{Data: numbers[T](r, count*places), Row: places, Col: 1}}
-		c.ToResults()
+		c.Run(ir.ToResults)
 		same("results", stock(ir.Product{TransB: true}, columns, filters.transposed(), places, count, depth), turned(c.Results.Data, count, places))
 
 		c.Results, c.Filters = grads, Matrix[T]{Data: numbers[T](r, count*depth), Row: depth, Col: 1}
-		c.ToFilters()
+		c.Run(ir.ToFilters)
 		same("filters", stock(ir.Product{TransA: true}, byPlace.transposed(), columns, count, depth, places), c.Filters.Data)
 
 		c.Filters, c.Images.Data = filters, numbers[T](r, len(im.Data))
-		c.ToImages()
+		c.Run(ir.ToImages)
 		want, gradColumns := make([]T, len(im.Data)), stock(ir.Product{}, byPlace, filters, places, depth, count)
 		for i := range im.Count {
 			kernel.Refold(want[i*im.NextImage:][:im.NextImage], gradColumns[i*im.Places()*depth:], &im.Window, im.Plane)

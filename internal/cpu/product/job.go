@@ -10,7 +10,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
-// job is a batch of products, cut into parts. In a convolution one of its three
+// job is a batch of products, cut into parts that threads share. In a convolution one of its three
 // matrices is the columns of the images, which exist only a block at a time.
 type job[T kernel.Float] struct {
 	set            simd.Set
@@ -18,30 +18,31 @@ type job[T kernel.Float] struct {
 	batch, m, n, k int
 	a, b, c        Matrix[T]
 
-	dots    dots
-	isWhole bool // k is not cut into blocks
+	dots       dots
+	isOneBlock bool // k is not cut into blocks
 
-	columns role
-	images  kernel.Images[T]
-	careful bool // it passes over the zeros of B
+	columns    role
+	images     kernel.Images[T]
+	skipsZeros bool // it skips the zeros of B as Gonum does, which shows if A is not finite
 
-	rows, cols          cut
-	batchParts          int
-	mostM, mostN, mostK int    // of a block
-	roomA, roomB, roomC int    // elements of scratch
-	notFinite           uint32 // set atomically, and no atomic.Bool since a job is copied
+	rows, cols                   partition
+	batchParts                   int
+	mostM, mostN, mostK          int    // of a block
+	scratchA, scratchB, scratchC int    // elements of scratch
+	notFinite                    uint32 // set atomically, and no atomic.Bool since a job is copied
 }
 
-// dots says whether the order is that of dot products, and if so whose alignment decides it.
+// dots says whether sums are taken in the order of Gonum's dot products. That order depends on
+// the alignment in memory of one operand, which it names.
 type dots uint8
 
 const (
-	noDots    dots = iota
-	ofColumns      // of B
-	ofRows         // of A, since we compute the transpose of stock's product
+	noDots           dots = iota
+	alignedByColumns      // of B
+	alignedByRows         // of A, since we compute the transpose of stock's product
 )
 
-// role is which matrix the columns are.
+// role says which of a job's matrices is the columns of a convolution's images.
 type role uint8
 
 const (
@@ -51,13 +52,13 @@ const (
 	asC
 )
 
-// cut divides a length into parts of whole units.
-type cut struct{ length, unit, parts int }
+// partition divides a length into parts that are multiples of a unit.
+type partition struct{ length, unit, parts int }
 
-func (c cut) units() int { return (c.length + c.unit - 1) / c.unit }
-func (c cut) each() int  { return (c.units() + c.parts - 1) / c.parts * c.unit }
+func (c partition) units() int { return (c.length + c.unit - 1) / c.unit }
+func (c partition) each() int  { return (c.units() + c.parts - 1) / c.parts * c.unit }
 
-func (c cut) part(i int) (from, to int) {
+func (c partition) part(i int) (from, to int) {
 	from, to = team.Range(i, c.parts, c.units())
 	return from * c.unit, min(to*c.unit, c.length)
 }
@@ -65,9 +66,10 @@ func (c cut) part(i int) (from, to int) {
 // MostWhole is the longest k that is taken in one block, which bounds the scratch.
 const MostWhole = 1 << 14
 
-func (j *job[T]) takeDots(d dots) {
+// useDotOrder makes the job add as Gonum does if B alone is transposed.
+func (j *job[T]) useDotOrder(d dots) {
 	blocks := func(n int) int { return (n + gonumBlock - 1) / gonumBlock }
-	j.dots, j.isWhole = d, blocks(j.m)*blocks(j.n) < gonumFewBlocks
+	j.dots, j.isOneBlock = d, blocks(j.m)*blocks(j.n) < gonumFewBlocks
 }
 
 func sizeOf[T kernel.Float]() int { return int(unsafe.Sizeof(T(0))) }
@@ -80,11 +82,12 @@ func (j *job[T]) panel() (lanes, width int) {
 	return bytes / sizeOf[T](), bytes / sizeOf[T]() * vectors
 }
 
-var jobs [2]sync.Pool // by the size of the floats
+// jobs pools the jobs of each type, so that a product allocates nothing.
+var jobs [simd.NumTypes]sync.Pool
 
-// run reports whether the operands were finite, or may as well have been.
+// run carries out the job. It reports false if an operand was not finite, and the result may then lack Gonum's bits.
 func (j *job[T]) run() bool {
-	pool := &jobs[sizeOf[T]()/8]
+	pool := &jobs[simd.TypeOf[T]()]
 	shared, _ := pool.Get().(*job[T])
 	if shared == nil {
 		shared = new(job[T])
@@ -92,14 +95,14 @@ func (j *job[T]) run() bool {
 	*shared = *j
 	shared.check()
 	shared.divide()
-	team.Run(shared, shared.batchParts*shared.rows.parts*shared.cols.parts, shared.size())
+	team.Run(shared, shared.batchParts*shared.rows.parts*shared.cols.parts, shared.chooseBlocks())
 	finite := shared.notFinite == 0
 	*shared = job[T]{}
 	pool.Put(shared)
 	return finite
 }
 
-// check does for the matrices what the assembly does not.
+// check checks the matrices' bounds and tells the race detector about them, since the assembly does neither.
 func (j *job[T]) check() {
 	if j.columns != asA {
 		simd.Reads(j.a.span(j.batch, j.m, j.k))
@@ -116,7 +119,7 @@ func (j *job[T]) check() {
 // all of its rows of A and its columns of B.
 func (j *job[T]) divide() {
 	lanes, width := j.panel()
-	j.rows, j.cols = cut{j.m, 2, 1}, cut{j.n, width, 1}
+	j.rows, j.cols = partition{j.m, 2, 1}, partition{j.n, width, 1}
 	if j.columns == asC { // one part adds everything that a pixel gets
 		j.rows.unit, j.cols.unit = j.images.Taps(), j.images.Places()
 	}
@@ -124,7 +127,7 @@ func (j *job[T]) divide() {
 	workers := team.Size(cycles)
 	most := team.PartsFor(workers, cycles)
 	j.batchParts = min(j.batch, most)
-	const roomy = 512 // a part this long loses little by sharing nothing
+	const longEnough = 512 // a part this long gains little from being cut further, once each worker has as many
 	for parts := j.batchParts; parts < most; parts = j.batchParts * j.rows.parts * j.cols.parts {
 		longer, other := &j.rows, &j.cols
 		if longer.each() < other.each() {
@@ -133,38 +136,38 @@ func (j *job[T]) divide() {
 		if longer.parts == longer.units() {
 			longer = other
 		}
-		if longer.parts == longer.units() || parts >= workers && parts%workers == 0 && longer.each() < roomy {
+		if longer.parts == longer.units() || parts >= workers && parts%workers == 0 && longer.each() < longEnough {
 			break
 		}
 		longer.parts++
 	}
 }
 
-// size chooses the blocks, and returns the bytes of a worker's scratch. A panel of B
+// chooseBlocks chooses the sizes of the blocks, and returns the bytes of a worker's scratch. A panel of B
 // is to stay in the first-level cache, and the blocks of A and B in the second.
-func (j *job[T]) size() int {
+func (j *job[T]) chooseBlocks() int {
 	const panelBytes, blockBytes = 16 << 10, 128 << 10
 	_, width := j.panel()
 	j.mostK = min(max(panelBytes/sizeOf[T]()/width, 128), j.k)
-	if j.isWhole {
+	if j.isOneBlock {
 		j.mostK = j.k
 	}
 	elements := blockBytes / sizeOf[T]()
 	j.mostN = min(max(min(elements/j.mostK, 512)/width, 1)*width, roundUp(j.cols.each(), width))
 	j.mostM = min(max(min(elements/2/j.mostK, 96)/simd.MostRows, 1)*simd.MostRows, j.rows.each())
-	j.roomB, j.roomC = j.mostK*pitch[T](j.mostN), j.mostM*width
+	j.scratchB, j.scratchC = j.mostK*pitch[T](j.mostN), j.mostM*width
 	if j.columns == asC {
 		j.mostM = min(max(j.mostM/j.rows.unit, 1)*j.rows.unit, j.m)
 		j.mostN = min(j.mostN, max(elements/j.mostM/width, 1)*width)
-		j.roomC = j.mostM * pitch[T](j.mostN)
+		j.scratchC = j.mostM * pitch[T](j.mostN)
 	}
 	if j.columns == asA || j.packsA() {
-		j.roomA = j.mostM * pitch[T](j.mostK)
+		j.scratchA = j.mostM * pitch[T](j.mostK)
 	}
-	return int(unsafe.Sizeof(fixedScratch{})) + (j.roomA+j.roomB+j.roomC)*sizeOf[T]()
+	return int(unsafe.Sizeof(fixedScratch{})) + (j.scratchA+j.scratchB+j.scratchC)*sizeOf[T]()
 }
 
-// packsA reports whether A is transposed, and used often enough to pay for turning it.
+// packsA reports whether A is transposed, and used often enough to pay for copying it into rows.
 func (j *job[T]) packsA() bool { return j.a.Row == 1 && j.a.Col > 1 && j.cols.each() >= 64 }
 
 // pitch returns the distance between rows of scratch: an odd number of cache lines,
@@ -187,13 +190,14 @@ func (j *job[T]) Do(part int, scratch []byte) {
 		if j.fast || j.columns != noColumns {
 			continue
 		}
-		// An Inf or a NaN in an operand spoils a whole row or column.
+		// An Inf or a NaN in an operand reaches a whole row or column of C, so checking one of each finds it.
 		if c := w.c.from(i0, j0); !finite(c.Data, j1-j0, 1) || !finite(c.Data, i1-i0, c.Row) {
 			atomic.StoreUint32(&j.notFinite, 1)
 		}
 	}
 }
 
+// finite reports whether n elements of x, step apart, are all finite.
 func finite[T kernel.Float](x []T, n, step int) bool {
 	for i := range n {
 		if v := x[i*step]; v*0 != 0 {

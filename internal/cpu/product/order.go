@@ -12,11 +12,11 @@ import "github.com/tensortidy/tensortidy/internal/cpu/simd"
 // segment of its own, and the stack joins them in the same order.
 const gonumBlock, gonumFewBlocks = 64, 4
 
-// order is the segments of a tile, while they are written.
+// order is the list of segments that makes a tile add in one of those orders.
 type order []simd.Segment
 
-// begin starts from zero, or else from C.
-func (o order) begin(first bool) order {
+// finish marks the ends of the list. The sums start from zero in the first block of k, and from C in later ones.
+func (o order) finish(first bool) order {
 	o[0].Flags |= simd.Load
 	if first {
 		o[0].Flags = simd.Zero
@@ -25,7 +25,7 @@ func (o order) begin(first bool) order {
 	return o
 }
 
-// add adds products to the sum that is at hand. If there is none yet, they start one.
+// add adds products to the present partial sum, or starts one with them if there is none yet.
 func (o order) add(started *bool, first, count, step int) order {
 	if count == 0 {
 		return o
@@ -37,37 +37,41 @@ func (o order) add(started *bool, first, count, step int) order {
 	return append(o, s)
 }
 
-// join adds the sum at hand to the one before.
+// join adds the present partial sum to the one before.
 func (o order) join() { o[len(o)-1].Pops++ }
 
-// inTurn is the first order.
-func (o order) inTurn(k int, first bool) order {
+// sequential adds the products in the order of k.
+func (o order) sequential(k int, first bool) order {
 	started := true
-	return o.add(&started, 0, k, 1).begin(first)
+	return o.add(&started, 0, k, 1).finish(first)
 }
 
 // segmentsInDot is the most that one dot product takes.
 const segmentsInDot = 14
 
-// dots is the second order, for floats of a size. Before its vectors, Gonum takes
+// dots adds as Gonum's dot products do, one for each block of k. Before its vectors, Gonum takes
 // up to peel float32s one by one, to reach an address that is a multiple of 16.
 //
 // A partial sum with no products is left out. That can only change the sign of a
 // zero, and the first sum starts from +0, after which no total is -0.
-func (o order) dots(k, block, size, peel int, first bool) order {
+func (o order) dots(k, block int, t simd.Type, peel int, first bool) order {
 	for from := 0; from < k; from += block {
-		if n := min(block, k-from); size == 4 {
+		switch n := min(block, k-from); t {
+		case simd.Float32:
 			o = o.dot32(from, n, min(peel, n))
-		} else {
+		case simd.Float64:
 			o = o.dot64(from, n)
+		default:
+			panic("product: no order of addition for this type")
 		}
 		if from > 0 || !first {
 			o.join()
 		}
 	}
-	return o.begin(first)
+	return o.finish(first)
 }
 
+// dot32 is one dot product of float32s, for which Gonum keeps two vectors of four partial sums.
 func (o order) dot32(from, n, peel int) order {
 	body := from + peel
 	pairs, hasFours := (n-peel)/16*2, (n-peel)%16/4
@@ -78,11 +82,13 @@ func (o order) dot32(from, n, peel int) order {
 		if lane == 0 {
 			o = o.add(&started, from, peel, 1)
 		}
-		if o = o.add(&started, body+lane, pairs, 8); pairs > 0 {
+		o = o.add(&started, body+lane, pairs, 8)
+		if pairs > 0 {
 			o = o.add(&second, body+4+lane, pairs, 8)
 			o.join()
 		}
-		if o = o.add(&started, fours+lane, hasFours, 4); lane == 0 {
+		o = o.add(&started, fours+lane, hasFours, 4)
+		if lane == 0 {
 			o = o.add(&started, tail, from+n-tail, 1)
 		}
 		if tail == body {
@@ -98,11 +104,13 @@ func (o order) dot32(from, n, peel int) order {
 	return o
 }
 
+// dot64 is one of float64s, for which it keeps two vectors of two.
 func (o order) dot64(from, n int) order {
 	fours := n / 4
 	for lane := range 2 {
 		var started, second bool
-		if o = o.add(&started, from+lane, fours, 4); lane == 0 {
+		o = o.add(&started, from+lane, fours, 4)
+		if lane == 0 {
 			o = o.add(&started, from+4*fours, n%4, 1)
 		}
 		if fours == 0 {

@@ -49,16 +49,16 @@ type Product[T kernel.Float] struct {
 	Fast           bool // it may add in any order, with fused multiply-add
 }
 
-// Run leaves the product to lib, unless that is Gonum and our own code is quicker.
+// Run computes the product. It calls lib, unless that is Gonum and this package's own code is quicker.
 func (p *Product[T]) Run(lib BLAS) {
-	if p.Routine != ir.Gemm || !p.isWorthIt() || !IsOurs(lib) || !p.run(simd.Best) {
-		p.through(lib)
+	if p.Routine != ir.Gemm || !p.isFasterThanGonum() || !IsOurs(lib) || !p.run(simd.Best) {
+		p.runWith(lib)
 	}
 }
 
-// isWorthIt leaves out what Gonum does in about a microsecond, the shapes on which packing
-// and padding would be most of the work, and a sparse A, whose zeros Gonum passes over.
-func (p *Product[T]) isWorthIt() bool {
+// isFasterThanGonum guesses whether our code is quicker. It is not for what Gonum does in about a microsecond, for the
+// shapes on which packing and padding would be most of the work, or for a sparse A, whose zeros Gonum skips.
+func (p *Product[T]) isFasterThanGonum() bool {
 	m, n, k := int64(p.M), int64(p.N), int64(p.K)
 	if p.TransB && !p.TransA {
 		return m*n*(k+60) > 16_000 && (k <= 32 || m >= 4 && n >= 6 && m*n >= 128)
@@ -84,13 +84,13 @@ func (p *Product[T]) isSparse() bool {
 	return found <= most
 }
 
-// run reports false if C may not have Gonum's bits. That is so if an operand has an
-// Inf or a NaN, since Gonum passes over zeros, and hands on another NaN.
+// run computes the product with our own code. It reports false if C may not have Gonum's bits. That is so if an operand
+// has an Inf or a NaN, since Gonum skips zeros, and may return a NaN with another payload.
 func (p *Product[T]) run(set simd.Set) bool {
 	j := job[T]{set: set, fast: p.Fast, batch: p.Batch, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
 	if p.TransB && !p.TransA && !p.Fast {
-		j.takeDots(ofColumns)
-		if j.isWhole && p.K > MostWhole {
+		j.useDotOrder(alignedByColumns)
+		if j.isOneBlock && p.K > MostWhole {
 			return false
 		}
 	}
@@ -98,13 +98,13 @@ func (p *Product[T]) run(set simd.Set) bool {
 }
 
 // IsOurs reports whether this package's own code stands in for lib.
-func IsOurs(lib BLAS) bool { return simd.Best != simd.None && isGonum(lib) && agrees() }
+func IsOurs(lib BLAS) bool { return simd.Best != simd.None && isGonum(lib) && matchesGonum() }
 
-// agrees tries our products against the Gonum that the program has. Another version
+// matchesGonum compares some products with those of the Gonum that the program is linked with. Another version
 // of that, or one built without its assembly, may add in another order.
-var agrees = sync.OnceValue(func() bool { return agreesIn[float32]() && agreesIn[float64]() })
+var matchesGonum = sync.OnceValue(func() bool { return matchesGonumIn[float32]() && matchesGonumIn[float64]() })
 
-func agreesIn[T kernel.Float]() bool {
+func matchesGonumIn[T kernel.Float]() bool {
 	const m, n, k = 65, 65, 87 // four blocks, and every kind of remainder
 	numbers := make([]T, (m+n)*k)
 	for i := range numbers {
@@ -115,7 +115,7 @@ func agreesIn[T kernel.Float]() bool {
 			ours := Product[T]{Product: ir.Product{TransB: b.Row == 1}, Batch: 1, M: rows, N: n, K: k, A: Matrix[T]{numbers, k, 1, 0}, B: b}
 			theirs := ours
 			ours.C, theirs.C = make([]T, rows*n), make([]T, rows*n)
-			theirs.through(gonum.Implementation{})
+			theirs.runWith(gonum.Implementation{})
 			if !ours.run(simd.Best) || !slices.Equal(ours.C, theirs.C) {
 				return false
 			}

@@ -62,7 +62,7 @@ func result[T kernel.Float](t *testing.T, p Product[T], run func(*Product[T])) [
 	return p.C
 }
 
-func byGonum[T kernel.Float](p *Product[T]) { p.through(gonum.Implementation{}) }
+func byGonum[T kernel.Float](p *Product[T]) { p.runWith(gonum.Implementation{}) }
 
 func sameBits[T kernel.Float](a, b []T) bool {
 	return string(kernel.Bytes(a)) == string(kernel.Bytes(b))
@@ -129,7 +129,7 @@ func fastIsNear[T kernel.Float](t *testing.T) {
 		p := randomProduct[T](r)
 		p.Fast = true
 		got := result(t, p, func(p *Product[T]) { p.Run(gonum.Implementation{}) })
-		for set := simd.AVX2; set < simd.Best && p.isWorthIt(); set++ {
+		for set := simd.AVX2; set < simd.Best && p.isFasterThanGonum(); set++ {
 			require.True(t, sameBits(got, result(t, p, func(p *Product[T]) { p.run(set) })), "%v differs between instruction sets", &p)
 		}
 		for at, x := range got {
@@ -152,7 +152,7 @@ func TestASparseOperandIsLeftToGonum(t *testing.T) {
 		for i := range p.A.Data {
 			p.A.Data[i] = float32(1 - min(i%step, 1))
 		}
-		require.Equal(t, want, p.isWorthIt(), "one in %d", step)
+		require.Equal(t, want, p.isFasterThanGonum(), "one in %d", step)
 	}
 }
 

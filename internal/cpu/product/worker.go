@@ -19,12 +19,13 @@ type worker[T kernel.Float] struct {
 	orderOf orderKey
 }
 
-// fixedScratch is whole cache lines.
+// fixedScratch is the part of a worker's scratch that every job needs. Its size is a multiple of a cache line.
 type fixedScratch struct {
 	stack    [simd.StackBytes]byte
 	segments [16 * segmentsInDot]simd.Segment
 }
 
+// orderKey is what decides a tile's order of addition, so that a worker can reuse the last one.
 type orderKey struct {
 	k, peel int
 	first   bool
@@ -36,15 +37,15 @@ func (j *job[T]) worker(scratch []byte) worker[T] {
 	rest := kernel.Elements[T](scratch[unsafe.Sizeof(fixedScratch{}):])
 	return worker[T]{
 		job: j, fixedScratch: (*fixedScratch)(unsafe.Pointer(&scratch[0])),
-		blockB: rest[:j.roomB], blockC: rest[j.roomB:][:j.roomC], blockA: rest[j.roomB+j.roomC:],
+		blockB: rest[:j.scratchB], blockC: rest[j.scratchB:][:j.scratchC], blockA: rest[j.scratchB+j.scratchC:],
 	}
 }
 
-// classes returns after how many of the rows that Gonum takes dot products with
-// their alignment repeats. Each class of them has an order of its own.
-func (w *worker[T]) classes(of dots, distance int) int {
+// alignmentClasses returns how many different alignments to 16 bytes there are among rows or columns that are distance apart,
+// if that alignment decides the order of addition, and otherwise 1. Each class is computed separately, in its own order.
+func (w *worker[T]) alignmentClasses(of dots, distance int) int {
 	switch {
-	case w.dots != of || sizeOf[T]() == 8 || distance%4 == 0:
+	case w.dots != of || simd.TypeOf[T]() == simd.Float64 || distance%4 == 0:
 		return 1
 	case distance%2 == 0:
 		return 2
@@ -52,11 +53,12 @@ func (w *worker[T]) classes(of dots, distance int) int {
 	return 4
 }
 
+// compute computes a rectangle of C.
 func (w *worker[T]) compute(rows, cols span) {
 	if w.columns == asC {
 		w.images.Clear(rows.from, rows.to, cols.from, cols.to)
 	}
-	classes := w.classes(ofColumns, w.b.Col)
+	classes := w.alignmentClasses(alignedByColumns, w.b.Col)
 	for j := cols.from; j < cols.to; j += classes * w.mostN {
 		for class := j; class < min(j+classes, cols.to); class++ {
 			n := min((cols.to-class+classes-1)/classes, w.mostN)
@@ -71,7 +73,7 @@ func (w *worker[T]) compute(rows, cols span) {
 func (w *worker[T]) block(rows span, j, step, n, k int) {
 	depth := min(w.mostK, w.k-k)
 	b := w.packB(k, depth, j, step, n, rows.to-rows.from)
-	classes := w.classes(ofRows, w.a.Row)
+	classes := w.alignmentClasses(alignedByRows, w.a.Row)
 	for i := rows.from; i < rows.to; i += w.mostM {
 		m := min(w.mostM, rows.to-i)
 		a := w.packA(i, m, k, depth)
@@ -87,9 +89,9 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 			a.Row, c.Row, c.Col = a.Row*classes, c.Row*classes, c.Col*step
 			key := orderKey{k: depth, first: k == 0}
 			switch w.dots {
-			case ofRows:
+			case alignedByRows:
 				key.peel = peel(a.Data)
-			case ofColumns:
+			case alignedByColumns:
 				key.peel = peel(w.b.from(k, j).Data)
 			case noDots:
 			}
@@ -122,12 +124,13 @@ func (w *worker[T]) packB(k, depth, j, step, n, rows int) Matrix[T] {
 	return packed
 }
 
+// packA returns a block of A, which it unfolds or copies to scratch if it must.
 func (w *worker[T]) packA(i, m, k, depth int) Matrix[T] {
 	packed := Matrix[T]{Data: w.blockA, Row: pitch[T](depth), Col: 1}
 	switch {
 	case w.columns == asA:
 		w.images.Unfold(packed.Data, packed.Row, i, m, k, depth)
-	case w.roomA > 0:
+	case w.scratchA > 0:
 		kernel.CopyMatrix(packed.Data, packed.Row, 1, w.a.from(i, k).Data, w.a.Row, w.a.Col, m, depth)
 	default:
 		return w.a.from(i, k)
@@ -135,9 +138,9 @@ func (w *worker[T]) packA(i, m, k, depth int) Matrix[T] {
 	return packed
 }
 
-// add multiplies two blocks into c. Passing over zeros matters only in a row of A that is not finite.
+// add adds the product of two blocks to c. Skipping zeros matters only in a row of A that is not finite.
 func (w *worker[T]) add(c, a, b Matrix[T], m, n int, key orderKey) {
-	if !w.careful {
+	if !w.skipsZeros {
 		w.multiply(c, a, b, m, n, key)
 		return
 	}
@@ -145,21 +148,22 @@ func (w *worker[T]) add(c, a, b Matrix[T], m, n int, key orderKey) {
 		if row := a.from(i, 0); finite(row.Data, key.k, row.Col) {
 			w.multiply(c.from(i, 0), row, b, 1, n, key)
 		} else {
-			multiplyCarefully(c.from(i, 0), row, b, n, key)
+			multiplySkippingZeros(c.from(i, 0), row, b, n, key)
 		}
 	}
 }
 
-// multiply takes the blocks a panel at a time. Sums that are not whole vectors in C go through scratch.
+// multiply is add with vector code, a panel at a time. Sums that are not whole vectors in C go through scratch.
 func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
 	if w.order == nil || key != w.orderOf {
-		switch w.order, w.orderOf = w.segments[:0], key; {
+		w.order, w.orderOf = w.segments[:0], key
+		switch {
 		case w.dots == noDots:
-			w.order = w.order.inTurn(key.k, key.first)
-		case w.isWhole:
-			w.order = w.order.dots(key.k, key.k, sizeOf[T](), key.peel, key.first)
+			w.order = w.order.sequential(key.k, key.first)
+		case w.isOneBlock:
+			w.order = w.order.dots(key.k, key.k, simd.TypeOf[T](), key.peel, key.first)
 		default:
-			w.order = w.order.dots(key.k, gonumBlock, sizeOf[T](), key.peel, key.first)
+			w.order = w.order.dots(key.k, gonumBlock, simd.TypeOf[T](), key.peel, key.first)
 		}
 	}
 	size := unsafe.Sizeof(T(0))
@@ -186,7 +190,7 @@ func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
 	}
 }
 
-func multiplyCarefully[T kernel.Float](c, a, b Matrix[T], n int, key orderKey) {
+func multiplySkippingZeros[T kernel.Float](c, a, b Matrix[T], n int, key orderKey) {
 	for j := range n {
 		sum := &c.Data[j*c.Col]
 		if key.first {

@@ -21,9 +21,9 @@ const (
 	Abs
 	Sign
 	Sqrt
-	Exp     // of float32s, with stock's bits; it refuses a NaN and anything over 88
-	Tanh    // likewise, and refuses nothing
-	Sigmoid // likewise, and refuses what it cannot be sure of
+	Exp     // of float32s, with stock's bits; it stops at a vector with a NaN or anything over 88
+	Tanh    // likewise, but it never stops early
+	Sigmoid // likewise; it stops at a vector whose rounding it cannot be sure of
 	FastExp
 	FastLog
 	FastTanh
@@ -31,6 +31,9 @@ const (
 	spread
 	fromBools
 	toBools
-	Greatest // folds a's vectors into the one of dst, passing over NaNs
+	Greatest // folds a's vectors into the one of dst, ignoring NaNs
 	Total    // likewise, by adding them in any order
 )
+
+// binaryOps has a bit for each operation that takes two operands.
+const binaryOps uint64 = 1<<Add | 1<<Sub | 1<<Mul | 1<<Div | 1<<Min | 1<<Max | 1<<Lt | 1<<Lte | 1<<Gt | 1<<Gte | 1<<Eq | 1<<Ne | 1<<Where

@@ -12,6 +12,29 @@ import "unsafe"
 // Float is an element type that has vector code.
 type Float interface{ float32 | float64 }
 
+// Type identifies a Float. Its values index the tables of the assembly.
+type Type uint8
+
+// The types.
+const (
+	Float32 Type = 0
+	Float64 Type = 1
+
+	// NumTypes is how many there are.
+	NumTypes = 2
+)
+
+// TypeOf returns the Type of T.
+func TypeOf[T Float]() Type {
+	switch any((*T)(nil)).(type) {
+	case *float32:
+		return Float32
+	case *float64:
+		return Float64
+	}
+	panic("simd: no vector code for this type")
+}
+
 // Set is an instruction set. Each includes the one before.
 type Set uint8
 
@@ -28,69 +51,78 @@ type Op uint8
 // VectorBytes is the size of the vectors of an Op.
 const VectorBytes = 32
 
-// burst is the most elements of one call.
-const burst = 1 << 16
+// mostPerCall bounds the elements that one call of assembly takes.
+const mostPerCall = 1 << 16
+
+// Each Op has an entry in the assembly's table for each of these forms and each Type.
+const (
+	ofVectors = 0
+	bIsNumber = 1
+	aIsNumber = 2
+	numForms  = 3
+)
 
 // Apply carries out op on as many whole vectors as it can, from the start of dst, and
 // returns how many elements that was. One operand of a binary op may be a single
 // number. dst may be an operand, but must not overlap one in any other way.
 func Apply[T Float](op Op, dst, a, b []T) (done int) {
-	var form uintptr
-	moveA, moveB := len(a) >= len(dst), len(b) >= len(dst)
+	var form uintptr = ofVectors
+	aIsVector, bIsVector := len(a) >= len(dst), len(b) >= len(dst)
 	switch {
-	case op > Where:
-		b, moveB = a, moveA
-	case !moveB:
-		form = 1
-	case !moveA:
-		form = 2
+	case binaryOps>>op&1 == 0:
+		b, bIsVector = a, aIsVector
+	case !bIsVector:
+		form = bIsNumber
+	case !aIsVector:
+		form = aIsNumber
 	}
 	for Best != None && op != 0 && len(dst)-done >= VectorBytes/sizeOf[T]() {
-		x, y, n := a[:1], b[:1], min(len(dst)-done, burst)
-		if moveA {
+		x, y, n := a[:1], b[:1], min(len(dst)-done, mostPerCall)
+		if aIsVector {
 			x = a[done:][:n]
 		}
-		if moveB {
+		if bIsVector {
 			y = b[done:][:n]
 		}
 		did := run[T](op, form, dst[done:][:n], x, y, n)
-		if done += did; did < burst {
+		done += did
+		if did < mostPerCall {
 			break
 		}
 	}
 	return done
 }
 
-// Spread sets elements of dst to x, on the terms of Apply, and returns how many. It takes elements of 4 or 8 bytes.
+// Spread sets as many whole vectors of dst to x as it can, and returns how many elements that was. It takes elements of 4 or 8 bytes.
 func Spread[T any](dst []T, x T) int {
-	n, one := min(len(dst), burst), [1]T{x}
+	n, one := min(len(dst), mostPerCall), [1]T{x}
 	switch size := sizeOf[T](); {
 	case n*size < VectorBytes:
 	case size == 4:
-		return run[float32](spread, 0, dst[:n], one[:], one[:], n)
+		return run[float32](spread, ofVectors, dst[:n], one[:], one[:], n)
 	case size == 8:
-		return run[float64](spread, 0, dst[:n], one[:], one[:], n)
+		return run[float64](spread, ofVectors, dst[:n], one[:], one[:], n)
 	}
 	return 0
 }
 
-// FromBools sets dst to 1 or 0, on the terms of Apply.
+// FromBools sets dst to 1 or 0. Like Apply, it does whole vectors and returns how many elements it did.
 func FromBools[T Float](dst []T, src []bool) int {
-	return run[T](fromBools, 0, dst, src[:len(dst)], src[:0], min(len(dst), burst))
+	return run[T](fromBools, ofVectors, dst, src[:len(dst)], src[:0], min(len(dst), mostPerCall))
 }
 
-// ToBools sets dst to whether src is not zero, on the terms of Apply.
+// ToBools sets dst to whether src is not zero. Like Apply, it does whole vectors and returns how many elements it did.
 func ToBools[T Float](dst []bool, src []T) int {
-	return run[T](toBools, 0, dst, src[:len(dst)], src[:0], min(len(dst), burst))
+	return run[T](toBools, ofVectors, dst, src[:len(dst)], src[:0], min(len(dst), mostPerCall))
 }
 
-// Fold carries out Greatest or Total on whole vectors of x, and returns how many elements that was.
+// Fold accumulates whole vectors of x into vector, by Greatest or Total, and returns how many elements that was.
 func Fold[T Float](op Op, vector, x []T) int {
-	return run[T](op, 0, vector[:VectorBytes/sizeOf[T]()], x, x[:0], min(len(x), burst))
+	return run[T](op, ofVectors, vector[:VectorBytes/sizeOf[T]()], x, x[:0], min(len(x), mostPerCall))
 }
 
-// AddColumns adds so many rows of the matrix x to sums, one after another. It adds them to wide too,
-// and their sizes to sizes. It does as many whole vectors of columns as it can, and returns how many columns that was.
+// AddColumns adds the rows of the matrix x to sums, one after another. It adds them to wide too, in float64,
+// and their absolute values to sizes. It does as many whole vectors of columns as it can, and returns how many columns that was.
 func AddColumns(sums []float32, wide, sizes []float64, x []float32, rows int) int {
 	const lanes = VectorBytes / 4
 	cols := len(sums)
@@ -102,15 +134,16 @@ func AddColumns(sums []float32, wide, sizes []float64, x []float32, rows int) in
 	Writes(sums)
 	Writes(wide[:cols])
 	Writes(sizes[:cols])
-	for col := 0; col < done; col += burst {
-		width := min(done-col, burst)
-		for row := 0; row < rows; row += burst / width {
-			addColumns(&sums[col], &wide[col], &sizes[col], &x[row*cols+col], uintptr(4*cols), min(rows-row, burst/width), width/lanes)
+	for col := 0; col < done; col += mostPerCall {
+		width := min(done-col, mostPerCall)
+		for row := 0; row < rows; row += mostPerCall / width {
+			addColumns(&sums[col], &wide[col], &sizes[col], &x[row*cols+col], uintptr(4*cols), min(rows-row, mostPerCall/width), width/lanes)
 		}
 	}
 	return done
 }
 
+// run calls the assembly for op on at most n elements, and returns how many it did.
 func run[T Float, D, S any](op Op, form uintptr, dst []D, a, b []S, n int) int {
 	if Best == None {
 		return 0
@@ -118,7 +151,7 @@ func run[T Float, D, S any](op Op, form uintptr, dst []D, a, b []S, n int) int {
 	Reads(a)
 	Reads(b)
 	Writes(dst)
-	return lanes((uintptr(op)*3+form)*2+uintptr(sizeOf[T]()/8), start(dst), start(a), start(b), n)
+	return lanes((uintptr(op)*numForms+form)*NumTypes+uintptr(TypeOf[T]()), start(dst), start(a), start(b), n)
 }
 
 // Transpose sets dst[c*dstRow+r] to src[r*srcRow+c] throughout a matrix, or reports
@@ -132,11 +165,11 @@ func Transpose[T any](dst []T, dstRow int, src []T, srcRow, rows, cols int) bool
 	_, _ = dst[(cols-1)*dstRow+rows-1], src[(rows-1)*srcRow+cols-1]
 	const square = 64 // columns at a time, so that the lines of dst stay in cache
 	for c0 := 0; c0 < cols; c0 += square {
-		c := min(c0, cols-half) // an edge overlaps what is done
+		c := min(c0, cols-half) // the last strip moves back, and repeats some work
 		width := min(square, cols-c)
 		for r0 := 0; r0 < rows; r0 += strip {
 			r := min(r0, rows-strip)
-			turn := func(c, turns int) {
+			transposeStrip := func(c, turns int) {
 				to, from := unsafe.Pointer(&dst[c*dstRow+r]), unsafe.Pointer(&src[r*srcRow+c])
 				if size == 4 {
 					transpose32(to, from, uintptr(dstRow*size), uintptr(srcRow*size), turns)
@@ -144,8 +177,9 @@ func Transpose[T any](dst []T, dstRow int, src []T, srcRow, rows, cols int) bool
 					transpose64(to, from, uintptr(dstRow*size), uintptr(srcRow*size), turns)
 				}
 			}
-			if turn(c, width/half); width%half != 0 {
-				turn(c+width-half, 1)
+			transposeStrip(c, width/half)
+			if width%half != 0 {
+				transposeStrip(c+width-half, 1)
 			}
 		}
 	}

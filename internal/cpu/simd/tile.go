@@ -25,7 +25,7 @@ const (
 	Zero = 1 << iota // the sums start from zero
 	Load             // they start from what C holds
 	Push             // they go on the stack, and new ones start from the first products
-	Last
+	Last             // it is the tile's last segment
 )
 
 // MostRows is the height of a whole tile.
@@ -47,7 +47,7 @@ func (s Set) Panel() (vectorBytes, vectors int) {
 // Multiply runs t over any number of rows, for a panel of so many vectors of T. If
 // fused, it uses fused multiply-add, and takes one segment.
 func Multiply[T Float](s Set, fused bool, t Tile, rows, vectors int) {
-	kind := int(s-AVX2)*4 + sizeOf[T]()/8
+	kind := int(s-AVX2)*4 + int(TypeOf[T]())
 	if fused {
 		kind += 2
 	}
@@ -55,7 +55,8 @@ func Multiply[T Float](s Set, fused bool, t Tile, rows, vectors int) {
 		height, count := min(rows, MostRows), 1
 		switch {
 		case rows%MostRows == 2 && rows > MostRows: // two tiles of 4 are quicker than 6 and 2
-			if count = rows/MostRows - 1; count == 0 {
+			count = rows/MostRows - 1
+			if count == 0 {
 				height, count = 4, 2
 			}
 		case rows >= MostRows:
@@ -65,7 +66,8 @@ func Multiply[T Float](s Set, fused bool, t Tile, rows, vectors int) {
 		}
 		tiles(uintptr((kind*MostRows+height-1)*mostVectors+vectors-1), &t, count)
 		done := height * count
-		if rows -= done; rows == 0 {
+		rows -= done
+		if rows == 0 {
 			return
 		}
 		t.A, t.C = unsafe.Add(t.A, uintptr(done)*t.ARow), unsafe.Add(t.C, uintptr(done)*t.CRow)

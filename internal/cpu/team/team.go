@@ -1,8 +1,8 @@
-// Package team shares the parts of a job between the calling goroutine and helpers.
+// Package team runs the parts of a job in parallel, on the calling goroutine and on helper goroutines.
 //
-// The caller starts at once and takes whatever no helper has, so it never waits for
-// one to be scheduled. Helpers exist only while jobs keep coming, and yield to any
-// other goroutine between jobs. If one then has to wait, jobs are not shared for a while.
+// The caller starts at once and takes every part that no helper has taken, so it never waits for one to be scheduled.
+// Helpers exist only while jobs keep coming, and yield to other goroutines between jobs. If a yield takes
+// long, the cores are busy, and jobs are not shared for a while.
 package team
 
 import (
@@ -18,8 +18,8 @@ type Job interface {
 	Do(part int, scratch []byte)
 }
 
-// most is the most workers that a job has. Worker 0 is its caller.
-const most = 64
+// mostWorkers bounds the workers of a job. Worker 0 is its caller, and the others are helpers.
+const mostWorkers = 64
 
 // Grain is the least work that is worth a part, in cycles. Tests lower it.
 var Grain = 10_000
@@ -29,16 +29,16 @@ var callers atomic.Int32
 
 // Size returns how many workers a job of so many cycles should be cut up for.
 func Size(cycles int) int {
-	if cycles < 2*Grain || board.crowded.Load() > 0 && board.crowded.Add(-int64(cycles)) > 0 {
+	if cycles < 2*Grain || openJobs.backOff.Load() > 0 && openJobs.backOff.Add(-int64(cycles)) > 0 {
 		return 1
 	}
-	return max(min(cycles/Grain, runtime.GOMAXPROCS(0), most), 1)
+	return max(min(cycles/Grain, runtime.GOMAXPROCS(0), mostWorkers), 1)
 }
 
 // Parts returns how many parts to cut so many equal units of work into.
 func Parts(units, cycles int) int { return min(units, PartsFor(Size(cycles), cycles)) }
 
-// PartsFor returns a few parts for each of the workers that Size gave, so that one who comes late still helps.
+// PartsFor returns how many parts to make for the workers that Size returned. Each gets several, so that one that starts late still finds work.
 func PartsFor(workers, cycles int) int {
 	if workers == 1 {
 		return 1
@@ -46,20 +46,20 @@ func PartsFor(workers, cycles int) int {
 	return workers * min(cycles/Grain/workers, 8)
 }
 
-// Range returns the units of one of so many parts.
+// Range divides units as evenly as it can into parts, and returns the range of one part.
 func Range(part, parts, units int) (from, to int) {
 	each, rest := units/parts, units%parts
 	return part*each + min(part, rest), (part+1)*each + min(part+1, rest)
 }
 
-// Run carries out every part of job, each with so many bytes of scratch. If one
-// panics or faults, Run panics with that once no other is running.
+// Run carries out every part of job, each with scratchBytes of scratch. If a part panics or
+// faults, Run panics with the same value, once no other part is running.
 func Run(job Job, parts, scratchBytes int) {
 	workers := 1
 	if parts > 1 {
 		others := int(callers.Add(1)) - 1
 		defer callers.Add(-1)
-		workers = min(parts, runtime.GOMAXPROCS(0)-others, most)
+		workers = min(parts, runtime.GOMAXPROCS(0)-others, mostWorkers)
 	}
 	if workers < 2 {
 		s := Borrow(scratchBytes)
@@ -69,36 +69,37 @@ func Run(job Job, parts, scratchBytes int) {
 		s.Release()
 		return
 	}
-	c := crews.Get().(*crew)
+	c := sharedJobs.Get().(*sharedJob)
 	c.open(job, parts, workers, scratchBytes)
 	defer c.close()
 	c.work(0)
 }
 
-// crew is one job's workers.
-type crew struct {
-	seats   atomic.Uint64 // a bit for each worker that nobody is yet
-	working sync.RWMutex  // a helper holds it for reading
-	failure atomic.Pointer[any]
+// sharedJob is the state of a job that has several workers.
+type sharedJob struct {
+	vacancies atomic.Uint64 // a bit for each worker number that no helper has taken
+	working   sync.RWMutex  // each helper holds it for reading while it works, so that close can wait for them
+	failure   atomic.Pointer[any]
 
 	job                   Job
 	workers, scratchBytes int
-	notice                *atomic.Pointer[crew]
-	shares                [most]share
+	listing               *atomic.Pointer[sharedJob] // its entry in openJobs, or nil
+	shares                [mostWorkers]share
 }
 
-// share is the parts that a worker takes first. In jobs on the same data it then
-// finds its part in its own cache.
+// share is the range of parts that one worker takes before it steals from others. In successive
+// jobs on the same data, a worker then finds its parts in its own core's cache.
 type share struct {
-	_       [64]byte
+	_       [64]byte // keeps neighbouring shares in different cache lines
 	next    atomic.Int64
 	end     int64
 	scratch *Scratch
 }
 
-var crews = sync.Pool{New: func() any { return new(crew) }}
+var sharedJobs = sync.Pool{New: func() any { return new(sharedJob) }}
 
-func (c *crew) open(job Job, parts, workers, scratchBytes int) {
+// open divides the parts among the workers, and invites the helpers.
+func (c *sharedJob) open(job Job, parts, workers, scratchBytes int) {
 	c.job, c.workers, c.scratchBytes = job, workers, scratchBytes
 	for w := workers - 1; w >= 0; w-- {
 		from, to := Range(w, workers, parts)
@@ -106,13 +107,13 @@ func (c *crew) open(job Job, parts, workers, scratchBytes int) {
 		s.next.Store(int64(from))
 		s.end, s.scratch = int64(to), Borrow(scratchBytes)
 	}
-	seats := uint64(1)<<workers - 2
-	c.seats.Store(seats)
-	c.notice = post(c, seats)
+	vacancies := uint64(1)<<workers - 2
+	c.vacancies.Store(vacancies)
+	c.listing = post(c, vacancies)
 }
 
 // work takes parts from the worker's own share, and then from the others.
-func (c *crew) work(worker int) {
+func (c *sharedJob) work(worker int) {
 	scratch := c.shares[worker].scratch.Bytes(c.scratchBytes)
 	for i := range c.workers {
 		s := &c.shares[(worker+i)%c.workers]
@@ -124,9 +125,9 @@ func (c *crew) work(worker int) {
 	}
 }
 
-// join has a helper work, in the seat of its own number if that is free.
-func (c *crew) join(helper int) {
-	if c.seats.Load() == 0 || !c.working.TryRLock() {
+// join has a helper work on the job, as the worker of its own number if that is vacant, and otherwise as any vacant one.
+func (c *sharedJob) join(helper int) {
+	if c.vacancies.Load() == 0 || !c.working.TryRLock() {
 		return
 	}
 	defer c.working.RUnlock()
@@ -136,26 +137,27 @@ func (c *crew) join(helper int) {
 			c.failure.CompareAndSwap(nil, &failure)
 		}
 	}()
-	for seats := c.seats.Load(); seats != 0; seats = c.seats.Load() {
-		if seats>>helper&1 == 0 {
-			helper = bits.TrailingZeros64(seats)
+	for vacancies := c.vacancies.Load(); vacancies != 0; vacancies = c.vacancies.Load() {
+		if vacancies>>helper&1 == 0 {
+			helper = bits.TrailingZeros64(vacancies)
 		}
-		if c.seats.CompareAndSwap(seats, seats&^(1<<helper)) {
+		if c.vacancies.CompareAndSwap(vacancies, vacancies&^(1<<helper)) {
 			c.work(helper)
 			return
 		}
 	}
 }
 
-func (c *crew) close() {
-	c.seats.Store(0)
-	if c.notice != nil {
-		c.notice.Store(nil)
+// close waits for the helpers, returns c to its pool, and repeats any helper's panic.
+func (c *sharedJob) close() {
+	c.vacancies.Store(0)
+	if c.listing != nil {
+		c.listing.Store(nil)
 	}
-	// The last part is nearly always about to end, and waking from a wait takes longer.
-	const patience = 20_000
+	// It spins first, since the last part is nearly always about to end, and waking a blocked goroutine takes longer.
+	const mostSpins = 20_000
 	for tries := 0; !c.working.TryLock(); tries++ {
-		if tries == patience {
+		if tries == mostSpins {
 			c.working.Lock()
 			break
 		}
@@ -167,7 +169,7 @@ func (c *crew) close() {
 	c.job = nil
 	failure := c.failure.Swap(nil)
 	c.working.Unlock()
-	crews.Put(c)
+	sharedJobs.Put(c)
 	if failure != nil {
 		panic(*failure)
 	}

@@ -29,7 +29,7 @@ func withThreads(t *testing.T, n int) {
 func TestEveryPartRunsOnceInScratchOfItsOwn(t *testing.T) {
 	withThreads(t, 12)
 	var callers sync.WaitGroup
-	for range 9 { // more than the board holds
+	for range 9 { // more than openJobs holds
 		callers.Go(func() {
 			for parts := range 150 {
 				runs := make([]int, parts)
@@ -128,7 +128,7 @@ func TestHelpersGoWhenThereIsNoWork(t *testing.T) {
 	withThreads(t, 4)
 	synctest.Test(t, func(*testing.T) { Run(job(func(int, []byte) {}), 4, 0) }) // which waits for its goroutines
 	Run(job(func(int, []byte) {}), 4, 0)
-	require.Eventually(t, func() bool { return board.alive.Load() == 0 }, 10*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return openJobs.running.Load() == 0 }, 10*time.Second, time.Millisecond)
 }
 
 func TestWorkIsNotSharedForAWhileOnceTheCoresAreFull(t *testing.T) {
@@ -145,12 +145,12 @@ func TestWorkIsNotSharedForAWhileOnceTheCoresAreFull(t *testing.T) {
 	require.Eventually(t, func() bool { Run(idle{}, 2, 0); return Size(10*Grain) == 1 }, 20*time.Second, time.Millisecond)
 	stop.Store(true)
 	busy.Wait()
-	require.Eventually(t, func() bool { return Size(10_000*Grain) == 2 && board.alive.Load() == 0 }, 20*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return Size(10_000*Grain) == 2 && openJobs.running.Load() == 0 }, 20*time.Second, time.Millisecond)
 }
 
 func TestPartsCoverTheUnits(t *testing.T) {
 	withThreads(t, 7)
-	board.crowded.Store(0)
+	openJobs.backOff.Store(0)
 	for units := 1; units < 100; units++ {
 		parts, next := Parts(units, units*Grain/3), 0
 		require.True(t, parts >= 1 && parts <= max(units/3, 1))

@@ -5,10 +5,10 @@ import (
 	"unsafe"
 )
 
-// Graph is a CUgraphExec.
+// Graph is a recorded sequence of launches that can be replayed: a CUgraphExec.
 type Graph uintptr
 
-// Compute is what a Context has besides if it can run graphs. Every method must be called inside Bind.
+// Compute is the further interface of a Context that can run compiled programs. Every method must be called inside Context.Bind.
 type Compute interface {
 	// Load loads kernels.GraphPTX, unless it has already. It must have succeeded before the first Start.
 	Load() error
@@ -17,19 +17,23 @@ type Compute interface {
 
 	// AllocPinned returns host memory that the device can copy to and from by itself.
 	AllocPinned(size int) ([]byte, error)
+	// FreePinned releases what AllocPinned returned.
 	FreePinned(pinned []byte) error
+	// QueueUpload and QueueDownload queue a copy from or to pinned memory, and do not wait for it.
 	QueueUpload(dst Pointer, pinned []byte, s Stream) error
 	QueueDownload(pinned []byte, src Pointer, s Stream) error
+	// Wait returns when the work that is queued on s is done.
 	Wait(s Stream) error
 
-	// Capture returns what record queues on its stream as a graph, and runs none of it.
-	// Other code in the process can ruin a capture, and a later one may then succeed.
-	// While a call that could ruin it is under way, such as Sync, Load or OpenBLAS, it returns ErrBusy at once.
+	// Capture calls record, and returns the work that it queues on the stream as a Graph, without running any.
+	// Other code in the process can invalidate a capture, and a later one may then succeed.
+	// While a call that could invalidate it is under way, such as Sync, Load or OpenBLAS, it returns ErrBusy at once.
 	Capture(record func(Stream) error) (Graph, error)
+	// Replay queues the work of g.
 	Replay(g Graph, s Stream) error
 	DestroyGraph(g Graph) error
 
-	// OpenBLAS returns cuBLAS, which uses the given workspace, or says why there is none.
+	// OpenBLAS returns cuBLAS, which uses the given device memory as its workspace, or an error that says why there is none.
 	OpenBLAS(workspace Pointer, size int64) (BLAS, error)
 }
 
@@ -44,20 +48,22 @@ type Gemm struct {
 	C              Pointer
 	A, B           Matrices
 	Batch, M, N, K int
-	Double, TF32   bool
+	Double         bool // the elements are float64s, and otherwise float32s
+	TF32           bool // float32s may be multiplied with 10 bits of mantissa
 }
 
-// Matrices is a factor of a Gemm. It has dense rows that are Leading apart, or if it is Transposed dense columns.
+// Matrices is an operand of a Gemm. Its rows are dense and Leading elements apart, or its columns are if it is Transposed.
+// Stride is the distance from one matrix of the batch to the next.
 type Matrices struct {
 	Address         Pointer
 	Transposed      bool
 	Leading, Stride int
 }
 
-// Code is a CUresult that is not success.
+// Code is an error from the driver: a CUresult other than CUDA_SUCCESS.
 type Code int
 
-// The codes that say that there is no GPU to be had, as opposed to one that does not work.
+// The codes that mean that the machine has no GPU, as opposed to one that does not work.
 const (
 	StubLibrary Code = 34
 	NoDevice    Code = 100

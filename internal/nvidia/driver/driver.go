@@ -19,7 +19,7 @@ type (
 // ErrFull is what Alloc wraps when the device has too little memory.
 var ErrFull = errors.New("the device is full")
 
-// ErrBusy is the error of a capture that was not begun.
+// ErrBusy is what Compute.Capture returns if it cannot begin now. It can be tried again.
 var ErrBusy = errors.New("the device is busy")
 
 // Driver finds devices.
@@ -30,7 +30,7 @@ type Driver interface {
 	Open(ordinal int) (Context, error)
 }
 
-// Context is one device. Any goroutine may call any method.
+// Context is an open device. Any goroutine may call any method.
 type Context interface {
 	MemInfo() (free, total int64, err error)
 	Alloc(size int64) (Pointer, error)
@@ -80,8 +80,8 @@ func Current() Driver {
 	return nil
 }
 
-// Insist is for a release that will get no later chance. If it fails, Insist
-// tries once more, and still returns the first error.
+// Insist calls release, which frees something that nothing will try to free later. If that
+// fails, Insist tries once more, so as not to leak, and still returns the first error.
 func Insist(release func() error) error {
 	err := release()
 	if err != nil {

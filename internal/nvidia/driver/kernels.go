@@ -10,9 +10,10 @@ const (
 	Fill  Kernel = "tidy_fill"
 )
 
-// Args are the parameters of every kernel, in order, each of 8 bytes. A map sets
-// Count elements at Dst to A Op B, where a zero A or B stands for the number whose
-// bits are in Scalar. Fill sets Count elements of Op bytes each to those bits.
+// Args are the parameters of every Kernel, in order. Each takes 8 bytes.
+//
+// A map sets Count elements at Dst to A Op B. If A or B is zero, the number whose bits are in Scalar is used in its place.
+// Fill sets Count elements at Dst to those bits, and takes the size of an element, in bytes, from Op.
 type Args struct {
 	Op        Op
 	Count     uint64

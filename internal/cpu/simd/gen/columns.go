@@ -1,7 +1,7 @@
 package main
 
 // columns writes addColumns. It takes a strip of eight columns at a time, and holds their
-// float32 sums in Y0, their float64 sums in Y1 and Y2, and the sums of their sizes in Y3 and Y4.
+// float32 sums in Y0, their float64 sums in Y1 and Y2, and the sums of their absolute values in Y3 and Y4.
 func columns(f *file) {
 	f.size = 4
 	f.printf("\n// func addColumns(sums *float32, wide, sizes *float64, x *float32, rowBytes uintptr, rows, strips int)\nTEXT ·addColumns(SB), NOSPLIT, $0-56\n")
@@ -10,10 +10,10 @@ func columns(f *file) {
 	}
 	f.line("VPCMPEQD Y7, Y7, Y7")
 	f.line("VPSRLQ $1, Y7, Y7") // every bit but the sign
-	homes := []string{"(DI)", "(R8)", "32(R8)", "(R9)", "32(R9)"}
+	addresses := []string{"(DI)", "(R8)", "32(R8)", "(R9)", "32(R9)"}
 	f.line("strip:")
-	for register, home := range homes {
-		f.line("VMOVUPS %s, Y%d", home, register)
+	for register, address := range addresses {
+		f.line("VMOVUPS %s, Y%d", address, register)
 	}
 	f.line("MOVQ SI, DX")
 	f.line("MOVQ R11, BX")
@@ -28,8 +28,8 @@ func columns(f *file) {
 	f.line("ADDQ R10, DX")
 	f.line("DECQ BX")
 	f.line("JNZ row")
-	for register, home := range homes {
-		f.line("VMOVUPS Y%d, %s", register, home)
+	for register, address := range addresses {
+		f.line("VMOVUPS Y%d, %s", register, address)
 	}
 	f.line("ADDQ $32, SI")
 	f.line("ADDQ $32, DI")

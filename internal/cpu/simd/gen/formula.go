@@ -7,13 +7,13 @@ import (
 	"strings"
 )
 
-// value is the index of the step that computes it.
+// value is a vector in a formula, named by the index of the step that computes it.
 type value int
 
 // step is one AVX2 instruction, before it has registers.
 type step struct {
 	// format has %[1]d for the number of its own register, and then those of its
-	// operands. @ stands for the offset of its vector in a turn of the loop.
+	// operands. @ stands for the offset of its vector within one iteration of the loop.
 	format   string
 	operands []value
 	shared   bool // it is the same for every vector
@@ -70,6 +70,7 @@ const (
 	equal, notEqual, less, atLeast, greater, notAtLeast, notAtMost = 0, 4, 17, 29, 30, 25, 22
 )
 
+// is gives a mask of the lanes in which x and y satisfy the predicate.
 func (f *formula) is(x value, predicate int, y value) value {
 	return f.do(fmt.Sprintf("VCMPP? $%d,", predicate), x, y)
 }
@@ -90,9 +91,9 @@ func (f *formula) bits(bits uint64) value {
 	return f.push(step{format: fmt.Sprintf("VBROADCASTS? x%x<>(SB), Y%%[1]d", bits), shared: true})
 }
 
-// load reads the operand at a register, which is one number unless it moves.
-func (f *formula) load(register string, moves bool) value {
-	if !moves {
+// load reads the operand at a register, which is a vector or else one number to repeat.
+func (f *formula) load(register string, isVector bool) value {
+	if !isVector {
 		return f.push(step{format: "VBROADCASTS? (" + register + "), Y%[1]d", shared: true})
 	}
 	return f.push(step{format: fmt.Sprintf("VMOVUPS @(%s)(AX*%d), Y%%[1]d", register, f.size), stride: 32})
@@ -102,8 +103,8 @@ func (f *formula) store(x value) {
 	f.push(step{format: fmt.Sprintf("VMOVUPS Y%%[2]d, @(DI)(AX*%d)", f.size), operands: []value{x}, stride: 32})
 }
 
-// refuse ends the loop before a vector in which mask has any lane.
-func (f *formula) refuse(mask value) {
+// stopIf ends the loop before a vector in which mask has any lane.
+func (f *formula) stopIf(mask value) {
 	f.push(step{format: "VPTEST Y%[2]d, Y%[2]d; JNZ LEAVE", operands: []value{mask}})
 }
 
@@ -134,6 +135,7 @@ func (f *formula) write(name string) string {
 	return symbol
 }
 
+// widest returns the instructions for the first of widths whose vectors fit in the registers.
 func (f *formula) widest(widths []int) (width int, before, body []string) {
 	for _, width := range widths {
 		for _, hoist := range []bool{true, false} {
@@ -145,7 +147,7 @@ func (f *formula) widest(widths []int) (width int, before, body []string) {
 	panic("a formula needs more registers than there are")
 }
 
-// allocate gives the instructions for so many vectors, or false if the registers
+// allocate assigns registers for a loop over width vectors, and returns its instructions, or false if the registers
 // run out. With hoist, the shared steps come before the loop.
 func (f *formula) allocate(width int, hoist bool) (before, body []string, ok bool) {
 	lastUse := make([]int, len(f.steps))
@@ -158,7 +160,8 @@ func (f *formula) allocate(width int, hoist bool) (before, body []string, ok boo
 	ok = true
 	take := func() int {
 		r := slices.Index(taken[:], false)
-		if ok = ok && r >= 0; ok {
+		ok = ok && r >= 0
+		if ok {
 			taken[r] = true
 		}
 		return max(r, 0)

@@ -5,9 +5,9 @@ import (
 	"math"
 )
 
-// The functions in stock's arithmetic repeat math32's roundings one for one.
+// The functions named for stock repeat math32's operations one for one, so that they have the bits of Gorgonia as released.
 
-// stockExp is for x up to 88.
+// stockExp is exp of float32s up to 88.
 func (f *formula) stockExp(x value) value {
 	whole := f.do("VCVTPS2DQ", f.mul(x, f.number(1.44269502162933349609375)))
 	k := f.do("VCVTDQ2PS", whole)
@@ -26,11 +26,11 @@ func (f *formula) stockExp(x value) value {
 	return f.unless(f.do("VPCMPEQD", exponent, f.bits(0)), y)
 }
 
-// flat is where tanh is 1 in either type.
-const flat = 20
+// tanhSaturates is a number beyond which tanh rounds to 1 in either type.
+const tanhSaturates = 20
 
 func (f *formula) stockTanh(x value) value {
-	z := f.atMost(f.unless(f.signBit(), x), f.number(flat))
+	z := f.atMost(f.unless(f.signBit(), x), f.number(tanhSaturates))
 	far := f.add(f.stockExp(f.add(z, z)), f.number(1))
 	far = f.div(f.number(2), far)
 	far = f.sub(f.number(1), far)
@@ -47,23 +47,23 @@ func (f *formula) stockTanh(x value) value {
 // stockSigmoid is of float32s. Stock computes it in float64 and rounds, so any good
 // exp gives its bits, unless the result is almost halfway between two float32s.
 func (f *formula) stockSigmoid() {
-	const dropped, margin = 29, 256 // bits, and units of the last of them
+	const dropped, margin = 29, 256 // the bits that rounding to float32 drops, and how near a tie is too near, in units of the last
 	f.size, f.lanes = 8, 4
 	x := f.push(step{format: "VCVTPS2PD @(SI)(AX*4), Y%[1]d", stride: 16})
-	f.refuse(f.is(x, notAtLeast, f.number(-87)))
+	f.stopIf(f.is(x, notAtLeast, f.number(-87)))
 	y := f.fastSigmoid(x)
 	distance := f.and(f.do("VPSUBQ", y, f.bits(1<<(dropped-1)-margin)), f.bits(1<<dropped-2*margin))
-	f.refuse(f.do("VPCMPEQQ", distance, f.bits(0)))
+	f.stopIf(f.do("VPCMPEQQ", distance, f.bits(0)))
 	y = f.choose(f.is(x, greater, f.number(15)), f.number(1), y)
 	f.push(step{format: "VCVTPD2PSY Y%[2]d, X%[1]d; VMOVUPS X%[1]d, @(DI)(AX*4)", operands: []value{y}, stride: 16})
 }
 
 // The fast functions are series that are cut off below the type's precision.
 
-// by returns the first for float32 and the second for float64.
-func by[T any](f *formula, narrow, wide T) T { return map[int]T{4: narrow, 8: wide}[f.size] }
+// forType returns narrow if f is of float32s, and wide if it is of float64s.
+func forType[T any](f *formula, narrow, wide T) T { return map[int]T{4: narrow, 8: wide}[f.size] }
 
-func (f *formula) mantissaBits() int { return by(f, 23, 52) }
+func (f *formula) mantissaBits() int { return forType(f, 23, 52) }
 
 // series gives the sum of coefficient(i) times x to the i, for i below n.
 func (f *formula) series(x value, n int, coefficient func(i int) float64) value {
@@ -74,24 +74,24 @@ func (f *formula) series(x value, n int, coefficient func(i int) float64) value 
 	return sum
 }
 
-// reduced splits x into k ln 2 + r. It gives exp(r) - 1, and 2 to the power of k + shift.
+// reduced does the range reduction of exp, splitting x into k ln 2 + r. It gives exp(r) - 1, and 2 to the power of k + shift.
 func (f *formula) reduced(x value, shift float64) (rest, power value) {
-	rounder := math.Ldexp(1.5, f.mantissaBits()) // a sum with it has the whole number in its last bits
+	rounder := math.Ldexp(1.5, f.mantissaBits()) // adding it rounds to a whole number, which is left in the low bits
 	rounded := f.fused(x, f.number(math.Log2E), f.number(rounder))
 	k := f.sub(rounded, f.number(rounder))
 	power = f.do("VPADD!", f.do(fmt.Sprintf("VPSLL! $%d,", f.mantissaBits()), rounded), f.number(math.Exp2(shift)))
 	const coarse = 0x1.62e4p-1 // so few bits of ln 2 that its product with k is exact
 	r := f.fused(k, f.number(-coarse), x)
 	r = f.fused(k, f.number(coarse-math.Ln2), r)
-	tail := f.series(r, by(f, 6, 12), func(i int) float64 { return 1 / math.Round(math.Gamma(float64(i+3))) })
+	tail := f.series(r, forType(f, 6, 12), func(i int) float64 { return 1 / math.Round(math.Gamma(float64(i+3))) })
 	return f.fused(f.mul(tail, r), r, r), power
 }
 
 // fastExp gives zero where the result would be within a factor of 3 of the least normal number, or below it.
 func (f *formula) fastExp(x value) value {
-	least := by(f, -86.5, -707.5)
+	least := forType(f, -86.5, -707.5)
 	vanishes := f.is(x, less, f.number(least))
-	rest, half := f.reduced(f.unless(vanishes, f.atMost(x, f.number(by(f, 88.9, 709.9)))), -1)
+	rest, half := f.reduced(f.unless(vanishes, f.atMost(x, f.number(forType(f, 88.9, 709.9)))), -1)
 	y := f.fused(rest, half, half)
 	return f.unless(vanishes, f.add(y, y))
 }
@@ -103,7 +103,7 @@ func (f *formula) fastSigmoid(x value) value {
 
 // fastTanh is t / (t + 2), where t is exp(2x) - 1.
 func (f *formula) fastTanh(x value) value {
-	z := f.atMost(f.unless(f.signBit(), x), f.number(flat))
+	z := f.atMost(f.unless(f.signBit(), x), f.number(tanhSaturates))
 	rest, power := f.reduced(f.add(z, z), 0)
 	t := f.fused(rest, power, f.sub(power, f.number(1)))
 	return f.or(f.div(t, f.add(t, f.number(2))), f.and(x, f.signBit()))
@@ -113,14 +113,14 @@ func (f *formula) fastTanh(x value) value {
 // Then log m is twice the inverse tanh of (m - 1) / (m + 1).
 func (f *formula) fastLog(x value) value {
 	bits := f.mantissaBits()
-	whole, bias, low := math.Ldexp(1, bits), by(f, 127.0, 1023.0), f.bitsOf(math.Sqrt2/2)
+	whole, bias, low := math.Ldexp(1, bits), forType(f, 127.0, 1023.0), f.bitsOf(math.Sqrt2/2)
 	subnormal := f.is(x, less, f.number(math.Exp2(1-bias)))
 	moved := f.do("VPADD!", f.choose(subnormal, f.mul(x, f.number(whole)), x), f.bits(f.bitsOf(1)-low))
 	exponent := f.sub(f.or(f.do(fmt.Sprintf("VPSRL! $%d,", bits), moved), f.number(whole)), f.number(whole+bias))
 	exponent = f.sub(exponent, f.and(subnormal, f.number(float64(bits))))
 	m := f.do("VPADD!", f.and(moved, f.bits(1<<bits-1)), f.bits(low))
 	s := f.div(f.sub(m, f.number(1)), f.add(m, f.number(1)))
-	y := f.mul(s, f.series(f.mul(s, s), by(f, 5, 10), func(i int) float64 { return 2 / float64(2*i+1) }))
+	y := f.mul(s, f.series(f.mul(s, s), forType(f, 5, 10), func(i int) float64 { return 2 / float64(2*i+1) }))
 	y = f.fused(exponent, f.number(math.Ln2), y)
 	y = f.choose(f.is(x, equal, f.number(0)), f.number(math.Inf(-1)), y)
 	y = f.choose(f.is(x, equal, f.number(math.Inf(1))), x, y)

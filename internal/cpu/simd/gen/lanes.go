@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// operation is an elementwise one. Just one of its functions is set.
+// operation describes an elementwise operation. Exactly one of binary, unary, custom and fold is set.
 type operation struct {
 	name, doc string
 	binary    func(f *formula, x, y value) value
 	unary     func(f *formula, x value) value
-	whole     func(f *formula) // it loads and stores for itself
-	fold      string           // an instruction
-	narrow    bool             // it is for float32 alone
+	custom    func(f *formula) // it loads and stores for itself
+	fold      string           // the instruction with which it accumulates vectors into one
+	only32    bool             // it is for float32 alone
 }
 
 func comparison(predicate int) func(f *formula, x, y value) value {
@@ -43,42 +43,48 @@ var operations = []operation{
 	}},
 	{name: "Sqrt", unary: func(f *formula, x value) value { return f.do("VSQRTP?", x) }},
 
-	{name: "Exp", doc: "of float32s, with stock's bits; it refuses a NaN and anything over 88", narrow: true, unary: func(f *formula, x value) value {
-		f.refuse(f.is(x, notAtMost, f.number(88)))
+	{name: "Exp", doc: "of float32s, with stock's bits; it stops at a vector with a NaN or anything over 88", only32: true, unary: func(f *formula, x value) value {
+		f.stopIf(f.is(x, notAtMost, f.number(88)))
 		return f.stockExp(x)
 	}},
-	{name: "Tanh", doc: "likewise, and refuses nothing", narrow: true, unary: (*formula).stockTanh},
-	{name: "Sigmoid", doc: "likewise, and refuses what it cannot be sure of", narrow: true, whole: (*formula).stockSigmoid},
+	{name: "Tanh", doc: "likewise, but it never stops early", only32: true, unary: (*formula).stockTanh},
+	{name: "Sigmoid", doc: "likewise; it stops at a vector whose rounding it cannot be sure of", only32: true, custom: (*formula).stockSigmoid},
 
 	{name: "FastExp", unary: (*formula).fastExp},
 	{name: "FastLog", unary: (*formula).fastLog},
 	{name: "FastTanh", unary: (*formula).fastTanh},
 	{name: "FastSigmoid", unary: (*formula).fastSigmoid},
 
-	{name: "spread", whole: func(f *formula) { f.store(f.load("SI", false)) }},
-	{name: "fromBools", whole: func(f *formula) {
-		truths := f.push(step{format: "VPMOVZXB! @(SI)(AX*1), Y%[1]d", stride: f.lanes})
-		f.store(f.and(f.do("VPCMPGT!", truths, f.bits(0)), f.number(1)))
+	{name: "spread", custom: func(f *formula) { f.store(f.load("SI", false)) }},
+	{name: "fromBools", custom: func(f *formula) {
+		bools := f.push(step{format: "VPMOVZXB! @(SI)(AX*1), Y%[1]d", stride: f.lanes})
+		f.store(f.and(f.do("VPCMPGT!", bools, f.bits(0)), f.number(1)))
 	}},
-	{name: "toBools", whole: func(f *formula) {
+	{name: "toBools", custom: func(f *formula) {
 		ones := f.do(fmt.Sprintf("VPSRL! $%d,", 8*f.size-1), f.is(f.load("SI", true), notEqual, f.number(0)))
 		const halves = "VEXTRACTI128 $1, Y%[2]d, X15; VPACKUSDW X15, X%[2]d, X%[1]d; "
 		const bytes = "VPACKUSWB X%[1]d, X%[1]d, X%[1]d; "
-		f.push(step{format: halves + by(f, bytes+"VMOVQ", bytes+bytes+"VMOVD") + " X%[1]d, @(DI)(AX*1)", operands: []value{ones}, stride: f.lanes})
+		f.push(step{format: halves + forType(f, bytes+"VMOVQ", bytes+bytes+"VMOVD") + " X%[1]d, @(DI)(AX*1)", operands: []value{ones}, stride: f.lanes})
 	}},
 
-	{name: "Greatest", doc: "folds a's vectors into the one of dst, passing over NaNs", fold: "VMAXP?"},
+	{name: "Greatest", doc: "folds a's vectors into the one of dst, ignoring NaNs", fold: "VMAXP?"},
 	{name: "Total", doc: "likewise, by adding them in any order", fold: "VADDP?"},
 }
 
-// forms are the three entries that each operation has in the table: with both operands moving, only a, and only b.
+// forms are the three entries that each operation has in the table: for two vectors, a vector and a number, and a number and a vector.
 var forms = []string{"", "ByNumber", "OfNumber"}
 
+// operationNames returns the source of ops_gen.go.
 func operationNames() []byte {
 	var b strings.Builder
+	var binary []string
 	b.WriteString(banner + "package simd\n\n// The operations. Those that ir.Func has too mean the same.\nconst (\n")
 	for i, op := range operations {
-		if b.WriteString(op.name); i == 0 {
+		b.WriteString(op.name)
+		if op.binary != nil {
+			binary = append(binary, "1<<"+op.name)
+		}
+		if i == 0 {
 			b.WriteString(" Op = iota + 1")
 		}
 		if op.doc != "" {
@@ -86,9 +92,10 @@ func operationNames() []byte {
 		}
 		b.WriteByte('\n')
 	}
-	return []byte(b.String() + ")\n")
+	return []byte(b.String() + ")\n\n// binaryOps has a bit for each operation that takes two operands.\nconst binaryOps uint64 = " + strings.Join(binary, " | ") + "\n")
 }
 
+// lanes returns the assembly of the elementwise operations.
 func lanes() []byte {
 	out := newFile()
 	symbols := make([]string, 2*len(forms)) // for operation zero
@@ -124,9 +131,9 @@ TEXT ·lanes(SB), NOSPLIT, $0-48
 	return out.Bytes()
 }
 
-// write returns the function's symbol, or nothing if there is no such form.
+// write writes op's function for a form and a size of float, and returns its symbol, or "" if there is no such function.
 func (op operation) write(out *file, form, size int) string {
-	if form > 0 && op.binary == nil || size == 8 && op.narrow {
+	if form > 0 && op.binary == nil || size == 8 && op.only32 {
 		return ""
 	}
 	out.size = size
@@ -136,15 +143,16 @@ func (op operation) write(out *file, form, size int) string {
 		f.store(op.binary(f, f.load("SI", form != 2), f.load("DX", form != 1)))
 	case op.unary != nil:
 		f.store(op.unary(f, f.load("SI", true)))
-	case op.whole != nil:
-		op.whole(f)
+	case op.custom != nil:
+		op.custom(f)
 	default:
 		return fold(out, name, op.fold)
 	}
 	return f.write(name)
 }
 
-// fold joins four vectors at a time, and then one. An instruction's second operand is what wins over a NaN.
+// fold writes a function that accumulates vectors into the one at DI, four at a time and then one at a time.
+// The accumulator is the operand that VMAXP returns if either is a NaN.
 func fold(f *file, name, instruction string) string {
 	symbol, lanes := f.text(name), 32/f.size
 	f.line("VMOVUPS (DI), Y0")
@@ -166,7 +174,7 @@ func fold(f *file, name, instruction string) string {
 	return symbol
 }
 
-// transposition turns a strip of as many rows as a vector has lanes, 16 bytes of each at a time.
+// transposition writes the function that transposes a strip of as many rows as a vector has lanes, 16 bytes of each row at a time.
 func transposition(f *file, size int) {
 	f.size = size
 	half := 16 / size

@@ -20,6 +20,7 @@ type tile struct {
 // mostRows and mostVectors size the table, as the constants of those names in package simd do.
 const mostRows, mostVectors = 6, 4
 
+// tiles returns the assembly of the tiles, for every instruction set, type and shape.
 func tiles() []byte {
 	out := newFile()
 	var symbols []string
@@ -75,7 +76,7 @@ func (t tile) clear(register string) {
 	t.line("%s %[2]s, %[2]s, %[2]s", map[byte]string{'Y': "VXORPS", 'Z': "VPXORD"}[t.register], register)
 }
 
-// inC writes an instruction for each accumulator and its place in C.
+// inC writes a load or a store for each accumulator. format takes the register and its offset in a row of C.
 func (t tile) inC(format string) {
 	t.line("MOVQ DX, AX")
 	t.each(func(register string, i int) {
@@ -94,6 +95,7 @@ func (t tile) when(flag string, write func()) {
 	t.line("not%s:", flag)
 }
 
+// write writes the tile's function, and returns its symbol.
 func (t tile) write() string {
 	symbol := t.text(fmt.Sprintf("tile%d%c%dx%d%s", 8*t.size, t.register, t.rows, t.vectors, map[bool]string{true: "Fused"}[t.fused]))
 	frame := t.rows * t.vectors * t.bytes
@@ -115,12 +117,12 @@ func (t tile) write() string {
 		t.when("Push", func() {
 			t.each(func(r string, i int) { t.line("VMOVUPS %s, %d(R14)", r, i*t.bytes) })
 			t.line("ADDQ $%d, R14", frame)
-			t.turn(true)
+			t.iteration(true)
 			t.line("JZ summed")
 		})
 	}
 	t.line("turn:")
-	t.turn(false)
+	t.iteration(false)
 	t.line("JNZ turn")
 	if t.fused { // a fused sum can underflow to -0
 		zero := t.name(t.rows * t.vectors)
@@ -151,8 +153,8 @@ func (t tile) write() string {
 	return symbol
 }
 
-// turn takes one k, and counts it. If fresh, the accumulators start from its products.
-func (t tile) turn(fresh bool) {
+// iteration writes the code for one value of k, which ends by counting down. If fresh, the accumulators start from its products.
+func (t tile) iteration(fresh bool) {
 	first := t.rows * t.vectors
 	a, product := t.name(first+t.vectors), t.name(first+t.vectors+1)
 	for v := range t.vectors {

@@ -10,7 +10,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
-// Driver has two devices.
+// Driver is a driver.Driver with two devices, whose memory is Go's.
 type Driver struct {
 	// Hollow makes memory hold no data and queued work vanish, so that a
 	// benchmark measures only the allocator. Set it before the first call.
@@ -56,7 +56,7 @@ func New(capacity int64) *Driver {
 }
 
 // FailIn makes the nth call from now fail, or none if n is zero. It reports
-// whether an earlier one was still to come.
+// whether the failure that it arranged before had yet to happen.
 func (d *Driver) FailIn(n int) (pending bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -106,10 +106,10 @@ func (d *Driver) handle(size int64) uintptr {
 	return h
 }
 
-// Count is 2.
+// Count implements driver.Driver. There are two devices.
 func (d *Driver) Count() (int, error) { return 2, d.call(func() error { return nil }) }
 
-// Open returns one of the two.
+// Open implements driver.Driver.
 func (d *Driver) Open(ordinal int) (driver.Context, error) {
 	return &context{d, ordinal}, d.call(func() error { d.contexts++; return nil })
 }
