@@ -29,7 +29,7 @@ func (e *executable) layOutArena() {
 	for _, id := range slices.Concat(e.stages[0].uploads, e.lastStage().downloads) {
 		if a := allocations[id]; !placed[a] && a.size <= tiny && !a.isForBLAS {
 			a.offset, placed[a] = front, true
-			front += over(a.size, word) * word
+			front += ceilDiv(a.size, word) * word
 		}
 	}
 	var rest []*allocation
@@ -107,13 +107,13 @@ func pack(allocations []*allocation, start int64) (end int64) {
 		if byTime {
 			placed = slices.DeleteFunc(placed, func(other *allocation) bool { return other.last < this.first })
 		}
-		this.offset = over(start, alignment) * alignment
+		this.offset = ceilDiv(start, alignment) * alignment
 		for _, other := range placed {
 			if other.offset >= this.offset+this.size {
 				break
 			}
 			if other.first <= this.last && this.first <= other.last {
-				this.offset = max(this.offset, over(other.offset+other.size, alignment)*alignment)
+				this.offset = max(this.offset, ceilDiv(other.offset+other.size, alignment)*alignment)
 			}
 		}
 		at, _ := slices.BinarySearchFunc(placed, this.offset, func(other *allocation, offset int64) int { return cmp.Compare(other.offset, offset) })

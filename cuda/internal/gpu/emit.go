@@ -157,12 +157,12 @@ func (e *emitter) reportAs(f *kernels.Failure, err error) {
 
 // launch adds a command that runs k on at least so many threads, with the links made since the last command.
 func launch[P any](e *emitter, k kernels.Kernel, threads int, params *P) {
-	e.commands = append(e.commands, command{kernel: k, blocks: over(threads, kernels.Threads), params: unsafe.Pointer(params), links: e.links})
+	e.commands = append(e.commands, command{kernel: k, blocks: ceilDiv(threads, kernels.Threads), params: unsafe.Pointer(params), links: e.links})
 	e.links = nil
 }
 
-// over divides, and rounds up.
-func over[T int | int64](n, unit T) T { return (n + unit - 1) / unit }
+// ceilDiv divides, and rounds up.
+func ceilDiv[T int | int64](n, unit T) T { return (n + unit - 1) / unit }
 
 // arrange fills in the shape over which a kernel iterates, and each view's strides in the operand of the same index.
 // order lists the axes, outermost first. Neighbouring axes become one if they are contiguous in every view.

@@ -99,7 +99,7 @@ func (e *emitter) pick(indices ir.View, rows int) *kernels.Pick {
 func (e *emitter) gather(in *ir.Instr) error {
 	to, from := in.Out[0], in.In[0]
 	size := e.TypeOf(to).Size
-	words := over(int(size), 8) // in an element
+	words := ceilDiv(int(size), 8) // in an element
 	if words*max(to.Size(), from.Size()) > mostElements {
 		return errTooLarge
 	}

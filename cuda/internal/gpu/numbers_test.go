@@ -19,7 +19,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/offload"
 )
 
-// The numbers of single instructions: at the ends of their ranges, and on millions of terms.
+// These tests check the accuracy of single instructions, at the ends of their ranges and on millions of terms.
 
 // array is an operand, or with no bytes the type and shape of a result.
 type array struct {
@@ -35,7 +35,7 @@ func arrayOf[T kernel.Number](t ir.Type, values []T, shape ...int) array {
 	return array{t, shape, kernel.Bytes(values)}
 }
 
-// instruction returns a program of one, and the memory of its operands.
+// instruction returns a program of one instruction, and the memory of its operands.
 func instruction(op ir.Op, in []array, out ...array) (*ir.Program, []backend.Memory) {
 	p := &ir.Program{Instrs: []ir.Instr{{Op: op}}}
 	var memory []backend.Memory
@@ -52,8 +52,8 @@ func instruction(op ir.Op, in []array, out ...array) (*ir.Program, []backend.Mem
 	return p, memory
 }
 
-// taken copies some results, and disposes them.
-func taken(memory []backend.Memory, ids []ir.ID) (results [][]byte) {
+// takeResults copies some results, and disposes them.
+func takeResults(memory []backend.Memory, ids []ir.ID) (results [][]byte) {
 	for _, id := range ids {
 		results = append(results, slices.Clone(memory[id].Bytes))
 		memory[id].Buffer.Dispose()
@@ -69,7 +69,7 @@ func once(t *testing.T, d *cuda.Device, op ir.Op, in []array, out ...array) [][]
 	r := backend.NewRunner(c, backend.NoHooks{})
 	copy(r.Memory, inputs)
 	require.NoError(t, r.Run())
-	return taken(r.Memory, c.Plan().Results)
+	return takeResults(r.Memory, c.Plan().Results)
 }
 
 func converted[To, From kernel.Number](from []From) []To {
@@ -103,7 +103,7 @@ func TestEveryConversionIsAsOnTheHostOutOfRangeToo(t *testing.T) {
 			p, inputs := instruction(ir.Convert{}, in, out)
 			memory, planned, err := backendtest.Execute(onHost, p, inputs)
 			require.NoError(t, err)
-			want, got := taken(memory, planned.Results)[0], once(t, d, ir.Convert{}, in, out)[0]
+			want, got := takeResults(memory, planned.Results)[0], once(t, d, ir.Convert{}, in, out)[0]
 			assert.Equal(t, printed(to, want), printed(to, got), "from %v to %v", from.typ, to)
 		}
 	}
@@ -122,15 +122,6 @@ func printed(t ir.Type, raw []byte) string {
 		return fmt.Sprint(kernel.Elements[int64](raw))
 	}
 	return fmt.Sprintf("%d", raw)
-}
-
-func applying(f ir.Func) (e ir.Expr) {
-	var args []ir.Ref
-	for i := range f.Arity() {
-		args = append(args, e.Input(i))
-	}
-	e.Results = []ir.Ref{e.Apply(f, args...)}
-	return e
 }
 
 // These are NVIDIA's routines, so this tests the translation of their rare paths as much as it does them.
@@ -153,7 +144,7 @@ func TestFloat32FunctionsAreWithinFourULPsOnEveryRange(t *testing.T) {
 		ir.Softplus: unary(func(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }),
 	} {
 		in := []array{arrayOf(ir.Float32, x), arrayOf(ir.Float32, y)}
-		for i, got := range kernel.Elements[float32](once(t, d, ir.Map{Expr: applying(f)}, in[:f.Arity()], in[0])[0]) {
+		for i, got := range kernel.Elements[float32](once(t, d, ir.Map{Expr: backendtest.Applying(f)}, in[:f.Arity()], in[0])[0]) {
 			want := float64(float32(plain(float64(x[i]), float64(y[i]))))
 			const ulp, leastNormal = 0x1p-23, 0x1p-126
 			if fmt.Sprint(float64(got)) != fmt.Sprint(want) && !(math.Abs(float64(got)-want) <= max(4*ulp*math.Abs(want), leastNormal)) {
@@ -167,7 +158,7 @@ func TestFloat32FunctionsAreWithinFourULPsOnEveryRange(t *testing.T) {
 func TestFloat64SinesOfHugeAnglesAreRight(t *testing.T) {
 	gputest.Need(t)
 	x := arrayOf(ir.Float64, []float64{1e22, 0x1p1023})
-	got := once(t, gputest.Open(t), ir.Map{Expr: applying(ir.Sin)}, []array{x}, x)[0]
+	got := once(t, gputest.Open(t), ir.Map{Expr: backendtest.Applying(ir.Sin)}, []array{x}, x)[0]
 	require.InEpsilonSlice(t, []float64{-0.8522008497671888, 0.563127779850884}, kernel.Elements[float64](got), 1e-15)
 }
 

@@ -39,7 +39,7 @@ func (e *emitter) pass(expr ir.Expr, views []ir.View, outputs int, order []int, 
 }
 
 // threadsFor returns the threads for a map or a move of so many elements. Each takes several, a block apart.
-func threadsFor(count int) int { return over(count, kernels.Threads*kernels.Lanes) * kernels.Threads }
+func threadsFor(count int) int { return ceilDiv(count, kernels.Threads*kernels.Lanes) * kernels.Threads }
 
 func (e *emitter) mapExpr(in *ir.Instr) error { return e.mapViews(in.Expr(), in.In, in.Out, nil) }
 
@@ -150,7 +150,7 @@ func (e *emitter) reduceViews(fold kernels.Fold, expr ir.Expr, in []ir.View, to 
 // enough threads. If the last axis is folded, a whole warp works on one output, so that its loads are coalesced.
 func partsOf(n, outputs int, isLastFolded bool) int {
 	const enoughThreads, warp = 1 << 19, 32
-	parts := min(over(n, 16), over(enoughThreads, outputs))
+	parts := min(ceilDiv(n, 16), ceilDiv(enoughThreads, outputs))
 	switch {
 	case n <= 64: // a second launch would take longer
 		return 1

@@ -50,9 +50,9 @@ func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View) error {
 	}
 	// A small result would leave most of the GPU idle, so several blocks each take a range of k.
 	const enoughBlocks, leastShare = 512, 32
-	down, across := over(m, kernels.Tile), over(n, kernels.Tile)
-	share := max(over(k, over(enoughBlocks, batch*down*across)), leastShare)
-	parts := over(k, share)
+	down, across := ceilDiv(m, kernels.Tile), ceilDiv(n, kernels.Tile)
+	share := max(ceilDiv(k, ceilDiv(enoughBlocks, batch*down*across)), leastShare)
+	parts := ceilDiv(k, share)
 	p := &kernels.Product{
 		Batch: uint32(batch), M: uint32(m), N: uint32(n), K: uint32(k), Share: uint32(share),
 		Down: kernels.AxisOf(down), Across: kernels.AxisOf(across), Parts: kernels.AxisOf(parts),

@@ -148,7 +148,7 @@ func (r *runState) address(id ir.ID) driver.Pointer {
 // stagedBytes returns how much of a staging buffer the values take.
 func (r *runState) stagedBytes(ids []ir.ID) (total int64) {
 	for _, id := range ids {
-		total += over(r.plan.Values[id].Bytes(), word) * word
+		total += ceilDiv(r.plan.Values[id].Bytes(), word) * word
 	}
 	return total
 }

@@ -109,7 +109,7 @@ func (t *transfer) download(to []byte, from driver.Pointer, isInArena bool) {
 
 // reserve returns a part of the staging buffer for size bytes at a device address, or for as many of them as fit.
 func (t *transfer) reserve(address driver.Pointer, size int, isInArena bool) []byte {
-	start := over(t.to, word) * word
+	start := ceilDiv(t.to, word) * word
 	if start == len(t.pinned) {
 		t.wait()
 		start = 0

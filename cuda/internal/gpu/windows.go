@@ -68,7 +68,7 @@ func (e *emitter) convolve(in *ir.Instr) error {
 	groupSize := max(mostColumns/(places*width), 1)
 	var sums ir.View // a row for each group of images, with its part of the filters' gradient
 	if op.To == ir.ToFilters && groupSize < batch {
-		sums = e.Temp(e.compute, []int{over(batch, groupSize), filters.Size()})
+		sums = e.Temp(e.compute, []int{ceilDiv(batch, groupSize), filters.Size()})
 	}
 	for first := 0; first < batch; first += groupSize {
 		count := min(groupSize, batch-first)

@@ -5,8 +5,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// encode returns the memory of a value of type t that holds numbers.
-func encode(t ir.Type, numbers []float64) []byte {
+// Encode returns the memory of a value of type t that holds numbers.
+func Encode(t ir.Type, numbers []float64) []byte {
 	raw := make([]byte, len(numbers)*int(t.Size), (len(numbers)*int(t.Size)+31)&^31)
 	switch t {
 	case ir.Float32:
@@ -23,10 +23,7 @@ func encode(t ir.Type, numbers []float64) []byte {
 	return raw
 }
 
-// Encode is for a test that runs kernels itself. It returns the memory of a value of type t that holds numbers.
-func Encode(t ir.Type, numbers []float64) []byte { return encode(t, numbers) }
-
-// decode is the reverse of encode.
+// decode is the reverse of Encode.
 func decode(t ir.Type, raw []byte) []float64 {
 	numbers := make([]float64, len(raw)/int(t.Size))
 	switch t {

@@ -33,7 +33,7 @@ func (s suite) execute(t *testing.T, p *ir.Program, inputs [][]float64) (results
 	memory := make([]backend.Memory, len(p.Values))
 	for id, v := range p.Values {
 		if v.External {
-			memory[id].Bytes = encode(v.Type, inputs[id])
+			memory[id].Bytes = Encode(v.Type, inputs[id])
 		}
 	}
 	var scope tracker.Scope
