@@ -7,6 +7,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
+	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tracker"
@@ -21,6 +22,7 @@ type Device struct {
 	memory     *caching.Allocator `tidy:"-"`
 	stream     driver.Stream      `tidy:"-"`
 	backend    *gpu.Device        `tidy:"-"`
+	cache      *backend.Cache     `tidy:"-"` // of what backend compiles
 	unregister func()             `tidy:"-"`
 
 	mu     sync.RWMutex // held for reading across each use of the context
@@ -88,6 +90,7 @@ func (d *Device) Close() error {
 		return nil
 	}
 	d.unregister()
+	d.cache.Clear()
 	buffers := d.memory.Live()
 	err := d.memory.Close() // which waits for the device
 	err = errors.Join(err, d.backend.Close())

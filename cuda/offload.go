@@ -20,7 +20,7 @@ type accelerator Device
 
 func (a *accelerator) Name() string { return (*Device)(a).Name() }
 
-func (a *accelerator) Backend() backend.Backend { return a.backend }
+func (a *accelerator) Backend() backend.Backend { return a.cache }
 
 func (a *accelerator) Lasting(purpose string, dt tensor.Dtype, shape []int) (tensor.Tensor, error) {
 	return unscoped.Make(purpose, func() (tensor.Tensor, error) { return (*Device)(a).New(dt, shape...) })

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
+	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/logs"
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 	"github.com/tensortidy/tensortidy/internal/offload"
@@ -132,6 +133,7 @@ func openGPU(drv driver.Driver, s settings) (*Device, error) {
 		Capacity: int64(s.fraction * float64(total)), NoCache: s.noCache,
 	})
 	d.backend = gpu.New(gpu.Config{Context: context, Memory: d.memory, Stream: d.stream, WhileOpen: d.with, Host: offload.Host, Allowed: s.features})
+	d.cache = &backend.Cache{Backend: d.backend}
 	d.handle = offload.HandleOf((*accelerator)(d))
 	d.unregister = tracker.Register(d.memory)
 	return d, nil

@@ -13,10 +13,12 @@ import (
 // Host is the host's back end, with the BLAS that package tensor uses.
 var Host = host.Backend{BLAS: func() product.BLAS { return tensor.WhichBLAS() }}
 
-// BackendOf returns the back end of a GPU, or of the host.
+var cachedHost = &backend.Cache{Backend: Host}
+
+// BackendOf returns the back end of a GPU, or of the host. Each caches its executables.
 func BackendOf(gpu GPU) backend.Backend {
 	if gpu == nil {
-		return Host
+		return cachedHost
 	}
 	return gpu.Backend()
 }

@@ -4,9 +4,11 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/blas/gonum"
@@ -17,6 +19,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
@@ -239,4 +242,28 @@ func TestAPartThatFailsItsCheckIsNotUsed(t *testing.T) {
 			require.Equal(t, 1, strings.Count(log.String(), want), log.String())
 		})
 	}
+}
+
+func TestManyGoroutinesRunOneExecutable(t *testing.T) {
+	gputest.EveryWay(t, func(t *testing.T, d *cuda.Device) { backendtest.RunConcurrently(t, offload.Behind(d).Backend()) })
+}
+
+func TestADeviceKeepsItsExecutablesUntilItCloses(t *testing.T) {
+	gputest.Need(t)
+	d := gputest.Open(t)
+	compile := func() weak.Pointer[plan.Plan] {
+		p, _ := backendtest.Sample(ir.KindProduct, 1, ir.Float32)
+		e, err := offload.Behind(d).Backend().Compile(backend.Job{Program: p, Download: p.Results})
+		require.NoError(t, err)
+		return weak.Make(e.Plan())
+	}
+	compile()
+	kept := compile()
+	runtime.GC()
+	require.NotNil(t, kept.Value())
+	require.Equal(t, kept, compile())
+	require.NoError(t, d.Close())
+	runtime.GC()
+	require.Nil(t, kept.Value())
+	runtime.KeepAlive(d)
 }
