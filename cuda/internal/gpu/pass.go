@@ -39,7 +39,9 @@ func (e *emitter) pass(expr ir.Expr, views []ir.View, outputs int, order []int, 
 }
 
 // threadsFor returns the threads for a map or a move of so many elements. Each takes several, a block apart.
-func threadsFor(count int) int { return ceilDiv(count, kernels.Threads*kernels.Lanes) * kernels.Threads }
+func threadsFor(count int) int {
+	return ceilDiv(count, kernels.Threads*kernels.Lanes) * kernels.Threads
+}
 
 func (e *emitter) mapExpr(in *ir.Instr) error { return e.mapViews(in.Expr(), in.In, in.Out, nil) }
 
