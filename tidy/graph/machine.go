@@ -58,7 +58,7 @@ func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 		return nil, err
 	}
 	if settings.Seed != nil && m.executor.Draws() {
-		surveyed.NoteSeed()
+		surveyed.UseSeed(*settings.Seed)
 	}
 	return m, nil
 }

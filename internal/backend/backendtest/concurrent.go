@@ -26,7 +26,7 @@ func RunConcurrently(t *testing.T, b backend.Backend) {
 			defer r.Release()
 			for id, v := range values {
 				if v.External {
-					r.Memory[id].Bytes = encode(v.Type, rotated(inputs[id], goroutine))
+					r.Memory[id].Bytes = Encode(v.Type, rotated(inputs[id], goroutine))
 				}
 			}
 			assert.NoError(t, r.Run(), kind)

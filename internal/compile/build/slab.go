@@ -6,7 +6,7 @@ type slab[T any] []T
 // concat returns the elements of the lists, in memory that lasts until reset.
 func (s *slab[T]) concat(first, second []T) []T {
 	if n := len(first) + len(second); cap(*s)-len(*s) < n {
-		*s = make([]T, 0, max(2*cap(*s), n, 64))
+		*s = make([]T, 0, max(2*cap(*s), n, 4))
 	}
 	start := len(*s)
 	*s = append(append(*s, first...), second...)

@@ -76,6 +76,10 @@ type Program struct {
 	Results []ID // the values that the caller reads after a run
 }
 
+// SmallProgram is the most values for which the compiler keeps its working memory from one program to the next.
+// Small programs may be compiled for every step of a loop, and the memory of a large one is better freed.
+const SmallProgram = 1 << 13
+
 // Add adds a value and returns its ID.
 func (p *Program) Add(v Value) ID {
 	p.Values = append(p.Values, v)

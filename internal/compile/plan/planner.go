@@ -4,13 +4,13 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/spare"
 )
 
 // planner holds a program on its way through the passes, with the memory that they work in.
-// Planners are pooled, so that making a plan allocates little but the plan.
+// An idle planner is kept, so that making a plan allocates little but the plan.
 type planner struct {
 	ir.Program // a copy of the caller's lists, whose instructions still point to the caller's views and terms
 	Options
@@ -29,10 +29,13 @@ type planner struct {
 	encoding        []byte           // scratch for withExpr
 }
 
-var planners = sync.Pool{New: func() any { return &planner{maps: map[string]ir.Op{}} }}
+var idlePlanner spare.Slot[planner]
 
 func newPlanner(program *ir.Program, o Options) *planner {
-	p := planners.Get().(*planner)
+	p := idlePlanner.Take()
+	if p.maps == nil {
+		p.maps = map[string]ir.Op{}
+	}
 	p.Values = append(withRoom(p.Values, len(program.Values)), program.Values...)
 	p.Instrs = append(withRoom(p.Instrs, len(program.Instrs)), program.Instrs...)
 	p.spareInstrs, p.Results = withRoom(p.spareInstrs, len(p.Instrs)), slices.Clone(program.Results)
@@ -40,18 +43,16 @@ func newPlanner(program *ir.Program, o Options) *planner {
 	return p
 }
 
-// release returns p to the pool, with no pointer left to the program, the plan or the options. It drops a planner that
-// has grown far larger than this program needed: the pool frees only idle ones, so small programs would keep it for ever.
+// release keeps p's memory for the next plan, unless it is large. It leaves no pointer to the program, the plan or the options.
 func (p *planner) release() {
-	const alwaysKept, maxSlack = 4096, 4
-	if cap(p.Values) > alwaysKept+maxSlack*len(p.Values) {
+	if cap(p.Values) > ir.SmallProgram {
 		return
 	}
 	p.Program = ir.Program{Values: p.Values[:0], Instrs: emptied(p.Instrs)}
 	p.spareInstrs, p.fusedViews = emptied(p.spareInstrs), emptied(p.fusedViews)
 	p.Options, p.plan = Options{}, nil
 	clear(p.maps)
-	planners.Put(p)
+	idlePlanner.Put(p)
 }
 
 // emptied returns s with no elements, and nothing left in its spare capacity for the collector to follow.

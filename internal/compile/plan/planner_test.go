@@ -98,7 +98,7 @@ func TestASmallProgramDoesNotKeepALargeOnesMemory(t *testing.T) {
 
 func TestPlanningAllocatesNothingForEachStep(t *testing.T) {
 	if testkit.Race {
-		t.Skip("the race detector empties pools")
+		t.Skip("the race detector's build allocates more")
 	}
 	VerifyPasses = false
 	defer func() { VerifyPasses = true }()

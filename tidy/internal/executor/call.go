@@ -98,7 +98,7 @@ func (c call) doOnCopies() (r callResult, err error) {
 	for i, o := range c.Operands {
 		if o.Kind == bridge.Boxed && !isTensor(c.executor.boxes[o.View.Value]) {
 			args[i] = c.executor.boxes[o.View.Value] // a user's own type, which it may be impossible to copy
-		} else if d, ok := c.Lent(i).(*tensor.Dense); ok && engine.Plain(d) && !tracker.Find(engine.Data(d)).Live() {
+		} else if d, ok := c.ReadOnlyLeaf(i).(*tensor.Dense); ok && engine.Plain(d) && !tracker.Find(engine.Data(d)).Live() {
 			args[i] = engine.Private(d, engine.Stock)
 		} else if args[i], err = c.executor.copyOf(o); err != nil {
 			return r, err
@@ -158,7 +158,7 @@ func (c call) store(result G.Value) error {
 		return err
 	}
 	if form, _ := bridge.FormOf(result); !form.Equal(c.Result.Form) {
-		if !c.Expect(form) {
+		if !c.AssumeResult(form) {
 			return errors.New("it takes only dense tensors")
 		}
 		return errFormChanged

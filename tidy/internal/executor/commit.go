@@ -71,7 +71,7 @@ func (e *Executor) deliverAll() (survivors []G.Value, err error) {
 		if err := e.deliver(d, to); err != nil {
 			return nil, err
 		}
-		if d.Purpose == lower.Fresh {
+		if d.Action == lower.BindBuffer {
 			survivors = append(survivors, to.value)
 		}
 	}
@@ -81,7 +81,7 @@ func (e *Executor) deliverAll() (survivors []G.Value, err error) {
 // find chooses or makes the value that d will be written to.
 func (e *Executor) find(d *lower.Delivery, to *destination) (err error) {
 	to.isWritten = true
-	if d.Purpose == lower.Assign && bridge.Err(d.Node.Value()) == nil {
+	if d.Action == lower.SetVariable && bridge.Err(d.Node.Value()) == nil {
 		if err := e.checkValue(d.Node.Value()); err != nil {
 			return fmt.Errorf("setting %q: %w", d.Node.Name(), err)
 		}
@@ -95,12 +95,12 @@ func (e *Executor) find(d *lower.Delivery, to *destination) (err error) {
 	case d.Known != nil:
 		to.value, err = G.CloneValue(d.Known)
 		return err
-	case d.Purpose == lower.Accumulate:
+	case d.Action == lower.AddToGradient:
 		if err := e.findSum(d, to); err != nil {
 			return fmt.Errorf("adding it to the gradient of %q: %w", d.Node.Name(), err)
 		}
 		return nil
-	case d.From.Kind == bridge.Boxed && d.Purpose == lower.Fresh:
+	case d.From.Kind == bridge.Boxed && d.Action == lower.BindBuffer:
 		to.value, err = bridge.Clone(e.boxes[d.From.View.Value], engine.Tracked)
 		return err
 	case d.From.Kind == bridge.Boxed:
@@ -108,21 +108,21 @@ func (e *Executor) find(d *lower.Delivery, to *destination) (err error) {
 		return err
 	}
 	to.value, to.isWritten = nil, false
-	switch d.Purpose {
-	case lower.Fresh:
+	switch d.Action {
+	case lower.BindBuffer:
 		to.value = engine.Over(d.From.Dtype, d.From.Shape, e.runner.Memory[d.From.View.Value].Bytes, engine.Tracked)
-	case lower.Hold:
+	case lower.BindReusedCopy:
 		if old, ok := d.Node.Value().(*tensor.Dense); ok && engine.IsLasting(old) && bridge.CanHold(old, d.From.Form, slices.Equal) {
 			to.value = old
 		} else {
 			to.value, err = bridge.Lasting("gradients", d.From.Form)
 		}
 		return err
-	case lower.Store:
+	case lower.WriteInto:
 		if _, isDense := (*d.Into).(*tensor.Dense); isDense == (d.From.Kind == bridge.Dense) && bridge.CanHold(*d.Into, d.From.Form, slices.Equal) {
 			to.value = *d.Into
 		}
-	case lower.Assign:
+	case lower.SetVariable:
 		if bridge.CanHold(d.Node.Value(), d.From.Form, ir.Congruent) {
 			to.value = d.Node.Value()
 		}
@@ -137,16 +137,16 @@ func (e *Executor) find(d *lower.Delivery, to *destination) (err error) {
 // findOnGPU is find for a delivery to a GPU. It also binds the destination for the job's commit.
 func (e *Executor) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 	old := d.Node.Value()
-	if d.Purpose != lower.Hold {
+	if d.Action != lower.BindReusedCopy {
 		if err := e.checkValue(old); err != nil {
 			return err
 		}
 	}
-	if d.Purpose == lower.Accumulate {
-		old = e.Graph.GradientFor(d)
+	if d.Action == lower.AddToGradient {
+		old = e.Graph.GradientToWrite(d.Node, d.Replaces)
 	}
 	switch {
-	case old == nil, d.Purpose == lower.Hold && (bridge.Err(old) != nil || !d.Target.Fits(old)):
+	case old == nil, d.Action == lower.BindReusedCopy && (bridge.Err(old) != nil || !d.Target.Fits(old)):
 		to.value, err = e.Graph.GPU.Lasting("gradients", d.Target.Dtype, d.Target.Shape)
 	case old.Dtype() != d.Target.Dtype || !ir.Congruent(old.Shape(), d.Target.Shape):
 		err = fmt.Errorf("its gradient is a %v of shape %v, and its value a %v of shape %v", old.Dtype(), old.Shape(), d.Target.Dtype, tensor.Shape(d.Target.Shape))
@@ -163,7 +163,7 @@ func (e *Executor) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 
 // findSum is find for a gradient that is accumulated on the host. It also prepares the adder, unless the last run's fits.
 func (e *Executor) findSum(d *lower.Delivery, to *destination) (err error) {
-	switch own := e.Graph.GradientFor(d); own.(type) {
+	switch own := e.Graph.GradientToWrite(d.Node, d.Replaces); own.(type) {
 	case nil:
 		to.value, err = newSum(d)
 	case G.Scalar:
@@ -212,8 +212,8 @@ func newSum(d *lower.Delivery) (G.Value, error) {
 func (e *Executor) deliver(d *lower.Delivery, to *destination) error {
 	to.isNew = false
 	switch {
-	case d.Purpose == lower.Accumulate:
-		e.Graph.Delivered(d)
+	case d.Action == lower.AddToGradient:
+		e.Graph.NoteGradient(d.Node, d.Replaces)
 		if stock.BindGradient(d.Node, to.value); d.Target.GPU != nil {
 			return nil
 		}
@@ -222,14 +222,14 @@ func (e *Executor) deliver(d *lower.Delivery, to *destination) error {
 		}
 		return e.add(d.From, to)
 	case to.isWritten:
-	case d.Purpose == lower.Fresh:
+	case d.Action == lower.BindBuffer:
 		memory := &e.runner.Memory[d.From.View.Value]
 		engine.Adopt(memory.Buffer, to.value.(*tensor.Dense))
 		memory.Buffer = tracker.Buffer{} // the run no longer owns it
 	default:
 		bridge.CopyOut(to.value, e.runner.Memory, d.From.View)
 	}
-	if d.Purpose == lower.Store {
+	if d.Action == lower.WriteInto {
 		*d.Into = to.value
 	} else {
 		stock.Bind(d.Node, to.value)
@@ -260,7 +260,7 @@ func (e *Executor) copyOf(o bridge.Operand) (G.Value, error) {
 	return v, nil
 }
 
-// addInstr returns the instruction that adds a term to a sum in place, which carries out an Accumulate.
+// addInstr returns the instruction that adds a term to a sum in place, which carries out an AddToGradient.
 func addInstr(sum bridge.Layout, term bridge.Operand) (ir.Instr, error) {
 	t := bridge.TypeOf(sum.Dtype)
 	if !t.IsFloat() || term.Kind == bridge.Boxed || term.Dtype != sum.Dtype || !ir.Congruent(term.Shape, sum.Shape) && len(term.Shape) > 0 {

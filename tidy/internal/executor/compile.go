@@ -21,7 +21,7 @@ import (
 // Compile lowers and compiles the graph for what is bound to it now, unless the last program's assumptions still hold.
 // It must succeed once before any other method is called.
 func (e *Executor) Compile() error {
-	if e.program != nil && e.program.Holds() {
+	if e.program != nil && e.program.IsCurrent() {
 		return nil
 	}
 	e.program = nil
@@ -32,7 +32,7 @@ func (e *Executor) Compile() error {
 	p := e.Graph.Lower(b.Capabilities)
 	e.destinations, e.labels = make([]destination, len(p.Deliveries)), nil
 	executable, err := b.Compile(e.jobFor(p))
-	p.Program = ir.Program{} // from here on, the plan has the values and the instructions
+	p.Recycle() // from here on, the plan has the values and the instructions
 	if err != nil {
 		return fmt.Errorf("graph: %w", err)
 	}
@@ -41,8 +41,8 @@ func (e *Executor) Compile() error {
 	if names := e.namesOnHost(); names != nil {
 		gc.Hint("runs-on-host", "some nodes run on the host, and the GPU waits for each: see Plan().OnHost", "count", len(names), "first", names[0])
 	}
-	if err := e.checkBudget(p.Borrowed()); err != nil {
-		if p.Borrowed() > 0 && e.Graph.ForgetFinished() {
+	if err := e.checkBudget(p.KeptForOthers()); err != nil {
+		if p.KeptForOthers() > 0 && e.Graph.ForgetFinished() {
 			return e.Compile()
 		}
 		e.Graph.ForgetForms() // otherwise no call would run again, to show that its result has shrunk
@@ -87,7 +87,7 @@ func (e *Executor) jobFor(p *lower.Program) backend.Job {
 
 // commitInstr returns the instruction that carries out a delivery to a resident value.
 func commitInstr(d *lower.Delivery, to bridge.Layout) (ir.Instr, error) {
-	if d.Purpose == lower.Accumulate && !d.Replaces {
+	if d.Action == lower.AddToGradient && !d.Replaces {
 		return addInstr(to, d.From)
 	}
 	if d.From.Kind == bridge.Boxed || d.From.Dtype != to.Dtype || !ir.Congruent(d.From.View.Shape, to.Shape) {
@@ -103,14 +103,14 @@ func (e *Executor) bindCalls(p *lower.Program) {
 	steps := e.runner.Plan().Steps
 	for i := range steps {
 		if op, ok := steps[i].Op.(ir.Call); ok {
-			e.calls[i] = p.Calls[op.Index].As(&steps[i].Instr)
+			e.calls[i] = p.Calls[op.Index].WithViewsOf(&steps[i].Instr)
 		}
 	}
 }
 
 // checkBudget refuses a plan whose peak is over the budget, and is then the lowest that the planner can reach.
-// borrowed is how many results the plan keeps only for the graph's other machines.
-func (e *Executor) checkBudget(borrowed int) error {
+// forOthers is how many results the plan keeps only for the graph's other machines.
+func (e *Executor) checkBudget(forOthers int) error {
 	budget, p := e.Graph.Budget, e.runner.Plan()
 	if budget == 0 || p.PeakBytes <= budget {
 		return nil
@@ -124,8 +124,8 @@ func (e *Executor) checkBudget(borrowed int) error {
 		}
 	}
 	var remedy string
-	if borrowed > 0 {
-		remedy = fmt.Sprintf(". It also holds %d of the results of the graph's other machines: Close those that you have finished with", borrowed)
+	if forOthers > 0 {
+		remedy = fmt.Sprintf(". It also holds %d of the results of the graph's other machines: Close those that you have finished with", forOthers)
 	}
 	return fmt.Errorf("%w: a Budget of %s cannot be met: the least that works is %d bytes (%s), and the largest values at that peak are %s%s",
 		tracker.ErrOutOfMemory, units.Bytes(budget), p.PeakBytes, units.Bytes(p.PeakBytes), cmp.Or(strings.Join(largest, "; "), "the inputs"), remedy)

@@ -84,7 +84,7 @@ func (b *builder) deliverGradient(p *grad.Pass, n *G.Node, x value) {
 	case !n.IsScalar() && (!n.IsVar() || bridge.Err(n.Value()) != nil): // no value gives the zeros a shape
 		term = b.reshaped(&term, n.Shape())
 	}
-	b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.layoutOnGPU(n)}, &term)
+	b.send(Delivery{Action: AddToGradient, Node: n, Target: b.layoutOnGPU(n)}, &term)
 }
 
 // rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.

@@ -3,7 +3,6 @@ package lower
 import (
 	"errors"
 	"slices"
-	"sync"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -11,6 +10,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/spare"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
@@ -44,8 +44,8 @@ type builder struct {
 	handedOver map[ir.ID]bool // the buffers that a delivery gives to a node
 }
 
-// builders keeps the memory of programs that have been compiled, since a program of the LispMachine makes a machine for every step.
-var builders = sync.Pool{New: func() any { return &builder{Builder: new(build.Builder)} }}
+// idleBuilder keeps the memory of a program that has been compiled, since a program of the LispMachine makes a machine for every step.
+var idleBuilder spare.Slot[builder]
 
 // enter makes v the vertex that instructions and errors are attributed to.
 func (b *builder) enter(v *vertex) {

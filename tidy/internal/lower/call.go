@@ -48,8 +48,8 @@ type Fill struct {
 	Node    *G.Node
 }
 
-// As returns the call with the views of an instruction for it, whose values a plan may have replaced.
-func (c Call) As(in *ir.Instr) *Call {
+// WithViewsOf returns the call with the views of an instruction for it, whose values a plan may have replaced.
+func (c Call) WithViewsOf(in *ir.Instr) *Call {
 	c.Operands, c.Fills, c.Result.View = slices.Clone(c.Operands), slices.Clone(c.Fills), in.Out[0]
 	for i := range c.Operands {
 		c.Operands[i].View = in.In[i]
@@ -60,12 +60,12 @@ func (c Call) As(in *ir.Instr) *Call {
 	return &c
 }
 
-// Expect has the next Lower assume that the call's result has the form f. It
+// AssumeResult has the next Lower assume that the call's result has the form f. It
 // reports false for a call of our own code, whose form is fixed.
 //
 // Later operations of the same kind are expected to do likewise, or else a chain
 // of them would be lowered once for each.
-func (c *Call) Expect(f bridge.Form) bool {
+func (c *Call) AssumeResult(f bridge.Form) bool {
 	v := c.vertex
 	if v == nil {
 		return false
@@ -95,9 +95,9 @@ func (v *vertex) form() bridge.Form {
 	return bridge.DeclaredForm(v.node)
 }
 
-// Lent returns the value of operand i itself, if it is a variable or a constant that
+// ReadOnlyLeaf returns the value of operand i itself, if it is a variable or a constant that
 // a user's operation does not say it overwrites. Otherwise it returns nil.
-func (c *Call) Lent(i int) G.Value {
+func (c *Call) ReadOnlyLeaf(i int) G.Value {
 	v := c.vertex
 	if v == nil || stock.OpType(v.node) != "" || !v.operands[i].isLeaf() || v.node.Op().OverwritesInput() == i {
 		return nil

@@ -15,28 +15,36 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
-// Purpose says what a Delivery does.
-type Purpose uint8
+// Action says what a Delivery does with its result.
+type Action uint8
 
-// The purposes, in the order in which they are to be carried out.
+// The actions.
 const (
-	Fresh      Purpose = iota // bind From's own buffer to Node
-	Snapshot                  // bind a new untracked copy to Node
-	Hold                      // bind a copy to Node, over the last one
-	Store                     // copy to Into, over what is there if that fits
-	Accumulate                // add to Node's own gradient
-	Assign                    // copy to Node's value
+	BindBuffer     Action = iota // bind the result's own buffer to Node
+	BindCopy                     // bind a new untracked copy to Node
+	BindReusedCopy               // bind a copy to Node, in the memory of the last run's
+	WriteInto                    // copy to Into, over what is there if that fits
+	AddToGradient                // add to Node's own gradient
+	SetVariable                  // copy to Node's value
 )
+
+// actionOrder is the order in which a run carries out its deliveries. Nodes get their values before
+// their gradients, and variables are set last, so that nothing overwrites a new value.
+var actionOrder = []Action{BindBuffer, BindCopy, BindReusedCopy, WriteInto, AddToGradient, SetVariable}
+
+func compareDeliveries(x, y Delivery) int {
+	return cmp.Compare(slices.Index(actionOrder, x.Action), slices.Index(actionOrder, y.Action))
+}
 
 // Delivery is one effect of a run that has succeeded. From lies in no input.
 type Delivery struct {
-	Purpose Purpose
-	Source  ir.Source
-	From    bridge.Operand
-	Node    *G.Node
-	Into    *G.Value
+	Action Action
+	Source ir.Source
+	From   bridge.Operand
+	Node   *G.Node
+	Into   *G.Value
 
-	// Replaces says that an Accumulate starts from zero on each run.
+	// Replaces says that an AddToGradient starts from zero on each run.
 	Replaces bool
 
 	Known G.Value // if set, a scalar that stands for From
@@ -57,10 +65,10 @@ func (b *builder) deliver(v *vertex) error {
 	}
 	b.enter(v)
 	for _, n := range v.addsTo {
-		b.send(Delivery{Purpose: Accumulate, Node: n, Target: b.layoutOnGPU(n)}, x)
+		b.send(Delivery{Action: AddToGradient, Node: n, Target: b.layoutOnGPU(n)}, x)
 	}
 	if of := v.ownGradientOf; of != nil && v.addsTo == nil && !of.isWrt && b.mayReplaceGradient(of.node) {
-		b.send(Delivery{Purpose: Accumulate, Replaces: true, Node: of.node, Target: b.layoutOnGPU(of.node)}, x)
+		b.send(Delivery{Action: AddToGradient, Replaces: true, Node: of.node, Target: b.layoutOnGPU(of.node)}, x)
 	}
 	if v.isDuplicate {
 		return nil
@@ -68,7 +76,7 @@ func (b *builder) deliver(v *vertex) error {
 	stays := b.staysOnGPU(v)
 	isDiscarded := v.keep == notKept && v.role == computed && !v.node.IsScalar()
 	if isDiscarded && b.graph.isAnOutput(v) {
-		b.program.borrowed, isDiscarded = append(b.program.borrowed, v), false
+		b.program.forOthers, isDiscarded = append(b.program.forOthers, v), false
 	}
 	switch {
 	case v.role == read:
@@ -76,14 +84,14 @@ func (b *builder) deliver(v *vertex) error {
 		if into == nil {
 			return errors.New("gorgonia.Read was given a nil pointer")
 		}
-		b.send(Delivery{Purpose: Store, Into: into}, x)
+		b.send(Delivery{Action: WriteInto, Into: into}, x)
 	case v.role == assign:
 		return b.deliverAssignment(stock.Children(v.node)[0], x)
 	case v.isLeaf():
 	case stays != nil && v.keep == keptUnscoped: // a second copy would cost the GPU as much as the weight does
 		b.program.neverBound = append(b.program.neverBound, v)
 	case stays != nil && x.kind != bridge.Boxed:
-		b.send(Delivery{Purpose: Hold, Node: v.node, Target: bridge.Layout{Form: bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.stockShape}, View: ir.Whole(0, x.stockShape), GPU: stays}}, x)
+		b.send(Delivery{Action: BindReusedCopy, Node: v.node, Target: bridge.Layout{Form: bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.stockShape}, View: ir.Whole(0, x.stockShape), GPU: stays}}, x)
 	case isDiscarded:
 		b.program.discarded = append(b.program.discarded, v)
 	case x.isConstant && x.kind == bridge.Scalar && x.isFloat(): // such as a size: there are many, and they need no instruction
@@ -91,13 +99,13 @@ func (b *builder) deliver(v *vertex) error {
 		if x.dtype == tensor.Float32 {
 			known = G.NewF32(float32(x.number))
 		}
-		b.program.Deliveries = append(b.program.Deliveries, Delivery{Purpose: Snapshot, Source: v.source(), Node: v.node, Known: known})
+		b.program.Deliveries = append(b.program.Deliveries, Delivery{Action: BindCopy, Source: v.source(), Node: v.node, Known: known})
 	case v.role == random || v.node.IsScalar() || len(x.stockShape) == 0:
-		b.send(Delivery{Purpose: Snapshot, Node: v.node}, x)
+		b.send(Delivery{Action: BindCopy, Node: v.node}, x)
 	case v.keep == keptUnscoped:
-		b.send(Delivery{Purpose: Hold, Node: v.node}, x)
+		b.send(Delivery{Action: BindReusedCopy, Node: v.node}, x)
 	default:
-		b.send(Delivery{Purpose: Fresh, Node: v.node}, x)
+		b.send(Delivery{Action: BindBuffer, Node: v.node}, x)
 	}
 	return nil
 }
@@ -153,7 +161,7 @@ func (b *builder) deliverAssignment(target *G.Node, x *value) error {
 	case !target.Shape().Eq(x.Shape) || target.Dtype() != x.dtype:
 		return fmt.Errorf("cannot set %q, a %v of shape %v, to a %v of shape %v", title(target), target.Dtype(), target.Shape(), x.dtype, tensor.Shape(x.Shape))
 	}
-	b.send(Delivery{Purpose: Assign, Node: target, Target: b.layoutOnGPU(target)}, x)
+	b.send(Delivery{Action: SetVariable, Node: target, Target: b.layoutOnGPU(target)}, x)
 	return nil
 }
 
@@ -166,11 +174,11 @@ func (b *builder) send(d Delivery, x *value) {
 	case x.isConstant || b.Values[x.Value].External:
 		*x = b.copied(*x)
 		from = *x
-	case d.Purpose == Fresh && (!b.Covers(x.View) || b.handedOver[x.Value]),
+	case d.Action == BindBuffer && (!b.Covers(x.View) || b.handedOver[x.Value]),
 		d.Target.GPU != nil && len(x.Shape) > 4 && !x.Dense(): // a kernel takes only so many axes, and a commit cannot fall back on the host
 		from = b.copied(*x)
 	}
-	if d.Purpose == Fresh {
+	if d.Action == BindBuffer {
 		b.handedOver[from.Value] = true
 	}
 	d.Source, d.From = b.at.source(), from.operand()

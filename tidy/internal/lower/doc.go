@@ -4,7 +4,7 @@
 // are kept afterwards, and which rule translates each. It also finds the mistakes that Gorgonia made while it built the graph, which get
 // a correcting rule, a refusal or a warning. The files named survey are this stage.
 //
-// [Graph.Lower] then applies the rules, for the shapes, slices and modes of that moment. [Program.Holds] says when
+// [Graph.Lower] then applies the rules, for the shapes, slices and modes of that moment. [Program.IsCurrent] says when
 // those have changed, and another program is needed. The files named rule have the rules, and operations.go lists them.
 //
 // Where Gorgonia's result is right, a rule does its arithmetic in the same order, and so gives the same bits. Comments call

@@ -7,6 +7,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
+	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
@@ -34,7 +35,7 @@ type Program struct {
 	assumptions []func() bool
 	discarded   []*vertex // they get no value, unless another machine comes to have them as outputs
 	neverBound  []*vertex // they get no value in any case
-	borrowed    []*vertex // they get a value only because they are outputs of another machine
+	forOthers   []*vertex // they get a value only because they are outputs of another machine
 	version     int       // of the machines' outputs, when those lists were last found right
 }
 
@@ -57,9 +58,9 @@ func (in *Input) Value() G.Value {
 	return in.state
 }
 
-// Holds reports whether everything that the program assumed is still so. It skips
+// IsCurrent reports whether everything that the program assumed is still so. It skips
 // an input that is not usable, which is the run's to report.
-func (p *Program) Holds() bool {
+func (p *Program) IsCurrent() bool {
 	for i := range p.Inputs {
 		in := &p.Inputs[i]
 		if v := in.Value(); bridge.Err(v) == nil && !in.Fits(v) {
@@ -71,8 +72,8 @@ func (p *Program) Holds() bool {
 			return false
 		}
 	}
-	if version := p.graph.Version(len(p.borrowed) > 0); version != p.version {
-		if slices.ContainsFunc(p.discarded, p.graph.isAnOutput) || slices.ContainsFunc(p.borrowed, func(v *vertex) bool { return !p.graph.isAnOutput(v) }) {
+	if version := p.graph.Version(len(p.forOthers) > 0); version != p.version {
+		if slices.ContainsFunc(p.discarded, p.graph.isAnOutput) || slices.ContainsFunc(p.forOthers, func(v *vertex) bool { return !p.graph.isAnOutput(v) }) {
 			return false
 		}
 		p.version = version
@@ -80,8 +81,8 @@ func (p *Program) Holds() bool {
 	return true
 }
 
-// Borrowed returns how many values the program holds only because they are outputs of other machines.
-func (p *Program) Borrowed() int { return len(p.borrowed) }
+// KeptForOthers returns how many values the program keeps only because they are outputs of other machines.
+func (p *Program) KeptForOthers() int { return len(p.forOthers) }
 
 // isAnOutput reports whether v is an output of some machine of its graph.
 func (c *Graph) isAnOutput(v *vertex) bool { return c.IsOutput(v.node) }
@@ -100,9 +101,9 @@ func (p *Program) Unbind() {
 //
 // target returns the capabilities of the back end, which the program then assumes.
 func (c *Graph) Lower(target func() ir.Capabilities) *Program {
-	b, size := builders.Get().(*builder), len(c.all)
+	b, size := idleBuilder.Take(), len(c.all)
 	*b = builder{
-		Builder: b.Builder, graph: c, values: slices.Grow(b.values, size)[:size], program: &Program{Program: b.built, graph: c, builder: b},
+		Builder: cmp.Or(b.Builder, new(build.Builder)), graph: c, values: slices.Grow(b.values, size)[:size], program: &Program{Program: b.built, graph: c, builder: b},
 		differentiable: map[*vertex]value{}, customGradients: map[ir.ID]func(*grad.Pass){}, passes: map[*vertex]*grad.Pass{},
 		winners: map[*vertex]poolWinners{}, norms: map[normKey]statistics{}, handedOver: map[ir.ID]bool{},
 	}
@@ -125,12 +126,15 @@ func (c *Graph) Lower(target func() ir.Capabilities) *Program {
 // Recycle empties p's ir.Program, and lets a later Lower reuse its memory. Nothing may hold a part of that. The rest of p stays valid.
 func (p *Program) Recycle() {
 	b := p.builder
+	p.Program, p.builder = ir.Program{}, nil
+	if cap(b.built.Values) > ir.SmallProgram {
+		return
+	}
 	b.Reset()
 	clear(b.values)
 	clear(b.built.Instrs)
 	*b = builder{Builder: b.Builder, values: b.values[:0], built: ir.Program{Values: b.built.Values[:0], Instrs: b.built.Instrs[:0]}}
-	p.Program, p.builder = ir.Program{}, nil
-	builders.Put(b)
+	idleBuilder.Put(b)
 }
 
 // build lowers the needed nodes, then Backprop's gradients, and then says what becomes of each value.
@@ -166,6 +170,6 @@ func (b *builder) build() (err error) {
 		}
 	}
 	b.deliverStatistics()
-	slices.SortStableFunc(b.program.Deliveries, func(x, y Delivery) int { return cmp.Compare(x.Purpose, y.Purpose) })
+	slices.SortStableFunc(b.program.Deliveries, compareDeliveries)
 	return nil
 }

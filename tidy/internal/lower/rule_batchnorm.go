@@ -150,7 +150,7 @@ func (b *builder) deliverStatistics() {
 		b.enter(r.updatedBy)
 		store := func(into G.Value, x value) {
 			x.stockShape = into.Shape().Clone()
-			b.send(Delivery{Purpose: Store, Into: &into}, &x)
+			b.send(Delivery{Action: WriteInto, Into: &into}, &x)
 		}
 		store(r.mean, r.nextMean)
 		store(r.variance, r.nextVariance)

@@ -168,7 +168,7 @@ func (c *Graph) chooseRules() error {
 	for _, v := range c.all {
 		op := v.node.Op()
 		if decode := operations[stock.OpType(v.node)].decode; decode != nil && v.rule == nil {
-			*f = *stock.FieldsOf(op)
+			f.Reset(op)
 			v.rule = decode(decoder{f, op, c})
 			if f.Missing {
 				v.rule, v.foreign = nil, true

@@ -12,7 +12,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
-	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+	"github.com/tensortidy/tensortidy/tidy/internal/siblings"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 	"github.com/tensortidy/tensortidy/tracker"
 )
@@ -95,7 +95,7 @@ func (e *entry) read(vg G.ValueGrad) (err error) {
 		return nil
 	case !errors.Is(err, bridge.ErrUnbound):
 		return fmt.Errorf("its gradient: %w", err)
-	case isNode && n.Deriv() != nil && lower.IsLate(n.Deriv()):
+	case isNode && n.Deriv() != nil && siblings.IsNewerThanEveryMachine(n.Deriv()):
 		return errors.New("gorgonia.Grad was called after NewMachine, so the machine does not compute its gradient: call Grad first")
 	}
 	return errors.New("it has no gradient yet: run the machine first")

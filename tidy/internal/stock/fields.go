@@ -11,6 +11,9 @@ type Fields struct {
 // FieldsOf returns a reader of the fields of v, which is a struct or a pointer to one.
 func FieldsOf(v any) *Fields { return &Fields{of: reflect.Indirect(reflect.ValueOf(v))} }
 
+// Reset makes f a reader of v's fields.
+func (f *Fields) Reset(v any) { *f = Fields{of: reflect.Indirect(reflect.ValueOf(v))} }
+
 // find returns a field, and whether it exists and is of the given kind.
 func (f *Fields) find(name string, kind reflect.Kind) (reflect.Value, bool) {
 	v := f.of.FieldByName(name)
