@@ -27,8 +27,8 @@ func gpuOf(d Device) (offload.GPU, error) {
 // Move rebinds the variables' values and gradients on d, where they belong to no scope. A solver's
 // state follows at its next [Step]. Scalars stay on the host. After an error nothing has moved.
 //
-// Nodes that held one tensor hold one again once each has been moved, in one call or several. Until
-// then, a run or a step that meets the tensor that was left behind fails. One that is left on a GPU is freed.
+// Move binds a copy, so the original tensor is out of date, and a run or a step fails on it or on another tensor over its memory.
+// Nodes that shared the original share the copy once each has been moved, in one call or several. An original on a GPU is freed.
 func Move(d Device, vars ...*G.Node) error {
 	gpu, err := gpuOf(d)
 	if err != nil {

@@ -168,7 +168,7 @@ func TestWhatAMoveToAGPULeftBehindIsNotReadInSilence(t *testing.T) {
 	}
 	weight.Float64s()[5] = 7
 	require.NoError(t, G.Let(w, weight))
-	require.ErrorContains(t, graph.Move(d, w), "was written to since")
+	require.ErrorContains(t, graph.Move(d, w), "was written to since: bind a copy of it")
 	require.NoError(t, G.Let(w, weight.ShallowClone()))
 	require.ErrorContains(t, graph.Move(d, w), "shares memory", "its other elements are still stale")
 	require.NoError(t, errors.Join(G.Let(w, weight.Clone()), graph.Move(d, w)))

@@ -25,7 +25,7 @@ import (
 
 var (
 	errLeftBehind = errors.New("its tensor was left behind when graph.Move took that of another node: Move this node too, or bind it a copy of its own")
-	errRefilled   = errors.New("its tensor has been moved before, and was written to since: bind a new tensor, or for an input, feed the host's without Move")
+	errRefilled   = errors.New("its tensor has been moved before, and was written to since: bind a copy of it, or for an input, feed the host's without Move")
 	errOldMemory  = errors.New("its tensor shares memory with another that graph.Move has left behind: bind that very tensor and slice or transpose it in the graph, or bind a copy")
 )
 
