@@ -120,8 +120,8 @@ func contiguous(t tensor.Tensor) *tensor.Dense {
 	return nil
 }
 
-// plain is contiguous for a tensor of several elements. Stock has special cases for a single one.
-func plain(t tensor.Tensor) *tensor.Dense {
+// contiguousMany is contiguous for a tensor of several elements. Stock has special cases for a single one.
+func contiguousMany(t tensor.Tensor) *tensor.Dense {
 	if d := contiguous(t); d != nil && !single(d) {
 		return d
 	}

@@ -97,7 +97,7 @@ func (*Engine) MatMul(a, b, result tensor.Tensor) error {
 }
 
 func matMul(a, b, result tensor.Tensor) error {
-	x, y, z := rowsOrColumns(a), rowsOrColumns(b), plain(result)
+	x, y, z := rowsOrColumns(a), rowsOrColumns(b), contiguousMany(result)
 	switch {
 	case x == nil || y == nil || !isFloat(z) || x.Dtype() != z.Dtype() || y.Dtype() != z.Dtype():
 	case x.Shape()[1] != y.Shape()[0]:
@@ -180,7 +180,7 @@ func (e *Engine) Dot(x, y tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor,
 		}
 		var r tensor.Tensor
 		var err error
-		switch to := plain(o.reuse); {
+		switch to := contiguousMany(o.reuse); {
 		case a.Dims() > 2 || b.Dims() > 2:
 			r, err = contractLastAxis(a, b)
 		case to != nil && !overlapsAny(to, a, b) && (!a.IsVector() || !b.IsVector()):

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"gorgonia.org/tensor"
 
@@ -11,6 +12,9 @@ import (
 )
 
 var errMaskedOptions = errors.New("tidy: with a masked tensor this operation gets its options wrong: call it without a target, or copy the tensor to one without a mask")
+
+// correctedFunctions are those that a masked tensor takes from the kernels, since stock's are wrong for some inputs.
+var correctedFunctions = []ir.Func{ir.Exp, ir.Log, ir.Log2, ir.Log10, ir.Tanh}
 
 // asStock leaves a call to stock, which takes masked and sparse tensors, and says what is wrong
 // with operands that do not match. It keeps stock from the faults that it has with a target.
@@ -35,7 +39,7 @@ func (c *elementwise) asStock(run stockFunc, opts []tensor.FuncOpt) (tensor.Tens
 			defer discard(b)
 		}
 		switch {
-		case c.kernel.Arity() != 1 || c.kernel.Info().Cost != ir.Expensive || !isFloat(x):
+		case !slices.Contains(correctedFunctions, c.kernel) || !isFloat(x):
 			return run(a, b, c.number, opts)
 		case x.Dtype() == tensor.Float32:
 			return applyUnmasked[float32](c, a, opts)
@@ -48,7 +52,7 @@ func (c *elementwise) asStock(run stockFunc, opts []tensor.FuncOpt) (tensor.Tens
 
 func hasMask(d *tensor.Dense) bool { return d != nil && len(d.Mask()) > 0 }
 
-// applyUnmasked is stock's Exp, logarithm or Tanh with the kernel's function, which is right where stock's is not.
+// applyUnmasked applies one of the correctedFunctions.
 // Like stock, it copies a to the result, and then changes the elements that the result does not mask.
 func applyUnmasked[T kernel.Float](c *elementwise, a tensor.Tensor, opts []tensor.FuncOpt) (tensor.Tensor, error) {
 	if c.incr != nil {

@@ -39,7 +39,7 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 		if d != nil && isWhole && isLongSum(folds, d, d.Size()) && (len(along) == 0 || slices.Equal(along, ir.Axes(d.Dims()))) {
 			return reduceAxis(ir.Folds{First: folds.Last}, run, Over(d.Dtype(), []int{d.Size()}, d.Raw, Stock), 0)
 		}
-		if plain(d) == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
+		if contiguousMany(d) == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
 			return stock(o, func() (tensor.Tensor, error) { return run(notAView(ts[0]), along...) }, ts[0])
 		}
 		from := d
@@ -93,7 +93,7 @@ func isLongSum(folds ir.Folds, d *tensor.Dense, terms int) bool {
 // alongAnyAxis runs one of stock's reductions. That steps wrongly along an axis
 // that is neither one of the first two nor the last, so it gets that as the second of three.
 func alongAnyAxis(a tensor.Tensor, axis int, run func(tensor.Tensor, int) (tensor.Tensor, error)) (tensor.Tensor, error) {
-	d := plain(a)
+	d := contiguousMany(a)
 	if d == nil || axis < 2 || axis >= d.Dims()-1 {
 		return stock(options{}, func() (tensor.Tensor, error) { return run(a, axis) }, a)
 	}
