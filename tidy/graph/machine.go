@@ -94,8 +94,8 @@ func (m *Machine) Reset() {}
 
 // Close frees the CUDA graphs that the machine has recorded, which otherwise last until it is collected.
 //
-// It also marks the machine as finished. While a machine is open, the other machines of its graph compute its results
-// too, so that those stay up to date. They stop once it is collected, or once it is closed and a [Budget] needs the memory.
+// It also marks the machine as finished. The other machines of its graph compute its results too, so that those stay up to date.
+// They stop once it has been both closed and collected, or after either if a [Budget] needs the memory.
 //
 // A closed machine can still run, which opens it again.
 func (m *Machine) Close() error {
