@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/kernels"
+	"github.com/tensortidy/tensortidy/internal/nvidia/testdriver/ptx"
 )
 
 func TestThePTXWasBuiltFromThisSource(t *testing.T) {
@@ -23,9 +24,17 @@ func TestThePTXWasBuiltFromThisSource(t *testing.T) {
 		require.NoError(t, err)
 		all = append(all, source...)
 	}
-	for _, ptx := range []string{kernels.PTX, kernels.GraphPTX} {
-		require.Contains(t, ptx[len(ptx)-100:], fmt.Sprintf("%x", sha256.Sum256(all)), "run go generate ./cuda/...")
-		require.Contains(t, ptx[:1000], ".target sm_50")
+	for _, module := range []string{kernels.PTX, kernels.GraphPTX} {
+		require.Contains(t, module[len(module)-100:], fmt.Sprintf("%x", sha256.Sum256(all)), "the PTX is stale: run go generate ./cuda/...")
+		require.Contains(t, module[:1000], ".target sm_50")
+	}
+}
+
+// One unknown instruction keeps a whole module from loading, and so fails every test that runs a kernel on the test driver.
+func TestTheTestDriverKnowsEveryInstructionOfThePTX(t *testing.T) {
+	for file, module := range map[string]string{"kernels.ptx": kernels.PTX, "graph.ptx": kernels.GraphPTX} {
+		_, err := ptx.Translate(module)
+		require.NoError(t, err, "in %s: give the instruction a row in internal/nvidia/testdriver/ptx/forms.go, and a case in forms_test.go there", file)
 	}
 }
 

@@ -132,9 +132,17 @@ func agreesWithFiniteDifferences(t *testing.T, kind ir.Kind, seed uint64) bool {
 		}
 		want := (evaluate(forward, above)[cost.Value][0] - evaluate(forward, below)[cost.Value][0]) / (2 * step)
 		require.InDelta(t, want, derivative, 1e-5*(1+math.Abs(want)),
-			"the gradient of v%d is wrong: see the tables in internal/compile/ir, and internal/compile/grad/rules.go\n%s", v.Value, p)
+			"the gradient of v%d is wrong: see %s\n%s", v.Value, gradientSource(kind), p)
 	}
 	return true
+}
+
+// gradientSource says where the gradient of a kind of instruction is defined.
+func gradientSource(kind ir.Kind) string {
+	if kind == ir.KindMap {
+		return "the row of the first map's function in funcTable, in internal/compile/ir/func.go, and then internal/compile/grad/rules.go"
+	}
+	return "the instruction's row in internal/compile/ir/kind.go, and internal/compile/grad/rules.go"
 }
 
 func TestEveryDerivativeAgreesWithFiniteDifferences(t *testing.T) {

@@ -14,3 +14,6 @@ func EachPass(program *ir.Program, o Options, visit func(name string, p *ir.Prog
 	}
 	p.release()
 }
+
+// PassNames returns the names of the passes, in order.
+var PassNames = passNames

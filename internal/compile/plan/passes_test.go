@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,18 @@ func TestEveryFolderOfCasesHasAPass(t *testing.T) {
 	for _, entry := range entries {
 		assert.Contains(t, passNames(), entry.Name(), "testdata/%s has no row in the list in passes.go", entry.Name())
 	}
+}
+
+func TestTheManualListsThePassesInOrder(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/architecture.md")
+	require.NoError(t, err)
+	_, section, _ := strings.Cut(string(page), "\n## The passes")
+	section, _, _ = strings.Cut(section, "\n## ")
+	var listed []string
+	for _, row := range regexp.MustCompile("(?m)^\\| `([^`]+)`").FindAllStringSubmatch(section, -1) {
+		listed = append(listed, row[1])
+	}
+	assert.Equal(t, passNames(), listed, `the table under "The passes" in docs/architecture.md needs a row for each pass, in the order of passes.go`)
 }
 
 // TestPassesGiveTheExpectedPrograms runs each pass alone. A case may have these arguments:

@@ -103,5 +103,18 @@ func TestPlanningAllocatesNothingForEachStep(t *testing.T) {
 	VerifyPasses = false
 	defer func() { VerifyPasses = true }()
 	program := layers(t, 200)
-	require.Less(t, testing.AllocsPerRun(10, func() { Make(program, Options{}) }), 40.0)
+	byPass := map[string]float64{}
+	var before float64
+	for i, pass := range passes {
+		after := testing.AllocsPerRun(10, func() {
+			p := newPlanner(program, Options{})
+			for _, pass := range passes[:i+1] {
+				p.run(pass)
+			}
+			p.release()
+		})
+		byPass[pass.name], before = after-before, after
+	}
+	require.Less(t, testing.AllocsPerRun(10, func() { Make(program, Options{}) }), 40.0,
+		"a pass must not allocate for an instruction that it leaves alone, and keeps its scratch in the planner. The allocations by pass: %v", byPass)
 }

@@ -117,3 +117,19 @@ func TestPassesKeepReadsAndWritesOfExternalValuesInOrder(t *testing.T) {
 	}
 	requireExercised(t, changes)
 }
+
+// The tests above say nothing of a pass that leaves all their programs alone.
+func TestEveryPassChangesSomeRandomProgram(t *testing.T) {
+	// The back ends' suite checks each decomposition, and place changes no instruction.
+	idle := slices.DeleteFunc(plan.PassNames(), func(name string) bool { return name == "decompose" || name == "place" })
+	target, r, changes := ir.Capabilities{NoMinusZero: true}, rand.New(rand.NewPCG(testkit.Seed(t), 1)), map[string]int{}
+	for seed := uint64(0); seed < 100 && len(idle) > 0; seed++ {
+		program, inputs := backendtest.RandomProgram(testkit.Seed(t)+seed, target)
+		requireSameResults(t, program, inputs, plan.Options{Target: target, Budget: 1}, changes)
+		program, inputs = updatingProgram(t, r)
+		requireSameResults(t, program, inputs, plan.Options{Budget: 1 + 32*r.Int64N(4)}, changes)
+		idle = slices.DeleteFunc(idle, func(name string) bool { return changes[name] > 0 })
+	}
+	assert.Empty(t, idle, "no random program is changed by these passes, so nothing compares their results: "+
+		"have updatingProgram in internal/compile/plan/random_test.go write the instructions that they look for")
+}
