@@ -52,6 +52,8 @@ type batch struct {
 func (e *executable) Plan() *plan.Plan     { return e.plan }
 func (e *executable) FallbackSteps() []int { return e.fallbackSteps }
 
+// compile plans and assembles a job. A Convolve that is too large for the kernels falls back on the host, which may lack it too.
+// The job is then planned again with its convolutions decomposed, since every host can run their parts.
 func (d *Device) compile(job backend.Job, features Features) (*executable, error) {
 	peak := func(p *plan.Plan) int64 {
 		e, err := d.assemble(job, features, p)
@@ -60,7 +62,13 @@ func (d *Device) compile(job backend.Job, features Features) (*executable, error
 		}
 		return e.plan.PeakBytes
 	}
-	return d.assemble(job, features, plan.Make(job.Program, plan.Options{Target: d.Capabilities(), Fits: fits, Budget: job.Budget, Peak: peak}))
+	options := plan.Options{Target: d.Capabilities(), Fits: fits, Budget: job.Budget, Peak: peak}
+	e, err := d.assemble(job, features, plan.Make(job.Program, options))
+	if errors.Is(err, errors.ErrUnsupported) && job.HostFallback {
+		options.Target.Lacks[ir.KindConvolve] = true
+		return d.assemble(job, features, plan.Make(job.Program, options))
+	}
+	return e, err
 }
 
 // assemble turns a plan, which it does not change, into an executable.

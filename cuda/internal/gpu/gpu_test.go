@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/blas/gonum"
+	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/cuda"
 	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
@@ -96,11 +97,31 @@ func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
 	require.Positive(t, *b.fallbacks)
 }
 
-// agree runs a program of float64s on the GPU and on the host.
-func agree(t *testing.T, d *cuda.Device, write func(p *ir.Program, input func(shape ...int) ir.View)) {
+// A host has no kernel for a Convolve if it lacks AVX2, or if the user has chosen a BLAS.
+func TestAConvolutionThatNeitherSideHasAKernelForIsDecomposed(t *testing.T) {
+	gputest.Need(t)
+	defer tensor.Use(tensor.WhichBLAS())
+	tensor.Use(struct{ gonum.Implementation }{})
+	d := gputest.Open(t)
+	require.NoError(t, start(d))
+	gpu.Shrink(t)
+	b := subject(t, d)
+	b.fallbacks = new(int)
+	agree(t, b, func(p *ir.Program, input func(...int) ir.View) {
+		w := ir.Window{Size: [2]int{2, 2}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Places: [2]int{19, 19}}
+		images, filters, results := input(2, 2, 20, 20), input(1, 3, 8), input(1, 3, 2*19*19)
+		result(p, ir.Convolve{Window: w, To: ir.ToResults}, results.Shape, images, filters)
+		result(p, ir.Convolve{Window: w, To: ir.ToFilters}, filters.Shape, images, results)
+		result(p, ir.Convolve{Window: w, To: ir.ToImages}, images.Shape, filters, results)
+	})
+	require.Positive(t, *b.fallbacks)
+}
+
+// agree runs a program of float64s on a GPU and on the host.
+func agree(t *testing.T, device backend.Backend, write func(p *ir.Program, input func(shape ...int) ir.View)) {
 	t.Helper()
 	var results [2][]float64
-	for i, b := range []backend.Backend{onHost, subject(t, d)} {
+	for i, b := range []backend.Backend{onHost, device} {
 		p, r := new(ir.Program), rand.New(rand.NewPCG(1, 2))
 		inputs := make([]backend.Memory, 200)
 		write(p, func(shape ...int) ir.View {
@@ -130,7 +151,7 @@ func result(p *ir.Program, op ir.Op, shape []int, in ...ir.View) ir.View {
 
 func TestPartsAreAddedToZerosEvenIfTheFirstIsTheWhole(t *testing.T) {
 	gputest.Need(t)
-	agree(t, gputest.Open(t, cuda.NoCaching()), func(p *ir.Program, input func(...int) ir.View) {
+	agree(t, subject(t, gputest.Open(t, cuda.NoCaching())), func(p *ir.Program, input func(...int) ir.View) {
 		whole := result(p, ir.AddParts{}, []int{6}, input(6), input(2))
 		p.Values[whole.Value].Zeroed = true
 		p.Instrs[0].Out = append(p.Instrs[0].Out, whole.Slice(0, 3, 2, 1))
@@ -142,7 +163,7 @@ func TestRandomExpressionsFitTheirSlotsOrAreNotFused(t *testing.T) {
 	d := gputest.Open(t)
 	funcs := []ir.Func{ir.Add, ir.Sub, ir.Mul, ir.MulAdd, ir.Min, ir.Max, ir.Sin, ir.Neg}
 	for seed := range uint64(150) {
-		agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+		agree(t, subject(t, d), func(p *ir.Program, input func(...int) ir.View) {
 			r, shape := rand.New(rand.NewPCG(seed, 3)), []int{5}
 			views := []ir.View{input(5), input(5)}
 			for range 1 + r.IntN(40) {
@@ -171,7 +192,7 @@ func TestProductsOfEveryLayoutAndConvolutionsInPieces(t *testing.T) {
 		require.NoError(t, start(d))
 		for i, size := range [][4]int{{1, 130, 70, 9}, {2, 129, 3, 100}, {1, 3, 2, 5000}, {3, 1, 1, 1}, {1, 1, 65, 1}} {
 			for flags := range 4 {
-				agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+				agree(t, subject(t, d), func(p *ir.Program, input func(...int) ir.View) {
 					batch, m, n, k := size[0], size[1], size[2], size[3]
 					factor := func(transposed bool, rows, cols int) ir.View {
 						if transposed {
@@ -188,7 +209,7 @@ func TestProductsOfEveryLayoutAndConvolutionsInPieces(t *testing.T) {
 			return // the oracle of package graph has them whole
 		}
 		gpu.Shrink(t)
-		agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+		agree(t, subject(t, d), func(p *ir.Program, input func(...int) ir.View) {
 			w := ir.Window{Size: [2]int{2, 2}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Pad: [2]int{1, 0}, Places: [2]int{5, 7}}
 			images, filters, results := input(2, 5, 4, 8).Permute([]int{1, 0, 2, 3}), input(1, 3, 8), input(1, 3, 175)
 			result(p, ir.Convolve{Window: w, To: ir.ToResults}, results.Shape, images, filters)
@@ -236,7 +257,7 @@ func TestAPartThatFailsItsCheckIsNotUsed(t *testing.T) {
 			if fault == testdriver.WrongReplay || fault == testdriver.RuinedCaptures {
 				d = gputest.Open(t)
 			}
-			agree(t, d, func(p *ir.Program, input func(...int) ir.View) {
+			agree(t, subject(t, d), func(p *ir.Program, input func(...int) ir.View) {
 				result(p, ir.Product{}, []int{1, 4, 5}, input(1, 4, 6), input(1, 6, 5))
 			})
 			require.Equal(t, 1, strings.Count(log.String(), want), log.String())
