@@ -129,9 +129,7 @@ func elementwise(op ir.Op, opts []tensor.FuncOpt, along func(*Tensor) ([]int, er
 }
 
 func applied(t operand, opts []option, write func(e *ir.Expr, x ir.Ref) ir.Ref) (operand, error) {
-	var e ir.Expr
-	e.Results = []ir.Ref{write(&e, e.Input(0))}
-	return elementwise(ir.Map{Expr: e}, opts, func(x *Tensor) ([]int, error) { return []int{x.Size()}, nil }, t)
+	return elementwise(ir.Map{Expr: ir.ExprOf(write)}, opts, func(x *Tensor) ([]int, error) { return []int{x.Size()}, nil }, t)
 }
 
 func function(f ir.Func, t operand, opts []option) (operand, error) {
@@ -230,7 +228,5 @@ func reduce(fold ir.Fold, t operand, along []int) (operand, error) {
 			shape = append(shape, length)
 		}
 	}
-	var e ir.Expr
-	e.Results = []ir.Ref{e.Input(0)}
-	return asTensor(compute(ir.Reduce{Expr: e, Fold: fold}, nil, shape, [][]int{x.shape, kept}, x))
+	return asTensor(compute(ir.Reduce{Expr: ir.Identity, Fold: fold}, nil, shape, [][]int{x.shape, kept}, x))
 }

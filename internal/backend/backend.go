@@ -22,7 +22,8 @@ var (
 type Backend interface {
 	// Capabilities describes the back end to the compiler.
 	Capabilities() ir.Capabilities
-	// Compile plans a job, whose program it may change, and prepares every step.
+	// Compile plans a job, which it does not change, and prepares every step. The executable may keep the job's
+	// Commit and the Shape and Strides of its views, so nothing may write to those. The caller may reuse the rest.
 	// If it cannot run an instruction, the error wraps errors.ErrUnsupported.
 	Compile(Job) (Executable, error)
 }

@@ -63,12 +63,7 @@ func (h *hasher) drain(b []byte) []byte {
 func appendInstr(b []byte, in *ir.Instr) []byte {
 	b = appendInt(append(b, byte(in.Op.Kind()), byte(in.Compute.Class), in.Compute.Size, bit(in.Recomputed)), in.Source)
 	if op, ok := in.Op.(ir.Map); ok {
-		b = appendInt(appendList(b, op.Results), len(op.Terms))
-		for i := range op.Terms {
-			t := &op.Terms[i]
-			b = appendInt(append(b, byte(t.Func)), math.Float64bits(t.Number))
-			b = appendInt(appendInt(appendInt(b, t.Args[0]), t.Args[1]), t.Args[2])
-		}
+		b = op.AppendKey(b)
 	} else {
 		b = appendReflected(b, reflect.ValueOf(in.Op))
 	}

@@ -66,8 +66,7 @@ func (d *Device) checkReplay(withBLAS bool) error {
 func (d *Device) try(t ir.Type, write func(*sample), features Features) (*executable, error) {
 	s := &sample{float: t}
 	write(s)
-	job := &ir.Program{Values: slices.Clone(s.Values), Instrs: slices.Clone(s.Instrs), Results: s.Results}
-	e, err := d.compile(backend.Job{Program: job, Download: s.Results}, features)
+	e, err := d.compile(backend.Job{Program: &s.Program, Download: s.Results}, features)
 	if err != nil {
 		return nil, err
 	}

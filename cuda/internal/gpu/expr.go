@@ -162,12 +162,3 @@ func (a *assembler) compute(t *ir.Term) {
 		}
 	}
 }
-
-// identity is the expression whose result is its input.
-var identity = ir.Expr{Terms: []ir.Term{{Func: ir.Input}}, Results: []ir.Ref{0}}
-
-// exprOf returns the expression whose result is what f makes of its first input.
-func exprOf(f func(e *ir.Expr, x ir.Ref) ir.Ref) (e ir.Expr) {
-	e.Results = []ir.Ref{f(&e, e.Input(0))}
-	return e
-}

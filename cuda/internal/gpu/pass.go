@@ -66,7 +66,7 @@ func (e *emitter) mapViews(expr ir.Expr, in, out []ir.View, finding error) error
 
 // addParts takes a launch for each part, since the parts may overlap.
 func (e *emitter) addParts(in *ir.Instr) error {
-	sum := exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Add, x, e.Input(1)) })
+	sum := ir.ExprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Add, x, e.Input(1)) })
 	for i, to := range in.Out {
 		if err := e.mapViews(sum, []ir.View{to, in.In[i]}, []ir.View{to}, nil); err != nil {
 			return err
@@ -76,8 +76,8 @@ func (e *emitter) addParts(in *ir.Instr) error {
 }
 
 var (
-	isNaN = exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Ne, x, x) })
-	isInf = exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Eq, e.Apply(ir.Abs, x), e.Constant(math.Inf(1))) })
+	isNaN = ir.ExprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Ne, x, x) })
+	isInf = ir.ExprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Eq, e.Apply(ir.Abs, x), e.Constant(math.Inf(1))) })
 )
 
 func (e *emitter) check(in *ir.Instr) (err error) {
@@ -145,7 +145,7 @@ func (e *emitter) reduceViews(fold kernels.Fold, expr ir.Expr, in []ir.View, to 
 		return nil
 	}
 	to, _ = to.Reshape([]int{outputs, 1})
-	return e.reduceViews(fold, identity, []ir.View{partial}, to)
+	return e.reduceViews(fold, ir.Identity, []ir.View{partial}, to)
 }
 
 // partsOf returns how many threads share the n elements of each output. A thread takes 16, or more once the GPU has

@@ -77,5 +77,5 @@ func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View) error {
 // addRows writes the sum of a matrix's rows to a dense view.
 func (e *emitter) addRows(to, rows ir.View) error {
 	to, _ = to.Reshape([]int{1, to.Size()})
-	return e.reduceViews(kernels.SumFromZero, identity, []ir.View{rows}, to)
+	return e.reduceViews(kernels.SumFromZero, ir.Identity, []ir.View{rows}, to)
 }

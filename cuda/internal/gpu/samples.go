@@ -60,12 +60,12 @@ func (s *sample) functions() {
 		}
 		s.Instrs = append(s.Instrs, s.NewInstr(ir.Map{Expr: e}, out, in...))
 	}
-	s.add(ir.Map{Expr: identity}, shape, bools)
+	s.add(ir.Map{Expr: ir.Identity}, shape, bools)
 }
 
 func (s *sample) check() {
 	x := s.floats(5)
-	bad := s.add(ir.Map{Expr: exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Div, x, e.Constant(0)) })}, x.Shape, x)
+	bad := s.add(ir.Map{Expr: ir.ExprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Div, x, e.Constant(0)) })}, x.Shape, x)
 	s.Instrs = append(s.Instrs, s.NewInstr(ir.Check{NaN: true, Inf: true}, nil, bad))
 }
 
@@ -73,7 +73,7 @@ func (s *sample) folds() {
 	x := s.floats(70, 3, 11)
 	kept := [][]int{{1, 3, 1}, {70, 3, 1}, {1, 3, 11}, {1, 1, 1}, {70, 1, 11}}
 	for i, fold := range []ir.Fold{ir.Sum, ir.SumFromZero, ir.MaxFirst, ir.MaxLast, ir.MinFirst} {
-		s.add(ir.Reduce{Expr: identity, Fold: fold}, kept[i], x)
+		s.add(ir.Reduce{Expr: ir.Identity, Fold: fold}, kept[i], x)
 	}
 }
 
@@ -110,7 +110,7 @@ func (s *sample) products() {
 // layer is a product and a map, for checking that both can be replayed.
 func (s *sample) layer() {
 	z := s.add(ir.Product{}, []int{1, 9, 8}, s.floats(1, 9, 7), s.floats(1, 7, 8))
-	s.add(ir.Map{Expr: exprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Sqrt, x) })}, z.Shape, z)
+	s.add(ir.Map{Expr: ir.ExprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Sqrt, x) })}, z.Shape, z)
 }
 
 func (s *sample) draws() {

@@ -1,5 +1,10 @@
 package ir
 
+import (
+	"encoding/binary"
+	"math"
+)
+
 // Ref is the index of a Term in its Expr.
 type Ref int32
 
@@ -18,6 +23,32 @@ func (t *Term) Operands() []Ref { return t.Args[:t.Func.Arity()] }
 type Expr struct {
 	Terms   []Term
 	Results []Ref
+}
+
+// ExprOf returns the expression whose one result is what f makes of the first input.
+func ExprOf(f func(e *Expr, x Ref) Ref) (e Expr) {
+	e.Results = []Ref{f(&e, e.Input(0))}
+	return e
+}
+
+// Identity is the expression whose result is its input. It must not be changed.
+var Identity = Expr{Terms: []Term{{Func: Input}}, Results: []Ref{0}}
+
+// AppendKey appends an encoding of e to b. That of no other expression equals it or begins with it.
+func (e *Expr) AppendKey(b []byte) []byte {
+	b = binary.AppendUvarint(b, uint64(len(e.Terms)))
+	for i := range e.Terms {
+		t := &e.Terms[i]
+		b = binary.AppendUvarint(append(b, byte(t.Func)), math.Float64bits(t.Number))
+		for _, arg := range t.Args {
+			b = binary.AppendUvarint(b, uint64(arg))
+		}
+	}
+	b = binary.AppendUvarint(b, uint64(len(e.Results)))
+	for _, r := range e.Results {
+		b = binary.AppendUvarint(b, uint64(r))
+	}
+	return b
 }
 
 func (e *Expr) add(t Term) Ref {

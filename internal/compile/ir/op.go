@@ -30,9 +30,6 @@ const (
 // IsSum reports whether f adds.
 func (f Fold) IsSum() bool { return f == Sum || f == SumFromZero }
 
-// IsMax reports whether f finds the greatest element.
-func (f Fold) IsMax() bool { return f == MaxFirst || f == MaxLast }
-
 // Folds are the folds with which Gorgonia reduces the first axis, one in the middle, and the last or all at once.
 type Folds struct{ First, Middle, Last Fold }
 

@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"encoding/binary"
-	"math"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
@@ -25,8 +23,8 @@ type planner struct {
 	fusedViews      []ir.View        // holds the operands of fused instructions
 	groups          []group          // scratch for fuse
 	unread, blocked []int32          // scratch for order
-	maps            map[string]ir.Op // a Map for each distinct expression, by its encoding
-	encoding        []byte           // scratch for withExpr
+	maps            map[string]ir.Op // a Map for each distinct expression, by its key
+	key             []byte           // scratch for withExpr
 }
 
 var idlePlanner spare.Slot[planner]
@@ -93,20 +91,11 @@ func (p *planner) setInstrs(instrs []ir.Instr) { p.Instrs, p.spareInstrs = instr
 
 // withExpr returns an elementwise operation with a copy of e as its expression. Equal expressions share one copy.
 func (p *planner) withExpr(op ir.Op, e ir.Expr) ir.Op {
-	key := binary.AppendUvarint(p.encoding[:0], uint64(len(e.Terms)))
-	for _, t := range e.Terms {
-		for _, field := range [...]uint64{uint64(t.Func), uint64(t.Args[0]), uint64(t.Args[1]), uint64(t.Args[2]), math.Float64bits(t.Number)} {
-			key = binary.AppendUvarint(key, field)
-		}
-	}
-	for _, r := range e.Results {
-		key = binary.AppendUvarint(key, uint64(r))
-	}
-	p.encoding = key
-	shared := p.maps[string(key)]
+	p.key = e.AppendKey(p.key[:0])
+	shared := p.maps[string(p.key)]
 	if shared == nil {
 		shared = ir.Map{Expr: ir.Expr{Terms: append([]ir.Term(nil), e.Terms...), Results: append([]ir.Ref(nil), e.Results...)}}
-		p.maps[string(key)] = shared
+		p.maps[string(p.key)] = shared
 	}
 	if reduce, ok := op.(ir.Reduce); ok {
 		reduce.Expr = shared.(ir.Map).Expr
