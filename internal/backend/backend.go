@@ -34,7 +34,7 @@ type Job struct {
 
 	// Resident lists the external values that lie on the device. A device uploads the others for each run.
 	Resident []ir.ID
-	// Download lists what the host reads after a run: results, and external values that the program writes and never reads.
+	// Download lists what the host reads after a run: results, and external values of the host that the program writes.
 	Download []ir.ID
 	// Commit runs after the program, if [Hooks.BeforeCommit] succeeds. It reads results and writes resident values.
 	Commit []ir.Instr

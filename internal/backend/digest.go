@@ -61,7 +61,7 @@ func (h *hasher) drain(b []byte) []byte {
 }
 
 func appendInstr(b []byte, in *ir.Instr) []byte {
-	b = appendInt(append(b, byte(in.Op.Kind()), byte(in.Compute.Class), in.Compute.Size, bit(in.Recomputed)), in.Source)
+	b = appendInt(append(b, byte(in.Op.Kind()), byte(in.Compute.Class), in.Compute.Size, bit(in.Fast), bit(in.Recomputed)), in.Source)
 	if op, ok := in.Op.(ir.Map); ok {
 		b = op.AppendKey(b)
 	} else {

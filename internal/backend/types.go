@@ -14,6 +14,8 @@ var fixedTypes = [ir.NumKinds]struct{ in, out [2][]ir.Type }{
 	ir.KindMaxPool: {out: [2][]ir.Type{1: {ir.Int32}}},
 	ir.KindUnpool:  {in: [2][]ir.Type{1: {ir.Int32}}},
 	ir.KindRandom:  {in: [2][]ir.Type{{ir.Int64}}},
+	ir.KindCopyAt:  {in: [2][]ir.Type{1: {ir.Int64}}},
+	ir.KindLabels:  {in: [2][]ir.Type{{ir.Int32, ir.Int64}}},
 }
 
 var numbers = []ir.Type{ir.Float32, ir.Float64, ir.Int32, ir.Int64}
@@ -41,5 +43,13 @@ func SupportsTypes(values []ir.Value, in *ir.Instr) bool {
 		}
 		return true
 	}
-	return areSupported(in.In, &fixedTypes[kind].in, info.Converts) && areSupported(in.Out, &fixedTypes[kind].out, kind == ir.KindMap)
+	inputs := in.In
+	if op, ok := in.Op.(ir.Attention); ok { // its integers come last
+		floats, _, _ := op.Counts()
+		inputs = in.In[:floats]
+		if slices.ContainsFunc(in.In[floats:], func(v ir.View) bool { return values[v.Value].Type != ir.Int64 }) {
+			return false
+		}
+	}
+	return areSupported(inputs, &fixedTypes[kind].in, info.Converts) && areSupported(in.Out, &fixedTypes[kind].out, kind == ir.KindMap)
 }

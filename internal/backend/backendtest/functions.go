@@ -60,6 +60,8 @@ var functions = [ir.NumFuncs]function{
 	ir.Tanh:     rounded(math.Tanh, -4, 4),
 	ir.Sigmoid:  rounded(func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, -8, 8),
 	ir.Softplus: rounded(func(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }, -8, 8),
+
+	ir.NormalCDF: rounded(func(x float64) float64 { return (1 + math.Erf(x/math.Sqrt2)) / 2 }, -6, 6),
 }
 
 // Funcs returns every ir.Func that takes operands.

@@ -9,7 +9,7 @@ import (
 )
 
 // Sample returns a small program with one instruction of the given kind, which is one of [Kinds], and its inputs.
-// Only an Unpool has another before it, the MaxPool that finds its positions. Every temporary is a result.
+// Others come before it only if it needs their results, as an Unpool does a MaxPool's. Every output that can be compared is a result.
 //
 // The inputs are fractions with no ties, so the program can be differentiated numerically. Successive seeds go through
 // every function of a Map, fold, routine, distribution and variant of a Convolve or a SoftMax: [SampleSeeds] of them reach all.
@@ -18,12 +18,17 @@ func Sample(kind ir.Kind, seed uint64, float ir.Type) (*ir.Program, Data) {
 	g := newGenerator(seed, float)
 	g.isSample, g.variant = true, seed
 	g.instruction(kind)
+	g.returnAll()
+	return g.Program, g.inputs
+}
+
+// returnAll makes a result of every temporary that can be compared.
+func (g *generator) returnAll() {
 	for id, v := range g.Values {
-		if !v.External {
+		if !v.External && !g.unchecked[ir.ID(id)] {
 			g.Results = append(g.Results, ir.ID(id))
 		}
 	}
-	return g.Program, g.inputs
 }
 
 // SampleSeeds returns how many seeds, counting from any, take [Sample] through every variant of a kind.
@@ -59,7 +64,7 @@ func RandomProgram(seed uint64, target ir.Capabilities) (*ir.Program, Data) {
 	}
 	g.instruction(ir.KindMap)
 	for id, v := range g.Values {
-		if !v.External && (g.IntN(2+int(seed%8)) == 0 || id == len(g.Values)-1) {
+		if !v.External && !g.unchecked[ir.ID(id)] && (g.IntN(2+int(seed%8)) == 0 || id == len(g.Values)-1) {
 			g.Results = append(g.Results, ir.ID(id))
 		}
 	}
@@ -83,10 +88,12 @@ type generator struct {
 	inputs   Data    // the external values, as they are before a run
 	data     Data    // every value, as it is after the instructions so far
 	readable []ir.ID // the results that are small whole numbers, which later instructions may read
+
+	unchecked map[ir.ID]bool // the temporaries that are never results
 }
 
 func newGenerator(seed uint64, float ir.Type) *generator {
-	return &generator{Rand: rand.New(rand.NewPCG(seed, 9)), Program: new(ir.Program), float: float, low: -2, high: 2}
+	return &generator{Rand: rand.New(rand.NewPCG(seed, 9)), Program: new(ir.Program), float: float, low: -2, high: 2, unchecked: map[ir.ID]bool{}}
 }
 
 // upTo returns a number from 1 to n.
@@ -201,12 +208,12 @@ func (g *generator) emit(op ir.Op, out []ir.View, in ...ir.View) {
 		panic(err)
 	}
 	switch op.(type) {
-	case ir.SoftMax, ir.Moments, ir.MeanPool, ir.MeanUnpool: // a back end may round where the reference gets a whole number
+	case ir.SoftMax, ir.Moments, ir.MeanPool, ir.MeanUnpool, ir.Attention, ir.LinearCrossEntropy: // a back end may round where the reference gets a whole number
 		return
 	}
 	for _, v := range out {
 		isSmallAndWhole := !slices.ContainsFunc(g.data[v.Value], func(x float64) bool { return x != math.Trunc(x) || x*x > 50 })
-		if g.TypeOf(v) == g.float && isSmallAndWhole {
+		if g.TypeOf(v) == g.float && isSmallAndWhole && !g.Values[v.Value].External {
 			g.readable = append(g.readable, v.Value)
 		}
 	}

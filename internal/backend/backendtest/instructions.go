@@ -27,6 +27,12 @@ var generators = [ir.NumKinds]func(*generator){
 	ir.KindMoments:    (*generator).moments,
 	ir.KindRandom:     (*generator).random,
 	ir.KindCheck:      (*generator).check,
+
+	ir.KindAttention:          (*generator).attention,
+	ir.KindCopyAt:             (*generator).copyAt,
+	ir.KindLabels:             (*generator).labels,
+	ir.KindLinearCrossEntropy: (*generator).linearCrossEntropy,
+	ir.KindDepthwise:          (*generator).depthwise,
 }
 
 // Applying returns the expression that applies f to an instruction's first inputs.

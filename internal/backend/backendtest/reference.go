@@ -49,14 +49,18 @@ func interpret(p *ir.Program, data Data, instr *ir.Instr) error {
 			return missingRow(t.Func, "functions", "functions.go")
 		}
 	}
-	o := operands{op: instr.Op, compute: instr.Compute}
+	o := operands{instr: instr, op: instr.Op, compute: instr.Compute}
 	for _, v := range instr.In {
 		a := zeros(v.Shape)
 		eachElement(v, func(i, position int) { a.elements[i] = data[v.Value][position] })
 		o.in = append(o.in, a)
 	}
-	for _, v := range instr.Out {
-		o.out = append(o.out, zeros(v.Shape))
+	for j, v := range instr.Out {
+		a := zeros(v.Shape)
+		if updates(instr, j) {
+			eachElement(v, func(i, position int) { a.elements[i] = data[v.Value][position] })
+		}
+		o.out = append(o.out, a)
 	}
 	if err := references[kind](o); err != nil {
 		return err
@@ -71,6 +75,21 @@ func interpret(p *ir.Program, data Data, instr *ir.Instr) error {
 		})
 	}
 	return nil
+}
+
+// updates reports whether an instruction adds to what an output holds, or keeps a part of it.
+func updates(in *ir.Instr, output int) bool {
+	switch op := in.Op.(type) {
+	case ir.Product:
+		return op.Accumulate
+	case ir.Scatter:
+		return op.Accumulate
+	case ir.LinearCrossEntropy:
+		return op.Accumulate && op.Operands(in).DW == &in.Out[output]
+	case ir.CopyAt:
+		return !op.FromCache
+	}
+	return false
 }
 
 // round returns x as it is once it has been stored in the type t.
@@ -131,8 +150,9 @@ func (a array) at(index ...int) *float64 {
 	return &a.elements[position]
 }
 
-// operands are what a reference works on. The outputs start as zeros.
+// operands are what a reference works on. The outputs start as zeros, but for one that the instruction updates.
 type operands struct {
+	instr   *ir.Instr
 	op      ir.Op
 	compute ir.Type
 	in, out []array
@@ -159,6 +179,12 @@ var references = [ir.NumKinds]func(operands) error{
 	ir.KindMoments:    operands.moments,
 	ir.KindRandom:     operands.random,
 	ir.KindCheck:      operands.check,
+
+	ir.KindAttention:          operands.attention,
+	ir.KindCopyAt:             operands.copyAt,
+	ir.KindLabels:             operands.labels,
+	ir.KindLinearCrossEntropy: operands.linearCrossEntropy,
+	ir.KindDepthwise:          operands.depthwise,
 }
 
 // evaluate sets terms to those of e at element i of the inputs.
@@ -296,17 +322,21 @@ func (o operands) check() error {
 	return nil
 }
 
-// random takes its bits from SplitMix64, as every back end must, so that one key gives the same numbers on all.
-func (o operands) random() error {
+// uniforms returns a stream of numbers from 0 to 1. It takes its bits from SplitMix64, as every back end must, so that one key gives the same numbers on all.
+func uniforms(key float64, stream uint64) func(position int) float64 {
 	const step = 0x9e3779b97f4a7c15
 	mix := func(z uint64) uint64 {
 		z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
 		z = (z ^ z>>27) * 0x94d049bb133111eb
 		return z ^ z>>31
 	}
+	state := mix(mix(uint64(int64(key))) ^ mix(stream+step))
+	return func(i int) float64 { return float64(mix(state+uint64(i)*step)>>11) / (1 << 53) }
+}
+
+func (o operands) random() error {
 	op, out := o.op.(ir.Random), o.out[0].elements
-	state := mix(mix(uint64(int64(o.in[0].elements[0]))) ^ mix(op.Stream+step))
-	uniform := func(i int) float64 { return float64(mix(state+uint64(i)*step)>>11) / (1 << 53) }
+	uniform := uniforms(o.in[0].elements[0], op.Stream)
 	for i := range out {
 		switch op.Distribution {
 		case ir.Uniform:

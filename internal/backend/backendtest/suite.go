@@ -39,6 +39,9 @@ func Run(t *testing.T, b backend.Backend) {
 	t.Run("random programs", s.randomPrograms)
 	t.Run("random numbers", s.randomNumbers)
 	t.Run("errors", s.errors)
+	t.Run("accumulation", s.accumulation)
+	t.Run("several blocks", s.severalBlocks)
+	t.Run("bad labels and positions", s.badLabelsAndPositions)
 }
 
 // RequireComplete ends the test, and names each file to edit, if this package lacks a row of ir's tables.

@@ -63,18 +63,22 @@ func (o operands) convolve() error {
 	eachTap(op.Window, images, func(t tap) {
 		place := (t.image*op.Places[0]+t.down)*op.Places[1] + t.across
 		for filter := range filters.shape[1] {
-			weight, result := filters.at(0, filter, t.depth), results.at(0, filter, place)
-			switch op.To {
-			case ir.ToResults:
-				*result += *t.pixel * *weight
-			case ir.ToFilters:
-				*weight += *t.pixel * *result
-			case ir.ToImages:
-				*t.pixel += *weight * *result
-			}
+			convolveTap(op.To, t.pixel, filters.at(0, filter, t.depth), results.at(0, filter, place))
 		}
 	})
 	return nil
+}
+
+// convolveTap adds the product of two of the numbers to the one that to names.
+func convolveTap(to ir.ConvolveOutput, pixel, weight, result *float64) {
+	switch to {
+	case ir.ToResults:
+		*result += *pixel * *weight
+	case ir.ToFilters:
+		*weight += *pixel * *result
+	case ir.ToImages:
+		*pixel += *weight * *result
+	}
 }
 
 func (o operands) maxPool() error {

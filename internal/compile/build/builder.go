@@ -12,6 +12,7 @@ type Builder struct {
 	*ir.Program
 	Target   ir.Capabilities
 	Source   ir.Source // given to each new instruction
+	Fast     bool      // likewise
 	Rewriter Rewriter  // may be nil
 
 	formulas     []*Formula
@@ -28,7 +29,7 @@ func (b *Builder) Reset() {
 	b.views.reset()
 	b.terms.reset()
 	b.refs.reset()
-	b.Program, b.Source, b.Rewriter, b.formulasUsed = nil, 0, nil, 0
+	b.Program, b.Source, b.Fast, b.Rewriter, b.formulasUsed = nil, 0, false, nil, 0
 }
 
 // Rewriter replaces instructions as they are added. Unlike a pass over a finished program, it may lay its result out
@@ -47,7 +48,7 @@ func (b *Builder) Emit(op ir.Op, out []ir.View, in ...ir.View) {
 
 func (b *Builder) emit(op ir.Op, compute ir.Type, out, in []ir.View) {
 	views, n := b.views.concat(in, out), len(in)
-	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: views[:n:n], Out: views[n:], Compute: compute, Source: b.Source})
+	b.Instrs = append(b.Instrs, ir.Instr{Op: op, In: views[:n:n], Out: views[n:], Compute: compute, Fast: b.Fast, Source: b.Source})
 }
 
 // Append is append for a list of operands that is being collected. It uses the memory that [Builder.Reset] recycles.

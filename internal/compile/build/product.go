@@ -18,6 +18,16 @@ func Matrices(v ir.View, transposed bool) *Factor {
 	return &Factor{View: v, Shape: v.Shape, Transposed: transposed}
 }
 
+// AsStored returns a batch of matrices as a factor that needs no copy, if its rows or its columns are dense.
+func AsStored(v ir.View) Factor {
+	if !v.HasDenseRows() {
+		if transposed := v.Transposed(); transposed.HasDenseRows() {
+			return *Matrices(transposed, true)
+		}
+	}
+	return *Matrices(v, false)
+}
+
 // Product multiplies two factors whose sizes fit, and returns a view of the shape (batch, m, n).
 func (b *Builder) Product(routine ir.Routine, x, y *Factor) ir.View {
 	isGemm := routine == ir.Gemm

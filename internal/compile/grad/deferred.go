@@ -52,6 +52,7 @@ type deferredGathers struct {
 	source             ir.View
 	gradients, indices []ir.View
 	size               int
+	fast               bool
 }
 
 // deferGather defers the gradient of a gather from v.
@@ -65,7 +66,7 @@ func (p *Pass) deferGather(v, gradient, indices ir.View) {
 		p.flushGathers(g)
 	}
 	if g.gathers == nil {
-		g.gathers = &deferredGathers{source: v}
+		g.gathers = &deferredGathers{source: v, fast: p.Fast}
 	}
 	d := g.gathers
 	d.gradients, d.indices, d.size = p.Append(d.gradients, gradient), p.Append(d.indices, indices), d.size+gradient.Size()
@@ -73,7 +74,8 @@ func (p *Pass) deferGather(v, gradient, indices ir.View) {
 
 func (p *Pass) flushGathers(g *gradient) {
 	if d := g.gathers; d != nil {
-		g.gathers = nil
+		defer func(fast bool) { p.Fast = fast }(p.Fast)
+		g.gathers, p.Fast = nil, d.fast
 		p.addThrough(d.source, ir.Scatter{}, p.Concat(d.gradients, 1), p.Concat(d.indices, 0))
 	}
 }
@@ -83,6 +85,7 @@ func (p *Pass) flushGathers(g *gradient) {
 type deferredOuters struct {
 	weight        ir.View // a batch of one matrix
 	columns, rows []ir.View
+	fast          bool // the products are all Fast, or none is
 }
 
 // addOuter adds the product of a batch of columns and a batch of rows to the gradient of v.
@@ -93,11 +96,11 @@ func (p *Pass) addOuter(v, column, row ir.View) {
 		return
 	}
 	g := &p.gradients[v.Value]
-	if g.outers != nil && (len(g.outers.rows) == maxDeferred || !g.outers.weight.Equal(v)) {
+	if g.outers != nil && (len(g.outers.rows) == maxDeferred || !g.outers.weight.Equal(v) || g.outers.fast != p.Fast) {
 		p.flushOuters(g)
 	}
 	if g.outers == nil {
-		g.outers = &deferredOuters{weight: v}
+		g.outers = &deferredOuters{weight: v, fast: p.Fast}
 	}
 	g.outers.columns, g.outers.rows = p.Append(g.outers.columns, column), p.Append(g.outers.rows, row)
 }
@@ -115,6 +118,8 @@ func (p *Pass) flushOuters(g *gradient) {
 	case len(d.rows) == 1:
 		p.addOuterNow(d.weight, d.columns[0], d.rows[0])
 	default:
+		defer func(fast bool) { p.Fast = fast }(p.Fast)
+		p.Fast = d.fast
 		p.addProduct(d.weight, p.stack(d.columns).Transposed(), p.stack(d.rows))
 	}
 }

@@ -42,12 +42,13 @@ func Differentiate(b *build.Builder, cost, seed ir.View, wrt []ir.View, custom C
 		p.markActive(&forward[i])
 	}
 	p.Add(cost, seed)
+	defer func(fast bool) { b.Fast = fast }(b.Fast)
 	for i := len(forward) - 1; i >= 0; i-- {
 		in := &forward[i]
 		if !slices.ContainsFunc(in.Out, p.Has) {
 			continue
 		}
-		b.Source = in.Source.Backward()
+		b.Source, b.Fast = in.Source.Backward(), in.Fast
 		b.RecycleFormulas()
 		if err := p.differentiate(in, custom); err != nil {
 			return nil, err

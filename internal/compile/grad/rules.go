@@ -93,18 +93,8 @@ func (p *Pass) addProduct(v, left, right ir.View) {
 	if v.Shape[0] == 1 && v.Shape[2] == 1 {
 		routine = ir.Gemv
 	}
-	x, y := asStored(left), asStored(right)
+	x, y := build.AsStored(left), build.AsStored(right)
 	p.Add(v, p.Product(routine, &x, &y))
-}
-
-// asStored returns a batch of matrices as a factor that needs no copy, if its rows or its columns are dense.
-func asStored(v ir.View) build.Factor {
-	if !v.HasDenseRows() {
-		if transposed := v.Transposed(); transposed.HasDenseRows() {
-			return *build.Matrices(transposed, true)
-		}
-	}
-	return *build.Matrices(v, false)
 }
 
 func convolveRule(p *Pass, in *ir.Instr) error {

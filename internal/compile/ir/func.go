@@ -44,6 +44,7 @@ const (
 	Tanh
 	Sigmoid
 	Softplus
+	NormalCDF // the chance that a standard normal number is below x
 
 	// NumFuncs is how many there are, so that a loop can range over them.
 	NumFuncs
@@ -145,5 +146,7 @@ func funcTable() [NumFuncs]FuncInfo {
 		Tanh:     row("tanh", Expensive, gTimes(of(Sub, one, of(Mul, z, z)))),
 		Sigmoid:  row("sigmoid", Expensive, gTimes(of(Mul, z, of(Sub, one, z)))),
 		Softplus: row("softplus", Expensive, gTimes(of(Sigmoid, x))),
+
+		NormalCDF: row("normalcdf", Expensive, gTimes(of(Mul, number(1/math.Sqrt(2*math.Pi)), of(Exp, of(Mul, number(-0.5), of(Mul, x, x)))))),
 	}
 }

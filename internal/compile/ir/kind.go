@@ -27,6 +27,11 @@ const (
 	KindRandom
 	KindCheck
 	KindCall
+	KindAttention
+	KindCopyAt
+	KindLabels
+	KindLinearCrossEntropy
+	KindDepthwise
 
 	// NumKinds is how many there are, so that a loop can range over them.
 	NumKinds
@@ -53,6 +58,12 @@ func (Moments) Kind() Kind    { return KindMoments }
 func (Random) Kind() Kind     { return KindRandom }
 func (Check) Kind() Kind      { return KindCheck }
 func (Call) Kind() Kind       { return KindCall }
+
+func (Attention) Kind() Kind          { return KindAttention }
+func (CopyAt) Kind() Kind             { return KindCopyAt }
+func (Labels) Kind() Kind             { return KindLabels }
+func (LinearCrossEntropy) Kind() Kind { return KindLinearCrossEntropy }
+func (Depthwise) Kind() Kind          { return KindDepthwise }
 
 // Count is a range for the number of an instruction's inputs or outputs.
 type Count struct{ Min, Max int }
@@ -130,6 +141,13 @@ func opTable() [NumKinds]OpInfo {
 		KindRandom:  {Name: "random", Zero: Random{}, In: one, Out: one, Cycles: perElement(2), Computes: true},
 		KindCheck:   {Name: "check", Zero: Check{}, In: one, Cycles: perElement(2), Computes: true, Strided: true, HasEffect: true},
 		KindCall:    {Name: "call", Zero: Call{}, In: anyNumber, Out: some, Cycles: perElement(20), Strided: true, HasEffect: true},
+
+		// Package layer writes the gradients of these.
+		KindAttention:          {Name: "attention", Zero: Attention{}, In: Count{3, 9}, Out: Count{2, 3}, Cycles: attentionCycles, Computes: true, Strided: true},
+		KindCopyAt:             {Name: "copyat", Zero: CopyAt{}, In: two, Out: one, Cycles: perElement(2), Computes: true, Strided: true},
+		KindLabels:             {Name: "labels", Zero: Labels{}, In: one, Out: two, Cycles: perElement(2), Computes: true},
+		KindLinearCrossEntropy: {Name: "linearcrossentropy", Zero: LinearCrossEntropy{}, In: Count{4, 7}, Out: Count{2, 4}, Cycles: lossCycles, Computes: true},
+		KindDepthwise:          {Name: "depthwise", Zero: Depthwise{}, In: two, Out: one, Cycles: depthwiseCycles, Computes: true},
 	}
 }
 
@@ -163,4 +181,18 @@ func productCycles(in *Instr, _ int64) int64 {
 func convolveCycles(in *Instr, _ int64) int64 {
 	_, filters, results := in.Op.(Convolve).Operands(in)
 	return int64(results.Size()) * int64(filters.Shape[2]) / multiplyAddsPerCycle
+}
+
+func attentionCycles(in *Instr, _ int64) int64 {
+	q, k, v := in.In[0], in.In[1], in.In[2]
+	return int64(Size(q.Shape[:3])) * int64(k.Shape[2]) * int64(k.Shape[3]+v.Shape[3]) / multiplyAddsPerCycle
+}
+
+func lossCycles(in *Instr, _ int64) int64 {
+	return int64(in.In[0].Size()) * int64(in.In[1].Shape[0]) / multiplyAddsPerCycle
+}
+
+func depthwiseCycles(in *Instr, size int64) int64 {
+	window := in.Op.(Depthwise).Size
+	return size * int64(window[0]*window[1]) / 4
 }

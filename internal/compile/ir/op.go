@@ -1,6 +1,6 @@
 package ir
 
-// Op is an instruction's operation, with its parameters. It is one of this file's types,
+// Op is an instruction's operation, with its parameters. It is one of the types of this file or of op_layers.go,
 // and its other properties are in [Kind.Info].
 type Op interface{ Kind() Kind }
 
@@ -100,6 +100,7 @@ type Product struct {
 	Routine        Routine
 	TransA, TransB bool
 	NoMinusZero    bool // no element of the result is -0: see Capabilities
+	Accumulate     bool // a Gemm adds to Out[0], which is external
 }
 
 // Window is a rectangle that slides over images of the shape (batch, channels,
@@ -177,7 +178,9 @@ type MeanUnpool struct{ Window }
 type Gather struct{}
 
 // Scatter is the gradient of Gather: it adds In[0] to the positions In[1] of the middle axis.
-type Scatter struct{}
+type Scatter struct {
+	Accumulate bool // Out[0] is external and keeps what it holds, where it would otherwise start as zeros
+}
 
 // SoftMax works along the middle of three axes. With Gradient, In[0] is the
 // softmax's result and In[1] the gradient of that.

@@ -23,7 +23,7 @@ import (
 // as name[shape:strides]+offset, without the strides if they are row-major and without an offset of 0.
 //
 // An instruction's name is followed by its compute type, as in map.f64, if that is not what [Program.NewInstr] chooses.
-// After the inputs come its expression, its parameters that are not zero, the word recomputed, and
+// After the inputs come its expression, its parameters that are not zero, the words fast and recomputed, and
 // its source unless that is zero: @7, @7.backward or @none.
 //
 // An expression lists its terms in order, and then its results. $1 is a term that reads In[1]. A term is
@@ -144,6 +144,9 @@ func (w *printer) instr(in *Instr) {
 	}
 	fmt.Fprintf(w, "(%s)", joined(in.In, ", ", w.view))
 	w.parameters(reflect.ValueOf(in.Op))
+	if in.Fast {
+		w.WriteString(" fast")
+	}
 	if in.Recomputed {
 		w.WriteString(" recomputed")
 	}

@@ -1,5 +1,7 @@
 package ir
 
+import "slices"
+
 // ID is the index of a Value in its Program.
 type ID int32
 
@@ -42,6 +44,7 @@ type Instr struct {
 	// [OpInfo.Converts] says which other types its operands may be stored in.
 	Compute Type
 
+	Fast       bool // it may be run as every instruction of a fast job may: see backend.Job. A GPU takes no notice
 	Recomputed bool // it repeats an earlier instruction, so that the result need not be stored in between
 	Source     Source
 }
@@ -56,6 +59,12 @@ func (in *Instr) HasEffect() bool {
 		return false
 	}
 	return in.Info().HasEffect
+}
+
+// FeelsFast reports whether Fast may change what in writes.
+func (in *Instr) FeelsFast() bool {
+	op, isMap := in.Op.(Map)
+	return !isMap || slices.ContainsFunc(op.Terms, func(t Term) bool { return t.Func.Info().Cost == Expensive })
 }
 
 // Expr returns the expression of an elementwise instruction, and an empty one for any other.

@@ -27,6 +27,12 @@ var operandChecks = [NumKinds]func(*operandChecker){
 	KindRandom:     checkRandom,
 	KindCheck:      func(c *operandChecker) { c.stored(c.Compute, c.In[0]) },
 	KindCall:       func(*operandChecker) {}, // only the program's maker knows what it takes
+
+	KindAttention:          checkAttention,
+	KindCopyAt:             checkCopyAt,
+	KindLabels:             checkLabels,
+	KindLinearCrossEntropy: checkLinearCrossEntropy,
+	KindDepthwise:          checkDepthwise,
 }
 
 func verifyOperands(p *Program, in *Instr) error {
@@ -147,6 +153,10 @@ func checkProduct(c *operandChecker) {
 	c.shaped([]int{batch, m, n}, out)
 	c.dense(out)
 	c.require(op.Routine == Gemm || n == 1 && (op.Routine == Gemv || m == 1), out, "is too large for its routine")
+	if op.Accumulate {
+		c.require(op.Routine == Gemm, out, "can be added to only by a Gemm")
+		c.external(out)
+	}
 	if op.TransA {
 		a = a.Transposed()
 	}
@@ -183,7 +193,7 @@ func checkConvolve(c *operandChecker) {
 	columns, count := op.ColumnsShape(images.Shape), filters.Shape[1]
 	c.shaped([]int{1, count, columns[3]}, *filters)
 	c.shaped([]int{1, count, Size(columns[:3])}, *results)
-	c.require(View{Shape: images.Shape[2:], Strides: images.Strides[2:]}.Dense(), *images, "must have dense planes")
+	c.densePlanes(*images)
 	if op.To == ToResults {
 		c.require(filters.HasDenseRows(), *filters, "must have dense rows")
 		c.require(results.HasDenseRows(), *results, "must have dense rows")
@@ -200,6 +210,9 @@ func (c *operandChecker) indexed(table, positions, picked View) {
 }
 
 func checkScatter(c *operandChecker) {
+	if c.Op.(Scatter).Accumulate {
+		c.external(c.Out[0])
+	}
 	c.stored(c.Compute, c.Out[0])
 	c.indexed(c.Out[0], c.In[1], c.In[0])
 }

@@ -155,3 +155,12 @@ func (v View) HasDenseRows() bool {
 	rows, cols := v.Shape[1], v.Shape[2]
 	return (cols == 1 || v.Strides[2] == 1) && (rows == 1 || v.Strides[1] >= cols)
 }
+
+// HasDensePlanes reports whether each plane of images, which have four axes, is dense.
+func (v View) HasDensePlanes() bool { return View{Shape: v.Shape[2:], Strides: v.Strides[2:]}.Dense() }
+
+// HasDenseLastAxis reports whether the elements along v's last axis follow one another.
+func (v View) HasDenseLastAxis() bool {
+	last := len(v.Shape) - 1
+	return v.Shape[last] == 1 || v.Strides[last] == 1
+}

@@ -251,6 +251,8 @@ func (p *parser) instr() {
 	op := reflect.New(reflect.TypeOf(zero)).Elem()
 	for len(p.tokens) > 0 {
 		switch token := p.next(); token {
+		case "fast":
+			in.Fast = true
 		case "recomputed":
 			in.Recomputed = true
 		case "@":

@@ -133,12 +133,26 @@ func (f *fuser) canMerge(g, i int32) bool {
 	if to.feedsReduce && !slices.ContainsFunc(f.Instrs[from.first].Expr().Terms, func(t ir.Term) bool { return t.Func == ir.Input }) {
 		return false // a Reduce takes its shape from an input, so it must be left with one
 	}
+	fromFast, fromFeels := f.speedOf(g)
+	if toFast, toFeels := f.speedOf(i); fromFeels && toFeels && fromFast != toFast {
+		return false
+	}
 	for member := range f.members(g) {
 		if f.deadline(member) <= i {
 			return false
 		}
 	}
 	return true
+}
+
+// speedOf returns the Fast of those members of group g for which it matters, and whether there are any.
+func (f *fuser) speedOf(g int32) (fast, matters bool) {
+	for _, in := range f.members(g) {
+		if in.FeelsFast() {
+			return in.Fast, true
+		}
+	}
+	return false, false
 }
 
 // savesMemory reports whether merging group g into group i keeps no more memory live, both on the way there and during i.

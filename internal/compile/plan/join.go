@@ -48,6 +48,7 @@ func (f *fuser) join(p *planner, g int32) ir.Instr {
 		}
 	}
 	joined := f.Instrs[g]
+	joined.Fast, _ = f.speedOf(g)
 	joined.Op = p.withExpr(joined.Op, e)
 	joined.In, joined.Out = appendTo(&p.fusedViews, inputs...), appendTo(&p.fusedViews, outputs...)
 	return joined

@@ -27,7 +27,7 @@ func Decompose(p *ir.Program, target ir.Capabilities) {
 			p.Instrs = append(p.Instrs, in)
 			continue
 		}
-		b.Source = in.Source
+		b.Source, b.Fast = in.Source, in.Fast
 		b.RecycleFormulas()
 		decompositions[in.Op.Kind()](b, &all[i])
 	}

@@ -128,6 +128,10 @@ func prepareScatter[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) 
 func scatterBy[T kernel.Float, I kernel.Index](fast bool, in *ir.Instr) backend.Kernel {
 	length, width := in.Out[0].Shape[1], in.Out[0].Shape[2]
 	scratchBytes := kernel.ScatterBytes[T](fast, in.In[1].Size(), length, width)
+	accumulates := in.Op.(ir.Scatter).Accumulate
+	if accumulates {
+		scratchBytes = kernel.AddRowsBytes(in.In[1].Size(), width)
+	}
 	return kernelFunc(func(memory []backend.Memory) error {
 		indices := dense[I](memory, &in.In[1])
 		if err := kernel.CheckIndices(indices, length); err != nil {
@@ -135,6 +139,10 @@ func scatterBy[T kernel.Float, I kernel.Index](fast bool, in *ir.Instr) backend.
 		}
 		scratch := team.Borrow(scratchBytes)
 		defer scratch.Release()
+		if accumulates {
+			kernel.AddRows(dense[T](memory, &in.Out[0]), dense[T](memory, &in.In[0]), indices, length, width, scratch.Bytes(scratchBytes))
+			return nil
+		}
 		kernel.Scatter(fast, dense[T](memory, &in.Out[0]), dense[T](memory, &in.In[0]), indices, length, width, scratch.Bytes(scratchBytes))
 		return nil
 	})

@@ -19,6 +19,7 @@ type task struct {
 	from, to int
 	scratch  []byte
 	first    float64 // for a softmax: the input's first element, which another thread may overwrite
+	corner   [2]int  // for a loss: the first row and class of the present block
 }
 
 // worker is a kernel that can do any range of its units.

@@ -13,6 +13,7 @@ import (
 // Prepare makes every choice that in needs, and returns its kernel. That is immutable, so any number of goroutines can
 // run it at once. It keeps in, which must not change. If there is no such kernel, the error wraps [errors.ErrUnsupported].
 func (b Backend) Prepare(values []ir.Value, in *ir.Instr) (backend.Kernel, error) {
+	b.Fast = b.Fast || in.Fast
 	var prepare preparer
 	switch kind := in.Op.Kind(); in.Compute {
 	case ir.Type{}:
@@ -49,6 +50,8 @@ func floatPreparers[T kernel.Float]() [ir.NumKinds]preparer {
 		ir.KindMaxPool: prepareMaxPool[T], ir.KindUnpool: prepareUnpool[T],
 		ir.KindMeanPool: prepareMeanPool[T], ir.KindMeanUnpool: prepareMeanUnpool[T],
 		ir.KindSoftMax: prepareSoftMax[T], ir.KindMoments: prepareMoments[T], ir.KindRandom: prepareRandom[T],
+		ir.KindAttention: prepareAttention[T], ir.KindCopyAt: prepareCopyAt[T], ir.KindDepthwise: prepareDepthwise[T],
+		ir.KindLabels: prepareLabels[T], ir.KindLinearCrossEntropy: prepareLinearCrossEntropy[T],
 	}
 }
 

@@ -92,11 +92,11 @@ func Unary[T Float](f ir.Func, dst, a []T) {
 	}
 }
 
-// FastUnary is Unary with our own faster exp, log, tanh and sigmoid, if the processor has the instructions.
+// FastUnary is Unary with our own faster exp, log, tanh, sigmoid and normal CDF, if the processor has the instructions.
 // The tail is padded to a whole vector, so an element's result does not depend on its position.
 func FastUnary[T Float](f ir.Func, dst, a []T) {
 	op := fastOps[f]
-	if op == 0 || simd.Best == simd.None {
+	if op == 0 || simd.Best == simd.None || op == simd.FastNormalCDF && !is[T, float32]() {
 		Unary(f, dst, a)
 		return
 	}

@@ -30,6 +30,7 @@ var functions32 = functions[float32]{
 		ir.Ceil: math32.Ceil, ir.Floor: math32.Floor, ir.Cbrt: math32.Cbrt, ir.Exp: exp32, ir.Expm1: expm132,
 		ir.Log: log32, ir.Log2: math32.Log2, ir.Log10: math32.Log10, ir.Log1p: math32.Log1p,
 		ir.Sin: sin32, ir.Cos: cos32, ir.Tanh: math32.Tanh, ir.Sigmoid: sigmoid32, ir.Softplus: softplus32,
+		ir.NormalCDF: func(x float32) float32 { return float32(normalCDF(float64(x))) },
 	},
 	pow: pow32,
 }
@@ -39,6 +40,7 @@ var functions64 = functions[float64]{
 		ir.Ceil: math.Ceil, ir.Floor: math.Floor, ir.Cbrt: math.Cbrt, ir.Exp: exp64, ir.Expm1: math.Expm1,
 		ir.Log: log64, ir.Log2: math.Log2, ir.Log10: log1064, ir.Log1p: math.Log1p,
 		ir.Sin: math.Sin, ir.Cos: math.Cos, ir.Tanh: math.Tanh, ir.Sigmoid: sigmoid64, ir.Softplus: softplus64,
+		ir.NormalCDF: normalCDF,
 	},
 	pow: pow64,
 }
@@ -169,6 +171,8 @@ func softplus(x, low, high float64) float64 {
 	}
 	return math.Log1p(math.Exp(x))
 }
+
+func normalCDF(x float64) float64 { return math.Erfc(-x/math.Sqrt2) / 2 }
 
 // maxFinite returns the greatest finite T.
 func maxFinite[T Float]() T {

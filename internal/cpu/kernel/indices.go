@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -66,6 +67,44 @@ func Scatter[T Float, I Index](fast bool, dst, src []T, indices []I, length, wid
 func ScatterBytes[T Float](fast bool, indices, length, width int) int {
 	return mostFrequent[T](AccuracyOf(fast), indices, length) * (width*LongSumBytes + 8)
 }
+
+// AddRows is Scatter for a dst that keeps what it holds, and of which it touches only the rows that indices name.
+// The terms of a row that is named several times are summed in float64. scratch has the size that AddRowsBytes returns.
+func AddRows[T Float, I Index](dst, src []T, indices []I, length, width int, scratch []byte) {
+	sums, order := Elements[float64](scratch)[:width], Elements[int](scratch[8*width:])[:len(indices)]
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(indices[a], indices[b]), cmp.Compare(a, b)) })
+	for ; len(src) > 0; dst, src = dst[length*width:], src[len(indices)*width:] {
+		for rest := order; len(rest) > 0; {
+			index, count := indices[rest[0]], 1
+			for count < len(rest) && indices[rest[count]] == index {
+				count++
+			}
+			addPicks(dst[int(index)*width:][:width], src, rest[:count], sums)
+			rest = rest[count:]
+		}
+	}
+}
+
+// addPicks adds the given rows of src to row. sums is scratch of the same length.
+func addPicks[T Float](row, src []T, picks []int, sums []float64) {
+	if len(picks) == 1 {
+		Binary(ir.Add, row, row, src[picks[0]*len(row):])
+		return
+	}
+	Convert(sums, row)
+	for _, pick := range picks {
+		for i, term := range src[pick*len(row):][:len(row)] {
+			sums[i] += float64(term)
+		}
+	}
+	Convert(row, sums)
+}
+
+// AddRowsBytes returns the scratch that AddRows needs.
+func AddRowsBytes(indices, width int) int { return 8 * (width + indices) }
 
 // mostFrequent bounds how many rows can have long sums, given the number of indices and of rows.
 func mostFrequent[T Float](accuracy ir.Accuracy, indices, length int) int {

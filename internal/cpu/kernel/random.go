@@ -8,8 +8,8 @@ import (
 
 // Random fills dst with the elements of op's output from position on, for the given key.
 func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
-	base := Mix(Mix(key) ^ Mix(op.Stream+splitMixStep))
-	unit := func(counter int) float64 { return float64(Mix(base+uint64(counter)*splitMixStep)>>11) * 0x1p-53 }
+	base := streamBase(key, op.Stream)
+	unit := func(counter int) float64 { return float64(randomBits(base, uint64(counter))) * 0x1p-53 }
 	switch op.Distribution {
 	case ir.Uniform:
 		for i := range dst {
@@ -30,6 +30,20 @@ func Random[T Float](op ir.Random, dst []T, key uint64, position int) {
 		panic("kernel: Random lacks this ir.Distribution")
 	}
 }
+
+// Dropout fills dst with the factors of a dropout from position on: 0 with the chance rate, and otherwise 1 / (1 - rate). See [ir.Attention].
+func Dropout[T Float](dst []T, rate float64, key, stream, position uint64) {
+	base, bound, factors := streamBase(key, stream), uint64(math.Ceil((1-rate)*0x1p53)), [2]T{0, T(1 / (1 - rate))}
+	for i := range dst {
+		isKept := (randomBits(base, position+uint64(i)) - bound) >> 63 // a branch would often be mispredicted
+		dst[i] = factors[isKept]
+	}
+}
+
+func streamBase(key, stream uint64) uint64 { return Mix(Mix(key) ^ Mix(stream+splitMixStep)) }
+
+// randomBits returns 53 bits for a position in the stream that begins at base.
+func randomBits(base, position uint64) uint64 { return Mix(base+position*splitMixStep) >> 11 }
 
 // splitMixStep is what SplitMix64 adds to its state for each number.
 const splitMixStep = 0x9e3779b97f4a7c15

@@ -21,7 +21,7 @@ var (
 	// exactOps32 are those, and the ones that only float32 has.
 	exactOps32 = withVerifiedFunctions(exactOps)
 	// fastOps are our own approximations, for graph.Fast.
-	fastOps = simdTable{ir.Exp: simd.FastExp, ir.Log: simd.FastLog, ir.Tanh: simd.FastTanh, ir.Sigmoid: simd.FastSigmoid}
+	fastOps = simdTable{ir.Exp: simd.FastExp, ir.Log: simd.FastLog, ir.Tanh: simd.FastTanh, ir.Sigmoid: simd.FastSigmoid, ir.NormalCDF: simd.FastNormalCDF}
 )
 
 // exactOp returns the vector operation that has the bits of f's scalar loop, or zero if there is none.

@@ -40,6 +40,10 @@ func (p *Product[T]) runWith(lib BLAS) {
 	if p.TransA {
 		rows, cols = k, m
 	}
+	var beta float32 // the share of C that is kept
+	if p.Accumulate {
+		beta = 1
+	}
 	for i := range p.Batch {
 		a, b, c := p.A.Data[i*p.A.Next:], p.B.Data[i*p.B.Next:], p.C[i*m*n:][:m*n]
 		if p.Routine == ir.Gemv {
@@ -50,7 +54,7 @@ func (p *Product[T]) runWith(lib BLAS) {
 			x, y := any(a).([]float32), any(b).([]float32)
 			switch p.Routine {
 			case ir.Gemm:
-				lib.Sgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, 0, c, n)
+				lib.Sgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, beta, c, n)
 			case ir.Gemv:
 				lib.Sgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
 			case ir.Inner:
@@ -60,7 +64,7 @@ func (p *Product[T]) runWith(lib BLAS) {
 			x, y := any(a).([]float64), any(b).([]float64)
 			switch p.Routine {
 			case ir.Gemm:
-				lib.Dgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, 0, c, n)
+				lib.Dgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, float64(beta), c, n)
 			case ir.Gemv:
 				lib.Dgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
 			case ir.Inner:

@@ -52,7 +52,7 @@ func (c *Convolution[T]) toResults() {
 // toFilters computes the filters' gradient from that of the results.
 func (c *Convolution[T]) toFilters() {
 	j, depth, places := c.job(asA)
-	j.m, j.n, j.k, j.b, j.c = depth, c.Count, places, c.Results.transposed(), c.Filters.transposed()
+	j.m, j.n, j.k, j.b, j.c = depth, c.Count, places, c.Results.Transposed(), c.Filters.Transposed()
 	j.run()
 	if !c.Fast && !finite(j.c.Data, j.m, j.c.Row) {
 		j.skipsZeros = true
@@ -63,7 +63,7 @@ func (c *Convolution[T]) toFilters() {
 // toImages computes the images' gradient from that of the results.
 func (c *Convolution[T]) toImages() {
 	j, depth, places := c.job(asC)
-	j.m, j.n, j.k, j.a, j.b, j.isOneBlock = depth, places, c.Count, c.Filters.transposed(), c.Results, true
+	j.m, j.n, j.k, j.a, j.b, j.isOneBlock = depth, places, c.Count, c.Filters.Transposed(), c.Results, true
 	for i := 0; i < c.Count && !c.Fast; i++ {
 		j.skipsZeros = j.skipsZeros || !finite(c.Filters.from(i, 0).Data, depth, c.Filters.Col)
 	}

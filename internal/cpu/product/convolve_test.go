@@ -71,11 +71,11 @@ func convolvesAsStock[T kernel.Float](t *testing.T) {
 
 		c := Convolution[T]{Images: im, Count: count, Filters: filters, Results: Matrix[T]{Data: numbers[T](r, count*places), Row: places, Col: 1}}
 		c.Run(ir.ToResults)
-		same("results", stock(ir.Product{TransB: true}, columns, filters.transposed(), places, count, depth), turned(c.Results.Data, count, places))
+		same("results", stock(ir.Product{TransB: true}, columns, filters.Transposed(), places, count, depth), turned(c.Results.Data, count, places))
 
 		c.Results, c.Filters = grads, Matrix[T]{Data: numbers[T](r, count*depth), Row: depth, Col: 1}
 		c.Run(ir.ToFilters)
-		same("filters", stock(ir.Product{TransA: true}, byPlace.transposed(), columns, count, depth, places), c.Filters.Data)
+		same("filters", stock(ir.Product{TransA: true}, byPlace.Transposed(), columns, count, depth, places), c.Filters.Data)
 
 		c.Filters, c.Images.Data = filters, numbers[T](r, len(im.Data))
 		c.Run(ir.ToImages)

@@ -1,6 +1,7 @@
 package product
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -15,6 +16,8 @@ import (
 type job[T kernel.Float] struct {
 	set            simd.Set
 	fast           bool
+	accumulates    bool // it adds to what C holds
+	isSerial       bool // it is not shared between threads
 	batch, m, n, k int
 	a, b, c        Matrix[T]
 
@@ -120,10 +123,14 @@ func (j *job[T]) check() {
 func (j *job[T]) divide() {
 	lanes, width := j.panel()
 	j.rows, j.cols = partition{j.m, 2, 1}, partition{j.n, width, 1}
+	if j.isSerial {
+		j.batchParts = 1
+		return
+	}
 	if j.columns == asC { // one part adds everything that a pixel gets
 		j.rows.unit, j.cols.unit = j.images.Taps(), j.images.Places()
 	}
-	cycles := j.batch * (j.m + 4) * roundUp(j.n, lanes) * (j.k + 4) / (2 * lanes)
+	cycles := int(min(int64(j.batch*(j.m+4))*int64(roundUp(j.n, lanes))*int64(j.k+4)/int64(2*lanes), math.MaxInt))
 	workers := team.Size(cycles)
 	most := team.PartsFor(workers, cycles)
 	j.batchParts = min(j.batch, most)

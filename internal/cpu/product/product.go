@@ -28,7 +28,8 @@ func (a Matrix[T]) from(i, j int) Matrix[T] {
 	return a
 }
 
-func (a Matrix[T]) transposed() Matrix[T] {
+// Transposed returns a with its rows as columns.
+func (a Matrix[T]) Transposed() Matrix[T] {
 	a.Row, a.Col = a.Col, a.Row
 	return a
 }
@@ -85,16 +86,16 @@ func (p *Product[T]) isSparse() bool {
 }
 
 // run computes the product with our own code. It reports false if C may not have Gonum's bits. That is so if an operand
-// has an Inf or a NaN, since Gonum skips zeros, and may return a NaN with another payload.
+// has an Inf or a NaN, since Gonum skips zeros, and may return a NaN with another payload. A sum into C cannot be taken again, so it stands even then.
 func (p *Product[T]) run(set simd.Set) bool {
-	j := job[T]{set: set, fast: p.Fast, batch: p.Batch, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
+	j := job[T]{set: set, fast: p.Fast, accumulates: p.Accumulate, batch: p.Batch, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
 	if p.TransB && !p.TransA && !p.Fast {
 		j.useDotOrder(alignedByColumns)
 		if j.isOneBlock && p.K > MostWhole {
 			return false
 		}
 	}
-	return j.run()
+	return j.run() || p.Accumulate
 }
 
 // IsOurs reports whether this package's own code stands in for lib.

@@ -31,7 +31,7 @@ func numbers[T kernel.Float](r *rand.Rand, n int) []T {
 // operand has gaps of any length between its rows and its matrices.
 func operand[T kernel.Float](r *rand.Rand, transposed bool, batch, rows, cols int) Matrix[T] {
 	if transposed {
-		return operand[T](r, false, batch, cols, rows).transposed()
+		return operand[T](r, false, batch, cols, rows).Transposed()
 	}
 	a := Matrix[T]{Row: cols + r.IntN(2)*r.IntN(4), Col: 1}
 	a.Next = rows*a.Row + r.IntN(3)

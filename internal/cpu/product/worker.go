@@ -87,7 +87,7 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 		for class := range min(classes, m) {
 			a, c := a.from(class, 0), w.c.from(i+class, j)
 			a.Row, c.Row, c.Col = a.Row*classes, c.Row*classes, c.Col*step
-			key := orderKey{k: depth, first: k == 0}
+			key := orderKey{k: depth, first: k == 0 && !w.accumulates}
 			switch w.dots {
 			case alignedByRows:
 				key.peel = peel(a.Data)

@@ -28,6 +28,8 @@ const (
 	FastLog
 	FastTanh
 	FastSigmoid
+	FastNormalCDF // of float32s
+	AddProduct    // adds a times b to dst, and rounds once
 	spread
 	fromBools
 	toBools
@@ -36,4 +38,4 @@ const (
 )
 
 // binaryOps has a bit for each operation that takes two operands.
-const binaryOps uint64 = 1<<Add | 1<<Sub | 1<<Mul | 1<<Div | 1<<Min | 1<<Max | 1<<Lt | 1<<Lte | 1<<Gt | 1<<Gte | 1<<Eq | 1<<Ne | 1<<Where
+const binaryOps uint64 = 1<<Add | 1<<Sub | 1<<Mul | 1<<Div | 1<<Min | 1<<Max | 1<<Lt | 1<<Lte | 1<<Gt | 1<<Gte | 1<<Eq | 1<<Ne | 1<<Where | 1<<AddProduct

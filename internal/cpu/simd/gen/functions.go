@@ -126,3 +126,40 @@ func (f *formula) fastLog(x value) value {
 	y = f.choose(f.is(x, equal, f.number(math.Inf(1))), x, y)
 	return f.or(y, f.is(x, notAtLeast, f.number(0))) // all ones is a NaN
 }
+
+// fastNormalCDF finds the tail beyond a = |x| as exp(-a²/2) / (a + c), times a polynomial in (a - c) / (a + c).
+// That last factor is nearly constant, so a low degree gives the whole tail a small relative error.
+func (f *formula) fastNormalCDF(x value) value {
+	const c, vanishes = 3.5, 14 // beyond that, exp(-a²/2) is zero
+	coefficients := interpolate(10, -1, (vanishes-c)/(vanishes+c), func(u float64) float64 {
+		a := c * (1 + u) / (1 - u)
+		return math.Erfc(a/math.Sqrt2) / 2 * math.Exp(a*a/2) * (a + c)
+	})
+	a := f.atMost(f.unless(f.signBit(), x), f.number(vanishes))
+	reciprocal := f.div(f.number(1), f.add(a, f.number(c)))
+	factor := f.series(f.mul(f.sub(a, f.number(c)), reciprocal), len(coefficients), func(i int) float64 { return coefficients[i] })
+	tail := f.mul(f.mul(factor, reciprocal), f.fastExp(f.mul(f.mul(a, a), f.number(-0.5))))
+	return f.choose(f.is(x, less, f.number(0)), tail, f.sub(f.number(1), tail))
+}
+
+// interpolate returns the n coefficients, lowest first, of the polynomial that equals fn at the Chebyshev points between low and high.
+func interpolate(n int, low, high float64, fn func(float64) float64) []float64 {
+	points, differences := make([]float64, n), make([]float64, n)
+	for i := range points {
+		points[i] = (low+high)/2 + (high-low)/2*math.Cos(math.Pi*(float64(i)+0.5)/float64(n))
+		differences[i] = fn(points[i])
+	}
+	for order := 1; order < n; order++ { // Newton's divided differences
+		for i := n - 1; i >= order; i-- {
+			differences[i] = (differences[i] - differences[i-1]) / (points[i] - points[i-order])
+		}
+	}
+	coefficients := make([]float64, n)
+	for i := n - 1; i >= 0; i-- { // multiply by (u - point), and add the next difference
+		for j := n - 1; j > 0; j-- {
+			coefficients[j] = coefficients[j-1] - points[i]*coefficients[j]
+		}
+		coefficients[0] = differences[i] - points[i]*coefficients[0]
+	}
+	return coefficients
+}
