@@ -20,6 +20,15 @@ func BindDualValues(nodes ...*G.Node) Option {
 	return Option{apply: func(s *lower.Settings) { s.BindDuals, s.Duals = true, append(s.Duals, nodes...) }}
 }
 
+// InPlace has a run add to each variable's gradient while it computes that, and not when it ends. So a gradient is held once, and
+// is no part of PeakBytes or of a [Budget] but for the moment in which it is made. It needs [BindDualValues] or [Backprop].
+//
+// The nodes that gorgonia.Grad returned get no value, unless they are among the [Outputs]: read each variable's Grad. A run that fails after it has
+// begun to add zeroes all the gradients that the machine adds to, and its error says so. The last bits of an accumulated gradient may change.
+//
+// On a GPU, it applies to the variables that have been moved there.
+func InPlace() Option { return Option{apply: func(s *lower.Settings) { s.InPlace = true }} }
+
 // EvalMode turns training off in dropout, batch norm and any other
 // gorgonia.TrainModeOp. Each machine of a graph keeps its own mode, unless
 // SetTraining changes the operation's after the machine was made. The machine
@@ -46,7 +55,7 @@ func TraceExec() Option { return Option{apply: func(s *lower.Settings) { s.Trace
 // and long ones of float32s are taken in float64. Exp, log, tanh and sigmoid are within 4 epsilons of the exact value.
 //
 // Results are still reproducible, whatever the number of threads.
-// Without AVX2, only float32 sums and norms change on the host.
+// Without AVX2, only float32 sums and norms, and a sigmoid that is close to 1, change on the host.
 // On a GPU it lets cuBLAS round the factors of a float32 product to TF32, which has 11 bits.
 func Fast() Option { return Option{apply: func(s *lower.Settings) { s.Fast = true }} }
 

@@ -62,6 +62,13 @@ func TestVerifyChecksTheOperandsOfEveryKind(t *testing.T) {
 		{"v6: f32[2] = random(v3) B=1", "v3", "v2[1]", "stored as i64"},
 		{"check.f32(v0) NaN", "v0", "v2", "stored as f32"},
 		{"v6: f32[2] = call(v4)", "call", "copy", "only a call"},
+		{"v6: f32[1,2,3,4], v7: f32[1,2,3,2] = attention(v0[1,2,3,4], v0[1,1,5,4], v0[1,1,5,4]) Causal", "Causal", "Masked", "call for"},
+		{"v6: f32[1,2,3,4], v7: f32[1,2,3,2] = attention(v0[1,2,3,4], v0[1,1,5,4], v0[1,1,5,4])", "v0[1,2,3,4]", "v0[1,2,3,4:24,12,1,3]", "dense last axis"},
+		{"v6: f32[1,1,2,4] = copyat(v0[1,1,5,4], v3) FromCache", "FromCache", "", "external"},
+		{"v6: f32[5], v7: f32[3] = labels(v2[5])", "v2[5]", "v2[4]", "4 elements"},
+		{"v6: f32[2,3], v7: f32[1,1] = linearcrossentropy(v0[2,3], v0[4,3], v0[2], v0[4], v0[2], v0[2], v0[2]) ToX", "ToX", "ToW", "shape [4 3]"},
+		{"v6: f32[1,4,2,2] = depthwise(v0[1,2,3,3], v0[4,4]) To=ToResults" + window, "v0[4,4]", "v0[2,4]", "shape [4 4]"},
+		{"v6: f32[2,3,4] = scatter(v0[2,5,4], v2[5])", "v2[5])", "v2[5]) Accumulate", "external"},
 	} {
 		isCovered[m.check(t).Instrs[0].Op.Kind()] = true
 	}

@@ -96,6 +96,12 @@ func Unary[T Float](f ir.Func, dst, a []T) {
 // The tail is padded to a whole vector, so an element's result does not depend on its position.
 func FastUnary[T Float](f ir.Func, dst, a []T) {
 	op := fastOps[f]
+	if f == ir.Sigmoid && simd.Best == simd.None { // stock's reaches 1 too soon
+		for i := len(dst) - 1; i >= 0; i-- { // backwards, since a may be the first element of dst
+			dst[i] = T(1 / (1 + exp64(-float64(a[min(i, len(a)-1)]))))
+		}
+		return
+	}
 	if op == 0 || simd.Best == simd.None || op == simd.FastNormalCDF && !is[T, float32]() {
 		Unary(f, dst, a)
 		return

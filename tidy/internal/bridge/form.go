@@ -81,6 +81,12 @@ func IsBoxed(v G.Value) bool {
 	return f.Kind == Boxed
 }
 
+// IsContiguous reports whether v is a tensor on the host whose elements follow one another in row-major order.
+func IsContiguous(v G.Value) bool {
+	d, ok := v.(*tensor.Dense)
+	return ok && engine.Plain(d) && !IsBoxed(d)
+}
+
 func isScalar(v G.Value) bool {
 	switch v.(type) {
 	case *G.F32, *G.F64, *G.I, *G.I32, *G.I64, *G.U8, *G.B:

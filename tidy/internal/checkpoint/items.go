@@ -26,7 +26,7 @@ type role uint8
 
 const (
 	weight      role = iota // a variable of the model
-	target                  // a variable that gorgonia.Set writes, and that is not in the model
+	target                  // a variable that gorgonia.Set or nn.BatchNorm writes, and that is not in the model
 	statistic               // a batch norm's running mean or variance
 	gradient                // a weight's, which no step has used yet
 	solverState             // one of the solver's tensors for a weight
@@ -75,7 +75,7 @@ type contents struct {
 
 // list names the state's tensors, and checks that the names are distinct.
 func (s *State) list() (*contents, error) {
-	c, variables := new(contents), slices.Clone(s.Model)
+	c, variables, others := new(contents), slices.Clone(s.Model), s.Graph.Statistics()
 	if s.Solver != nil {
 		solver, ok := stock.SolverOf(s.Solver)
 		if !ok {
@@ -85,10 +85,11 @@ func (s *State) list() (*contents, error) {
 			return nil, fmt.Errorf("the solver has been stepping a model of %d weights, and this one has %d: list them all, as for graph.Step", stepped, len(s.Model))
 		}
 		c.solver, c.accumulated = &solver, s.Graph.Accumulated()
-		for _, n := range s.Graph.Targets() {
-			if !slices.Contains(variables, n) {
-				variables = append(variables, n)
-			}
+		others = append(s.Graph.Targets(), others...)
+	}
+	for _, n := range others {
+		if !slices.Contains(variables, n) {
+			variables = append(variables, n)
 		}
 	}
 	for i, n := range variables {

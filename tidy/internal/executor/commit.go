@@ -33,8 +33,9 @@ type destination struct {
 	isNew    bool  // this run made it, and must free it unless it is delivered
 
 	// These are for a gradient that is accumulated on the host. They last from one run to the next.
-	adder  backend.Kernel
-	layout bridge.Layout // that the adder is for
+	adder     backend.Kernel
+	layout    bridge.Layout    // that the adder is for
+	rowAdders []backend.Kernel // for each of the delivery's Rows
 }
 
 // BeforeCommit finds every destination.
@@ -44,6 +45,9 @@ func (e hooks) BeforeCommit() error {
 	}
 	for i := range e.program.Deliveries {
 		d := &e.program.Deliveries[i]
+		if d.IsInPlace { // bindGradients has found it
+			continue
+		}
 		e.source = d.Source
 		if err := e.find(d, &e.destinations[i]); err != nil {
 			return err
@@ -134,6 +138,15 @@ func (e *Executor) find(d *lower.Delivery, to *destination) (err error) {
 	return nil
 }
 
+// gradientFor returns the gradient that d is to write to, or nil for a new one. If an earlier
+// attempt has added d's term in place, this one adds it to a new gradient that is then dropped.
+func (e *Executor) gradientFor(d *lower.Delivery) G.Value {
+	if e.added[d.Node] {
+		return nil
+	}
+	return e.Graph.GradientToWrite(d.Node, d.Replaces)
+}
+
 // findOnGPU is find for a delivery to a GPU. It also binds the destination for the job's commit.
 func (e *Executor) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 	old := d.Node.Value()
@@ -143,7 +156,7 @@ func (e *Executor) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 		}
 	}
 	if d.Action == lower.AddToGradient {
-		old = e.Graph.GradientToWrite(d.Node, d.Replaces)
+		old = e.gradientFor(d)
 	}
 	switch {
 	case old == nil, d.Action == lower.BindReusedCopy && (bridge.Err(old) != nil || !d.Target.Fits(old)):
@@ -163,7 +176,7 @@ func (e *Executor) findOnGPU(d *lower.Delivery, to *destination) (err error) {
 
 // findSum is find for a gradient that is accumulated on the host. It also prepares the adder, unless the last run's fits.
 func (e *Executor) findSum(d *lower.Delivery, to *destination) (err error) {
-	switch own := e.Graph.GradientToWrite(d.Node, d.Replaces); own.(type) {
+	switch own := e.gradientFor(d); own.(type) {
 	case nil:
 		to.value, err = newSum(d)
 	case G.Scalar:
@@ -173,7 +186,7 @@ func (e *Executor) findSum(d *lower.Delivery, to *destination) (err error) {
 			to.value, err = bridge.OnDevice("gradients", own, nil)
 		}
 	}
-	if err != nil || d.From.Kind == bridge.Boxed || bridge.IsBoxed(to.value) {
+	if err != nil || d.IsInPlace || d.From.Kind == bridge.Boxed || bridge.IsBoxed(to.value) {
 		to.adder = nil
 		return err
 	}
@@ -210,15 +223,21 @@ func newSum(d *lower.Delivery) (G.Value, error) {
 
 // deliver writes a result to its destination on the host, and binds the destination where the user finds it.
 func (e *Executor) deliver(d *lower.Delivery, to *destination) error {
+	if d.Action == lower.AddToGradient && e.added[d.Node] {
+		return nil
+	}
 	to.isNew = false
 	switch {
 	case d.Action == lower.AddToGradient:
 		e.Graph.NoteGradient(d.Node, d.Replaces)
-		if stock.BindGradient(d.Node, to.value); d.Target.GPU != nil {
+		if stock.BindGradient(d.Node, to.value); d.Target.GPU != nil || d.IsInPlace {
 			return nil
 		}
 		if d.Replaces {
 			G.ZeroValue(to.value)
+		}
+		if err := e.addRows(d, to); err != nil || d.HasOnlyRows {
+			return err
 		}
 		return e.add(d.From, to)
 	case to.isWritten:
@@ -240,7 +259,7 @@ func (e *Executor) deliver(d *lower.Delivery, to *destination) error {
 // add adds a term to an accumulated gradient on the host.
 func (e *Executor) add(term bridge.Operand, to *destination) error {
 	if to.adder != nil {
-		e.addends = [...]backend.Memory{{Bytes: bridge.Bytes(to.value)}, e.runner.Memory[term.View.Value]}
+		e.addends = [3]backend.Memory{{Bytes: bridge.Bytes(to.value)}, e.runner.Memory[term.View.Value]}
 		return to.adder.Run(e.addends[:])
 	}
 	v, err := e.copyOf(term)

@@ -59,9 +59,17 @@ func (e *Executor) Draws() bool { return e.program.Draws }
 // downloaded, and are delivered after the run. Those for a GPU are written by the job's commit.
 func (e *Executor) jobFor(p *lower.Program) backend.Job {
 	job := backend.Job{Program: &p.Program, Budget: e.Graph.Budget, Fast: e.Graph.Fast, HostFallback: true}
+	e.writesInPlace = false
 	for i := range p.Inputs {
-		if in := &p.Inputs[i]; in.GPU != nil {
+		in := &p.Inputs[i]
+		e.writesInPlace = e.writesInPlace || in.IsWritten
+		if in.GPU != nil {
 			job.Resident = append(job.Resident, in.ID)
+		} else if in.IsWritten {
+			job.Download = append(job.Download, in.ID)
+			if e.Graph.GPU != nil {
+				gc.Hint("cache-on-host", "a cache crosses to the GPU and back on every run: give it to graph.Move", "node", e.Graph.Label(in.Source))
+			}
 		} else if e.Graph.GPU != nil && in.IsLearned && in.Kind == bridge.Dense {
 			gc.Hint("weights-on-host", "a weight crosses to the GPU and its gradient back on every run: give the weights to graph.Move", "node", e.Graph.Label(in.Source))
 		}
@@ -69,16 +77,26 @@ func (e *Executor) jobFor(p *lower.Program) backend.Job {
 	for i := range p.Deliveries {
 		switch d := &p.Deliveries[i]; {
 		case d.Known != nil:
+		case d.IsInPlace:
+			e.writesInPlace, e.destinations[i].resident, job.Resident = true, d.From.View.Value, append(job.Resident, d.From.View.Value)
 		case d.Target.GPU == nil:
 			job.Download = append(job.Download, d.From.View.Value)
+			for _, r := range d.Rows {
+				job.Download = append(job.Download, r.Terms.Value, r.Indices.Value)
+				e.destinations[i].rowAdders = append(e.destinations[i].rowAdders, newRowAdder(&p.Program, d.Node, r))
+			}
 		default:
 			to := d.Target
 			to.View.Value = p.Add(ir.Value{Type: bridge.TypeOf(to.Dtype), Len: to.View.Size(), External: true})
 			e.destinations[i].resident, job.Resident = to.View.Value, append(job.Resident, to.View.Value)
-			if in, err := commitInstr(d, to); err == nil {
+			in, err := commitInstr(d, to)
+			if err != nil {
+				p.Err = cmp.Or(p.Err, e.Graph.Failure(d.Source, fmt.Errorf("writing it to %q: %w", d.Node.Name(), err)))
+			} else if !d.HasOnlyRows {
 				job.Commit = append(job.Commit, in)
-			} else if p.Err == nil {
-				p.Err = e.Graph.Failure(d.Source, fmt.Errorf("writing it to %q: %w", d.Node.Name(), err))
+			}
+			for _, r := range d.Rows {
+				job.Commit = append(job.Commit, rowsInstr(&p.Program, to.View.Value, d.Node, r))
 			}
 		}
 	}

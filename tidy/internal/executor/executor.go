@@ -25,11 +25,13 @@ type Executor struct {
 	Seed, Runs uint64
 
 	// Compile sets these.
-	program      *lower.Program // nil if the graph must be compiled again
-	runner       *backend.Runner
-	calls        map[int]*lower.Call // by step
-	destinations []destination       // by delivery
-	labels       []string            // by step, once a run has been profiled
+	program       *lower.Program // nil if the graph must be compiled again
+	runner        *backend.Runner
+	calls         map[int]*lower.Call // by step
+	destinations  []destination       // by delivery
+	labels        []string            // by step, once a run has been profiled
+	writesInPlace bool                // the program has a cache, or adds to gradients in place
+	extents       []extent            // scratch for checkOverlaps
 
 	runState
 	attemptState
@@ -42,22 +44,32 @@ type runState struct {
 	randomKey   [1]uint64
 	callResults map[lower.CallKey]callResult
 	filled      map[*G.Node]bool // each G.Iop that a call has written a gradient to
+
+	// added has an entry for each node whose gradient an attempt has begun to add to in place. It is
+	// true if the node has that gradient, so that a later attempt must not add to it again.
+	added map[*G.Node]bool
 }
 
 // attemptState lasts for one run of one executable.
 type attemptState struct {
 	source       ir.Source // what a failure outside a step is attributed to, or ir.NoSource
 	isWatched    bool      // somebody is profiling the scope, so steps are labelled
+	stepsBegun   int       // on the host
 	isCommitting bool      // the back end has been allowed to write to the destinations
 	boxes        map[ir.ID]G.Value
-	addends      [2]backend.Memory // the memory of a destination's adder
+	addends      [3]backend.Memory // the memory of a destination's adders
 }
 
 // Run runs the graph in s, which is the calling goroutine's innermost scope, and returns the results that are to survive s.
 // If a call's result is not of the form that the program assumed, it compiles for the new form and begins again.
-func (e *Executor) Run(ctx context.Context, s *tracker.Scope) ([]G.Value, error) {
+func (e *Executor) Run(ctx context.Context, s *tracker.Scope) (_ []G.Value, err error) {
 	e.context, e.scope = ctx, s
-	defer func() { e.runState = runState{} }()
+	defer func() {
+		if err != nil && e.added != nil {
+			err = e.discardGradients(err)
+		}
+		e.runState = runState{}
+	}()
 	if err := e.checkContext(); err != nil {
 		return nil, e.attribute(err)
 	}
@@ -88,6 +100,9 @@ func (e *Executor) attempt() (survivors []G.Value, err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			survivors, err = nil, panicError(p)
+		}
+		if err != nil && e.writesInPlace {
+			e.noteAdded()
 		}
 		if err != nil && !errors.Is(err, e.program.Err) { // which names its node already
 			err = e.attribute(err)
@@ -122,7 +137,13 @@ func (e *Executor) bindInputs() error {
 	if e.program.Draws {
 		e.runner.Memory[e.program.Key].Bytes = kernel.Bytes(e.randomKey[:])
 	}
-	return nil
+	if !e.writesInPlace {
+		return nil
+	}
+	if err := e.bindGradients(); err != nil {
+		return err
+	}
+	return e.checkOverlaps()
 }
 
 // checkValue returns why the run cannot read or write v, if it cannot. v must be on the host or on the run's own GPU.
@@ -166,8 +187,12 @@ type hooks struct{ *Executor }
 
 // Begin stops a run whose context is done, and labels the work for profiles.
 func (e hooks) Begin(step int) (end func(), err error) {
-	if err := e.checkContext(); err != nil || !e.isWatched {
+	if err := e.checkContext(); err != nil {
 		return func() {}, err
+	}
+	e.stepsBegun = step + 1
+	if !e.isWatched {
+		return func() {}, nil
 	}
 	if step == backend.NoStep {
 		return e.scope.Op("the run on " + e.Graph.GPU.Name()), nil

@@ -61,7 +61,9 @@ func (b *builder) backprop() error {
 			return errors.New("it has no gradient, since it is no dense tensor")
 		}
 	}
+	b.isInBackprop = true
 	p, err := b.differentiate(*cost, number(1, cost.dtype), wrt)
+	b.isInBackprop = false
 	if err != nil {
 		return fmt.Errorf("Backprop cannot differentiate it: %w", err) //nolint:staticcheck // it is a name
 	}
@@ -84,7 +86,7 @@ func (b *builder) deliverGradient(p *grad.Pass, n *G.Node, x value) {
 	case !n.IsScalar() && (!n.IsVar() || bridge.Err(n.Value()) != nil): // no value gives the zeros a shape
 		term = b.reshaped(&term, n.Shape())
 	}
-	b.send(Delivery{Action: AddToGradient, Node: n, Target: b.layoutOnGPU(n)}, &term)
+	b.addToGradient(n, &term)
 }
 
 // rederived returns the gradient of a cost for v. The first call for a cost differentiates it for every node that needs it.

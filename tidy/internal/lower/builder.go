@@ -10,6 +10,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/build"
 	"github.com/tensortidy/tensortidy/internal/compile/grad"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/rewrite"
 	"github.com/tensortidy/tensortidy/internal/spare"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
@@ -40,6 +41,15 @@ type builder struct {
 	winners map[*vertex]poolWinners
 	norms   map[normKey]statistics
 	running []*runningStatistics
+
+	// These are for the nodes of package nn.
+	layers     map[*vertex]*loweredLayer
+	statistics map[*vertex]nextStatistic // by variable
+
+	// These are for gradients.go.
+	isInBackprop bool
+	rows         map[*G.Node][]Rows // by table
+	sums         []rewrite.Sum
 
 	handedOver map[ir.ID]bool // the buffers that a delivery gives to a node
 }
@@ -139,10 +149,10 @@ func (b *builder) operate(v *vertex, args []*value) (value, error) {
 		return b.callOperation(args), nil
 	}
 	for i, x := range args {
-		if x.kind != bridge.Boxed {
+		if x.kind != bridge.Boxed || operationOf(v.node).takesBoxed {
 			continue
 		}
-		if !operations[stock.OpType(v.node)].hasState {
+		if !operationOf(v.node).hasState {
 			return b.callOperation(args), nil
 		}
 		args[i] = b.unmasked(x)

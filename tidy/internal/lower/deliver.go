@@ -47,6 +47,12 @@ type Delivery struct {
 	// Replaces says that an AddToGradient starts from zero on each run.
 	Replaces bool
 
+	// IsInPlace says that the run itself carries out an AddToGradient. From is then the external value to bind the gradient to.
+	IsInPlace bool
+	// Rows are further terms of an AddToGradient. With HasOnlyRows, From is zero and need not be added.
+	Rows        []Rows
+	HasOnlyRows bool
+
 	Known G.Value // if set, a scalar that stands for From
 
 	// If Target has a GPU, the delivery is to a tensor of that layout there.
@@ -65,7 +71,7 @@ func (b *builder) deliver(v *vertex) error {
 	}
 	b.enter(v)
 	for _, n := range v.addsTo {
-		b.send(Delivery{Action: AddToGradient, Node: n, Target: b.layoutOnGPU(n)}, x)
+		b.addToGradient(n, x)
 	}
 	if of := v.ownGradientOf; of != nil && v.addsTo == nil && !of.isWrt && b.mayReplaceGradient(of.node) {
 		b.send(Delivery{Action: AddToGradient, Replaces: true, Node: of.node, Target: b.layoutOnGPU(of.node)}, x)
@@ -88,7 +94,7 @@ func (b *builder) deliver(v *vertex) error {
 	case v.role == assign:
 		return b.deliverAssignment(stock.Children(v.node)[0], x)
 	case v.isLeaf():
-	case stays != nil && v.keep == keptUnscoped: // a second copy would cost the GPU as much as the weight does
+	case v.keep == onlyAdded, stays != nil && v.keep == keptUnscoped: // a second copy would cost the GPU as much as the weight does
 		b.program.neverBound = append(b.program.neverBound, v)
 	case stays != nil && x.kind != bridge.Boxed:
 		b.send(Delivery{Action: BindReusedCopy, Node: v.node, Target: bridge.Layout{Form: bridge.Form{Kind: bridge.Dense, Dtype: x.dtype, Shape: x.stockShape}, View: ir.Whole(0, x.stockShape), GPU: stays}}, x)

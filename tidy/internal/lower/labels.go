@@ -146,7 +146,7 @@ func operationName(n *G.Node) string {
 		return "unnamed variable"
 	}
 	kind := stock.OpType(n)
-	name := operations[kind].name
+	name := operationOf(n).name
 	if kind == "elemBinOp" || kind == "elemUnaryOp" {
 		symbol, _, _ := strings.Cut(op.String(), " ")
 		name = elementwiseOps[symbol].name

@@ -4,6 +4,7 @@ import (
 	G "gorgonia.org/gorgonia"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/nnop"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
@@ -15,7 +16,20 @@ type operation struct {
 	// hasState says that its Do leaves something for its gradient's, so that one of
 	// the two cannot be lowered without the other.
 	hasState bool
+	// takesBoxed says that its rule is given operands that are no dense tensors too, since it has no Do to fall back on.
+	takesBoxed bool
 }
+
+// operationOf returns what is known of n's operation, which is nothing if that is a user's.
+func operationOf(n *G.Node) operation {
+	if row, ok := layerOperation(n); ok {
+		return row
+	}
+	return operations[stock.OpType(n)]
+}
+
+// isUsers reports whether n's operation is neither Gorgonia's nor package nn's.
+func isUsers(n *G.Node) bool { return stock.OpType(n) == "" && !nnop.Is(n) }
 
 // decoder reads the parameters of an operation, from which a decode function makes its rule. If Missing is then set, the operation goes through Do.
 type decoder struct {

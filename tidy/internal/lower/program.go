@@ -45,6 +45,7 @@ type Input struct {
 	Source ir.Source
 	bridge.Layout
 	IsLearned bool // it is a variable that has a gradient
+	IsWritten bool // it is a cache, which the run writes in place
 
 	node  *G.Node
 	state G.Value // in place of a node, for an operation's own tensor, such as a running mean
@@ -106,9 +107,10 @@ func (c *Graph) Lower(target func() ir.Capabilities) *Program {
 		Builder: cmp.Or(b.Builder, new(build.Builder)), graph: c, values: slices.Grow(b.values, size)[:size], program: &Program{Program: b.built, graph: c, builder: b},
 		differentiable: map[*vertex]value{}, customGradients: map[ir.ID]func(*grad.Pass){}, passes: map[*vertex]*grad.Pass{},
 		winners: map[*vertex]poolWinners{}, norms: map[normKey]statistics{}, handedOver: map[ir.ID]bool{},
+		layers: map[*vertex]*loweredLayer{}, statistics: map[*vertex]nextStatistic{}, rows: map[*G.Node][]Rows{},
 	}
 	p := b.program
-	b.Program, b.Target = &p.Program, target()
+	b.Program, b.Target, b.Fast = &p.Program, target(), c.Fast
 	b.Rewriter = rewrite.Convolutions(b.Builder)
 	assumed := b.Target
 	b.assume(func() bool { return target() == assumed })
@@ -170,6 +172,10 @@ func (b *builder) build() (err error) {
 		}
 	}
 	b.deliverStatistics()
+	if err := b.deliverLayerStatistics(); err != nil {
+		return err
+	}
+	b.addInPlace()
 	slices.SortStableFunc(b.program.Deliveries, compareDeliveries)
 	return nil
 }

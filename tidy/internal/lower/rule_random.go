@@ -13,11 +13,16 @@ import (
 
 // draw returns the random numbers of a node. They are the same however often a run asks.
 func (b *builder) draw(op ir.Random, of *vertex, dt tensor.Dtype, shape []int) value {
+	op.Stream = uint64(of.node.ID())
+	return b.compute(op, dt, shape, b.randomKey())
+}
+
+// randomKey returns the input that the random numbers of a run depend on.
+func (b *builder) randomKey() ir.View {
 	if !b.program.Draws {
 		b.program.Key, b.program.Draws = b.Add(ir.Value{Type: ir.Int64, Len: 1, External: true}), true
 	}
-	op.Stream = uint64(of.node.ID())
-	return b.compute(op, dt, shape, ir.View{Value: b.program.Key})
+	return ir.View{Value: b.program.Key}
 }
 
 // distributions is by the value of Gorgonia's randomness.

@@ -7,6 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/tidy/internal/nnop"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
@@ -64,6 +65,14 @@ func (c *Graph) Targets() (targets G.Nodes) {
 		}
 	}
 	return targets
+}
+
+// Statistics lists the variables that hold the running statistics of package nn's batch norms, with a repeat for each use.
+func (c *Graph) Statistics() (variables G.Nodes) {
+	for _, v := range c.all {
+		variables = append(variables, nnop.ChildrenFor(v.node, nnop.Statistic)...)
+	}
+	return variables
 }
 
 // Accumulated says which nodes a run adds gradients to.

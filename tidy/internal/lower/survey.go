@@ -16,6 +16,7 @@ import (
 type Settings struct {
 	BindDuals bool
 	Duals     G.Nodes // the arguments of BindDualValues
+	InPlace   bool
 
 	Backprop bool
 	Cost     *G.Node
@@ -50,6 +51,9 @@ type Graph struct {
 func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 	if g == nil || len(g.AllNodes()) == 0 {
 		return nil, errors.New("graph: NewMachine of a nil or empty graph")
+	}
+	if s.InPlace && !s.BindDuals && !s.Backprop {
+		return nil, errors.New("graph: InPlace needs gradients to add to: give BindDualValues or Backprop too")
 	}
 	nodes := g.AllNodes()
 	c := &Graph{Settings: s}
@@ -94,7 +98,7 @@ func (c *Graph) collect(nodes G.Nodes) {
 			}
 			slab = append(slab, vertex{node: n, role: roleOf(n)})
 			v = &slab[len(slab)-1]
-			v.foreign = v.role == computed && operations[stock.OpType(n)].decode == nil && !isPure(n)
+			v.foreign = v.role == computed && operationOf(n).decode == nil && !isPure(n)
 			c.byNode[n], c.all = v, append(c.all, v)
 		}
 		return v
@@ -167,7 +171,7 @@ func (c *Graph) chooseRules() error {
 	f := new(stock.Fields)
 	for _, v := range c.all {
 		op := v.node.Op()
-		if decode := operations[stock.OpType(v.node)].decode; decode != nil && v.rule == nil {
+		if decode := operationOf(v.node).decode; decode != nil && v.rule == nil {
 			f.Reset(op)
 			v.rule = decode(decoder{f, op, c})
 			if f.Missing {
@@ -194,7 +198,7 @@ func (c *Graph) joinSiblings(whole *G.ExprGraph) {
 		if v.role != constant {
 			newest = max(newest, v.node.ID())
 		}
-		if v.role == computed && v.keep != notKept {
+		if v.role == computed && v.keep != notKept && v.keep != onlyAdded {
 			outputs = append(outputs, v.node.ID())
 		}
 	}

@@ -37,10 +37,13 @@ func (s gradientIndex) using(grad, operand *G.Node) G.Nodes {
 	return s[grad][operand]
 }
 
-// correction returns the rule that corrects or refuses n, with the operands that the rule takes, or nil if n shows no mistake.
+// correction returns the rule that corrects, shortens or refuses n, with the operands that the rule takes, or nil if n needs none.
 func (s gradientIndex) correction(n *G.Node) (rule, G.Nodes) {
 	switch stock.OpType(n) {
 	case "elemBinOp":
+		if r, operands := sumOfNarrowGradients(n); r != nil {
+			return r, operands
+		}
 		if len(firstOperand(n).DerivOf()) > 0 && is(n, "÷") {
 			grad, divisor := operandsOf(n, "÷")
 			if r, operands := wrongNormGradient(grad, divisor); r != nil {

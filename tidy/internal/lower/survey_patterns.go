@@ -89,7 +89,7 @@ func isView(n *G.Node) bool {
 	case "sliceOp", "reshapeOp", "transposeOp", "atOp":
 		return true
 	}
-	return false
+	return isNarrow(n.Op())
 }
 
 // beforeBroadcast returns what n is a broadcast of.

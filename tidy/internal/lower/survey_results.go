@@ -90,7 +90,11 @@ func (c *Graph) chooseGradients() {
 	}
 	for _, v := range accumulated {
 		// If a variable with no gradient of its own reads this node, a solver will overwrite it, so each run gives it a new buffer.
+		isRead := c.Trace || slices.Contains(c.Outputs, v.node)
 		v.keep = keptUnscoped
+		if c.InPlace && !isRead {
+			v.keep = onlyAdded
+		}
 		if !v.isDuplicate && slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !isAddedTo[n] }) {
 			v.keep = keptInScope
 		}

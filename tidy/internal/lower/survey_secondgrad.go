@@ -76,7 +76,7 @@ func (c *Graph) findSecondGrad() secondGrad {
 			costs++
 		}
 		isEarlier := func(child *G.Node) bool { return child.Deriv() != nil && c.isEarlier(child, v.node) }
-		if !slices.ContainsFunc(stock.Children(v.node), isEarlier) || stock.OpType(v.node) == "" { // a user's gradient need not depend on the result's
+		if !slices.ContainsFunc(stock.Children(v.node), isEarlier) || isUsers(v.node) { // a user's gradient need not depend on the result's
 			continue
 		}
 		operands := differentiatedOperands(v.node)
@@ -130,7 +130,7 @@ func hasSeed(n *G.Node) bool {
 // operandsOfTheSameGrad leaves out of n's differentiated operands those whose gradient is plainly an earlier call's.
 func operandsOfTheSameGrad(n *G.Node) G.Nodes {
 	return slices.DeleteFunc(differentiatedOperands(n), func(operand *G.Node) bool {
-		return stock.OpType(n) != "" && hasOlderGradient(operand, n)
+		return !isUsers(n) && hasOlderGradient(operand, n)
 	})
 }
 

@@ -42,6 +42,7 @@ const (
 	notKept      retention = iota
 	keptInScope            // the run's buffer is bound to the node, and passes to the caller's scope
 	keptUnscoped           // it is copied to a buffer that belongs to no scope, and that later runs reuse
+	onlyAdded              // it is computed only to be added to gradients, and the node gets no value
 )
 
 // vertex is a node of the graph, with what the survey has found out about it.
