@@ -39,7 +39,9 @@ func Accumulate(b *build.Builder, sums []Sum, inParts bool) {
 	all := slices.Clone(b.Instrs)
 	b.Instrs = b.Instrs[:0]
 	for i, in := range all {
-		b.Instrs = append(b.Instrs, in)
+		if in.Op != nil {
+			b.Instrs = append(b.Instrs, in)
+		}
 		a.emit(a.after[i])
 	}
 	a.emit(a.after[atEnd])
@@ -73,8 +75,11 @@ func (a *accumulator) place(whole Sum) {
 		if op, ok := accumulating(in, out); ok && isOwn {
 			in.Op, in.Out = op, slices.Clone(in.Out)
 			in.Out[out] = to
-		} else if isOwn && a.inParts && isAddition(in) {
-			todo = append(todo, Sum{to, in.In[0], s.Source}, Sum{to, in.In[1], s.Source})
+		} else if isOwn && sumsItsInputs(in) && (a.inParts || len(in.In) == 1) {
+			for _, part := range in.In {
+				todo = append(todo, Sum{to, part, s.Source})
+			}
+			in.Op = nil // it is dropped
 		} else {
 			a.after[a.writer[id]] = append(a.after[a.writer[id]], s)
 		}
@@ -96,11 +101,14 @@ func accumulating(in *ir.Instr, output int) (ir.Op, bool) {
 	return nil, false
 }
 
-// isAddition reports whether in is a Map that only adds its two inputs.
-func isAddition(in *ir.Instr) bool {
+// sumsItsInputs reports whether in is a Map that only adds its two inputs, or copies its one.
+func sumsItsInputs(in *ir.Instr) bool {
 	op, isMap := in.Op.(ir.Map)
-	if !isMap || len(in.In) != 2 || len(op.Results) != 1 || op.Terms[op.Results[0]].Func != ir.Add {
+	if !isMap || len(op.Results) != 1 {
 		return false
+	}
+	if f := op.Terms[op.Results[0]].Func; len(in.In) != 2 || f != ir.Add {
+		return len(in.In) == 1 && f == ir.Input
 	}
 	operands := op.Terms[op.Results[0]].Operands()
 	x, y := op.Terms[operands[0]], op.Terms[operands[1]]
