@@ -88,7 +88,7 @@ func main() {
 		}
 		say("\n")
 	}
-	for _, f := range slices.Concat(policyFigures(), budgetFigures(), lstmFigures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
+	for _, f := range slices.Concat(policyFigures(), budgetFigures(), lstmFigures(), nnFigures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
 		if !match.MatchString(f.Name) {
 			continue
 		}
