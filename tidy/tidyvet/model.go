@@ -14,6 +14,7 @@ const (
 	gorgoniaPath = pkgpath.Gorgonia
 	tidyPath     = pkgpath.Module + "/tidy"
 	graphPath    = tidyPath + "/graph"
+	nnPath       = tidyPath + "/nn"
 	cudaPath     = pkgpath.Module + "/cuda"
 )
 

@@ -87,7 +87,7 @@ func (ts traits) ofResult(call *ssa.Call, index int) trait {
 	if t := machineTrait(results.At(index).Type()); t != traitUnknown {
 		return t
 	}
-	if obj, ok := fn.Object().(*types.Func); ok && obj.Pkg() != nil && pkgpath.Below(obj.Pkg().Path(), gorgoniaPath) {
+	if obj, ok := fn.Object().(*types.Func); ok && obj.Pkg() != nil && buildsNodes(obj.Pkg().Path()) {
 		return ts.ofOperation(obj.Name(), call.Call.Args)
 	}
 	var returned []ssa.Value
@@ -99,12 +99,17 @@ func (ts traits) ofResult(call *ssa.Call, index int) trait {
 	return ts.greatest(returned)
 }
 
+// buildsNodes reports whether the package of the given path is Gorgonia or package nn.
+func buildsNodes(path string) bool { return pkgpath.Below(path, gorgoniaPath) || path == nnPath }
+
 func (ts traits) ofOperation(name string, args []ssa.Value) trait {
 	nodes := slices.DeleteFunc(slices.Clone(args), func(v ssa.Value) bool { return typeName(v.Type()) != nodeType })
 	switch {
 	case name == "Must":
 		return ts.of(args[0])
 	case name == "NewScalar" || name == "NewConstant", (name == "Sum" || name == "Mean" || name == "Max") && isZero(args[len(args)-1]):
+		return traitScalar
+	case name == "CrossEntropy" || name == "LinearCrossEntropy":
 		return traitScalar
 	case strings.HasPrefix(name, "New") || strings.HasSuffix(name, "RandomNode") || name == "NodeFromAny" || name == "OneHotVector":
 		return traitVariable

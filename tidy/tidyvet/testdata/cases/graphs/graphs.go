@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/nn"
 )
 
 type network struct {
@@ -143,6 +144,14 @@ func (n *network) plannedRuns() (loss, weight G.Value, out []float32) {
 	_ = n.planned.RunAll()
 	fmt.Println(n.out.Value())
 	return loss, weight, out
+}
+
+func nodesOfPackageNN(vm *graph.Machine, x, w, labels *G.Node) {
+	logits := G.Must(nn.Linear(x, w, nil))
+	cost := G.Must(nn.CrossEntropy(logits, labels))
+	_ = tidy.Do(func(*tidy.Scope) error { return vm.RunAll() })
+	fmt.Println(cost.Value())
+	fmt.Println(logits.Value()) // want `used after the scope on line`
 }
 
 func (n *network) boundInAScopeThatHasClosed() error {
