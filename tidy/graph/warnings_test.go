@@ -14,6 +14,7 @@ import (
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/nn"
 )
 
 func kindsOf(vm *graph.Machine) (kinds []string) {
@@ -192,7 +193,21 @@ func TestNodesThatWereMadeTwiceDrawAWarningThoughEachIsReadOnce(t *testing.T) {
 	vm := must(graph.NewMachine(b.g))
 	require.Equal(t, []string{"merged-slices", "merged-nodes"}, kindsOf(vm))
 	require.Contains(t, vm.Plan().Warnings[0], "it is 0:256 on axis 1 of a node of shape (2, 768), and nothing reads 256:512")
+	require.Contains(t, vm.Plan().Warnings[0], "use nn.Narrow or nn.Split")
+	require.Contains(t, vm.Plan().Warnings[1], "nn.CrossEntropy")
 	require.Contains(t, vm.Plan().String(), "warning: merged-slices: Slice #")
+}
+
+func TestTheRemediesInPackageNNDrawNoWarning(t *testing.T) {
+	b := newBuilder(G.Float64)
+	parts := must(nn.Split(b.projected(768), 1, 3))
+	rows := G.Must(nn.Embedding(b.v(300, 256), b.ints(0, 256)))
+	logits := G.Must(nn.BatchNorm(G.Must(G.ReduceAdd(append(parts, rows))), b.v(256), b.v(256), b.v(256), b.p(256), nn.NormOptions{}))
+	G.Must(G.SoftMax(logits))
+	G.Must(nn.CrossEntropy(logits, b.ints(1, 255)))
+	vm := must(graph.NewMachine(b.g))
+	require.Empty(t, vm.Plan().Warnings)
+	require.NoError(t, vm.RunAll())
 }
 
 func warnTwice(t *testing.T) {

@@ -108,7 +108,7 @@ func (c *Graph) warnOfMergedAmong(whole *G.ExprGraph, readers readers, parts []*
 			if !isRead(p.start+shift, p.end+shift) {
 				c.warn("merged-slices", v, "it is %d:%d on axis %d of a node of shape %v, and nothing reads %d:%d. "+
 					"Gorgonia takes slices whose bounds differ by a multiple of 256 for one node. "+
-					"If you took both, use ByIndices, or reshape so that each part is one position on an axis of at most 256",
+					"If you took both, use nn.Narrow or nn.Split, or nn.Embedding for the rows of a table: those are never merged",
 					p.start, p.end, p.axis, p.of.Shape(), p.start+shift, p.end+shift)
 				return
 			}

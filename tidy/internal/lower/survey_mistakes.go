@@ -163,7 +163,8 @@ func wrongLogSumExp(n *G.Node) rule {
 	if x, subtracted := operandsOf(shifted, "-"); x == nil || subtracted != top || under(top, "maxOp") != x {
 		return nil
 	}
-	return refusal("gorgonia.LogSumExp adds the maximum inside the logarithm, which is wrong: write max + Log(Sum(Exp(x - max)))")
+	return refusal("gorgonia.LogSumExp adds the maximum inside the logarithm, which is wrong: " +
+		"write max + Log(Sum(Exp(x - max))), or for a cross-entropy use nn.CrossEntropy")
 }
 
 // spoiledCrossEntropy finds (1 - target) * log(1 - p), where p has become a log-softmax.

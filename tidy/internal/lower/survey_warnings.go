@@ -44,7 +44,7 @@ func (c *Graph) findWarnings(whole *G.ExprGraph) {
 			c.warn("odd-norm", v, "gorgonia.Norm omits the absolute value for an odd p, so negative elements cancel: write Norm(Abs(x), ...)")
 		case kind == "elemBinOp" && hasDefaultScale(v.node):
 			c.warn("batch-norm-defaults", v, "gorgonia.BatchNorm's default scale and bias are for each element of the batch, not for each channel: "+
-				"pass your own, with a length of 1 on every other axis")
+				"use nn.BatchNorm, or pass your own, with a length of 1 on every other axis")
 		}
 	}
 }
@@ -62,8 +62,12 @@ var merges = map[string]string{
 }
 
 func (c *Graph) warnOfMerged(v *vertex) {
+	kind, remedy := stock.OpType(v.node), "give the second x2 := G.Reshape(x, x.Shape())"
+	if kind == "softmaxOp" {
+		remedy += ", or compute a cross-entropy with nn.CrossEntropy"
+	}
 	c.warn("merged-nodes", v, "Gorgonia takes %s for one node, and this seems to have been made twice. "+
-		"If the two were meant to differ, give the second x2 := G.Reshape(x, x.Shape())", merges[stock.OpType(v.node)])
+		"If the two were meant to differ, %s", merges[kind], remedy)
 }
 
 // isAffordable reports whether a list of the whole graph's nodes is short enough to search.

@@ -35,13 +35,16 @@ To waive a report, put "//tidyvet:ignore reason" on its line or the line above.`
 	Run:      run,
 }
 
-const splitRemedy = "Reshape the axis to (parts, width) and Slice each part by its index, below 256, or use ByIndices"
+const (
+	softmaxRemedy = "give it Reshape(x, x.Shape()) for x, or compute a cross-entropy with nn.CrossEntropy"
+	splitRemedy   = "use nn.Split or nn.Narrow, with graph.NewMachine; or Reshape the axis to (parts, width) and Slice each part by its index, below 256"
+)
 
 // faulty has the report for each of Gorgonia's functions that is at fault by itself.
 var faulty = map[string]string{
 	"Unconcat":      "Unconcat returns one node for parts that lie a multiple of 256 apart: " + splitRemedy,
 	"AveragePool1D": "AveragePool1D builds a max-pool: use AveragePool2D with a window of height 1",
-	"LogSumExp":     "LogSumExp adds the maximum inside the logarithm: write max + Log(Sum(Exp(x - max)))",
+	"LogSumExp":     "LogSumExp adds the maximum inside the logarithm: write max + Log(Sum(Exp(x - max))), or for a cross-entropy use nn.CrossEntropy",
 }
 
 // checker holds the reports of one package, with at most one for each place.
@@ -113,7 +116,7 @@ func (c checker) checkSoftmaxes(calls []*ssa.Call) {
 		for _, first := range calls {
 			a, b := calleeIn(pkgpath.Gorgonia, first), calleeIn(pkgpath.Gorgonia, second)
 			if a != b && axisOf(first) == axisOf(second) && takeOneNode(first, second) {
-				c.reports[second.Pos()] = fmt.Sprintf("this %s returns the %s of line %d, since both are of one node: give it Reshape(x, x.Shape()) for x", b, a, c.lineOf(first))
+				c.reports[second.Pos()] = fmt.Sprintf("this %s returns the %s of line %d, since both are of one node: %s", b, a, c.lineOf(first), softmaxRemedy)
 				break
 			}
 		}

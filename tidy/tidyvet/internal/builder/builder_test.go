@@ -11,6 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/nn"
 )
 
 func TestReportsWhatIsWantedAndNothingElse(t *testing.T) {
@@ -77,6 +78,7 @@ func TestTheRemediesSplitANode(t *testing.T) {
 	require.Same(t, merged[0], merged[1])
 
 	for name, partOf := range map[string]func(x *G.Node, i int) (*G.Node, error){
+		"Narrow": func(x *G.Node, i int) (*G.Node, error) { return nn.Narrow(x, 1, i*width, width) },
 		"Reshape": func(x *G.Node, i int) (*G.Node, error) {
 			return G.Slice(G.Must(G.Reshape(x, tensor.Shape{rows, parts, width})), nil, G.S(i))
 		},

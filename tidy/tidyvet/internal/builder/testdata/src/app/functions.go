@@ -5,9 +5,9 @@ import G "gorgonia.org/gorgonia"
 var pool = G.AveragePool1D // want `builds a max-pool: use AveragePool2D`
 
 func faulty(x *G.Node) {
-	G.Unconcat(x, 1, 3)         // want `Unconcat returns one node for parts that lie a multiple of 256 apart: Reshape`
+	G.Unconcat(x, 1, 3)         // want `Unconcat returns one node for parts that lie a multiple of 256 apart: use nn.Split or nn.Narrow, .* or Reshape`
 	G.AveragePool1D(x, 2, 0, 2) // want `builds a max-pool`
-	G.LogSumExp(x, 1)           // want `inside the logarithm: write max \+ Log`
+	G.LogSumExp(x, 1)           // want `inside the logarithm: write max \+ Log.* nn.CrossEntropy`
 }
 
 func waived(x *G.Node) {

@@ -9,7 +9,7 @@ const width = 768
 
 func attention(qkv *G.Node) {
 	G.Slice(qkv, nil, G.S(0, width))
-	G.Slice(qkv, nil, G.S(width, 2*width))        // want `the slice 768:1536 returns the slice 0:768 of line 11, since they lie a multiple of 256 apart: Reshape`
+	G.Slice(qkv, nil, G.S(width, 2*width))        // want `the slice 768:1536 returns the slice 0:768 of line 11, since they lie a multiple of 256 apart: use nn.Split or nn.Narrow`
 	G.Slice(qkv, nil, tensor.S(2*width, 3*width)) // want `1536:2304 returns the slice 0:768 of line 11`
 }
 

@@ -9,7 +9,7 @@ func fatal(_ *G.Node, err error) {
 
 func both(x, y, z, w *G.Node, axis int, axes []int) {
 	G.SoftMax(x)
-	G.LogSoftMax(x) // want `this LogSoftMax returns the SoftMax of line 11, since both are of one node: give it Reshape`
+	G.LogSoftMax(x) // want `this LogSoftMax returns the SoftMax of line 11, since both are of one node: give it Reshape.* nn.CrossEntropy`
 	G.LogSoftMax(y, -1)
 	G.SoftMax(y) // want `this SoftMax returns the LogSoftMax of line 13`
 	G.SoftMax(z, axis)
