@@ -15,4 +15,6 @@
 //     and belong to the caller's scope, or to the collector if there is none.
 //
 // No other node has a value, unless [TraceExec] is set.
+//
+// For attention, norms and losses, see package [github.com/tensortidy/tensortidy/tidy/nn].
 package graph

@@ -18,8 +18,8 @@ import (
 //
 // It runs on the caller's goroutine, shares large steps with idle cores, and holds no
 // activation between runs. A Machine and its graph are for one goroutine at a time.
-// Many graphs can share weights, though, because a run writes to no variable unless
-// gorgonia.Set says so.
+// Many graphs can share weights, though, because the only variables that a run writes to are
+// the targets of gorgonia.Set, the statistics of nn.BatchNorm and the caches of nn.Attention.
 type Machine struct {
 	graph    *G.ExprGraph // lets a scope that returns the machine find its results, and keep them
 	running  atomic.Bool
@@ -65,7 +65,9 @@ func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
 
 // RunAll runs the whole graph, whether or not Reset was called. An error names the node
 // that failed. A panic in an operation is returned as such an error.
-// A failed run changes no value, gradient or running statistic.
+//
+// A failed run changes no value, gradient or running statistic, with two exceptions. It may
+// have written to a cache of nn.Attention, and with [InPlace] it may zero the gradients.
 func (m *Machine) RunAll() error { return m.Run(context.Background()) }
 
 // Run is RunAll, but stops between two steps of the plan once ctx is done. The run has then failed, with

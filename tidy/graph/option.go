@@ -29,8 +29,8 @@ func BindDualValues(nodes ...*G.Node) Option {
 // On a GPU, it applies to the variables that have been moved there.
 func InPlace() Option { return Option{apply: func(s *lower.Settings) { s.InPlace = true }} }
 
-// EvalMode turns training off in dropout, batch norm and any other
-// gorgonia.TrainModeOp. Each machine of a graph keeps its own mode, unless
+// EvalMode turns training off in dropout, batch norm, the nodes of package nn
+// and any gorgonia.TrainModeOp. Each machine of a graph keeps its own mode, unless
 // SetTraining changes the operation's after the machine was made. The machine
 // does not run a gorgonia.Set whose value depends on a gradient.
 func EvalMode() Option { return Option{apply: func(s *lower.Settings) { s.Eval = true }} }

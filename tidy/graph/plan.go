@@ -7,7 +7,7 @@ type Plan struct {
 	// PeakBytes is the most that the run holds at once in activations, scratch and
 	// this run's gradients. If ThroughDo is empty, the run passes under
 	// tidy.Limit(PeakBytes). Variables, accumulated gradients and solver state belong
-	// to no scope, and do not count.
+	// to no scope, and do not count. Nor does a gradient that [InPlace] adds straight to its variable's.
 	PeakBytes int64
 
 	// RecomputedBytes is the size of the values that the run computes again, to meet its [Budget].
