@@ -46,7 +46,7 @@ func SiLU(x *G.Node) (*G.Node, error) {
 }
 
 // Clamp limits x to the range from low to high. Either may be infinite, and low must not be above high.
-// The gradient passes wherever x is in the range, at its bounds too. A NaN stays one.
+// The gradient passes between the bounds and not at them, so a Clamp from 0 to +Inf is a ReLU. A NaN stays one.
 func Clamp(x *G.Node, low, high float64) (*G.Node, error) {
 	c := call{function: "Clamp"}
 	shape := c.floats("x", x)

@@ -80,19 +80,21 @@ var (
 			return f.Apply(ir.Sigmoid, f.Mul(x, f.Add(f.Mul(x, x, f.Constant(tanhCubic)), f.Constant(tanhLinear))))
 		},
 		func(f *build.Formula, x, gate ir.Ref) ir.Ref {
-			return f.Mul(sigmoidSlope(f, gate), f.Add(f.Mul(x, x, f.Constant(3*tanhCubic)), f.Constant(tanhLinear)))
+			outer := sigmoidSlope(f, gate) // it is 0 long before x² overflows, and the Where keeps it so
+			return f.Apply(ir.Where, outer, f.Mul(outer, f.Add(f.Mul(x, x, f.Constant(3*tanhCubic)), f.Constant(tanhLinear))))
 		})
 	SiLU = gated(
 		func(f *build.Formula, x ir.Ref) ir.Ref { return f.Apply(ir.Sigmoid, x) },
 		func(f *build.Formula, _, gate ir.Ref) ir.Ref { return sigmoidSlope(f, gate) })
 )
 
-// Clamp returns the activation that limits its operand to a range. The gradient passes at the bounds too.
+// Clamp returns the activation that limits its operand to a range. The gradient passes only between the bounds.
 func Clamp(low, high float64) Activation {
 	value := func(f *build.Formula, x ir.Ref) ir.Ref {
 		return f.Apply(ir.Min, f.Apply(ir.Max, x, f.Constant(low)), f.Constant(high))
 	}
 	return Activation{value, func(f *build.Formula, x, dy ir.Ref) ir.Ref {
-		return f.Apply(ir.Where, f.Apply(ir.Eq, value(f, x), x), dy)
+		isInside := f.Mul(f.Apply(ir.Gt, x, f.Constant(low)), f.Apply(ir.Lt, x, f.Constant(high)))
+		return f.Apply(ir.Where, isInside, dy)
 	}}
 }
