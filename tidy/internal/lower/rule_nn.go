@@ -178,38 +178,53 @@ func (b *builder) deliverLayerStatistics() error {
 	return nil
 }
 
-// sumOfNarrowGradients returns a rule for n, and the operands that it takes, if n is G.Grad's sum of the gradients of
-// several Narrows of one node. That would otherwise pad each with zeros to the whole, which takes quadratic time for a long Split.
+// mostWholeTerms is how many terms of a sum of Narrows' gradients may come from other users. All the terms are held at once.
+const mostWholeTerms = 4
+
+// sumOfNarrowGradients returns a rule for n, and the operands that it takes, if n is G.Grad's sum of the gradients of several Narrows
+// of one node, and of a few other users. That would otherwise pad each with zeros to the whole, which takes quadratic time for a long Split.
 func sumOfNarrowGradients(n *G.Node) (rule, G.Nodes) {
-	if len(n.DerivOf()) == 0 || stock.OpType(n) != "elemBinOp" {
+	if len(n.DerivOf()) == 0 || !is(n, "+") {
 		return nil, nil
 	}
-	var ops []*nnop.Gradient
+	var narrows []*nnop.Op // for each term, or nil if it is of the whole
 	var gradients G.Nodes
+	shape, wholeTerms := stock.Shape(n), 0
 	for sum := n; sum != nil; {
 		rest, term := operandsOf(sum, "+")
-		if rest == nil {
-			term = sum
+		if rest == nil || sum != n && len(sum.DerivOf()) > 0 { // the latter is another node's finished gradient
+			rest, term = nil, sum
 		}
-		op, _ := term.Op().(*nnop.Gradient)
-		if op == nil || !isNarrow(op.Of) || !slices.Equal(op.Shape, stock.Shape(n)) {
+		if op, ok := term.Op().(*nnop.Gradient); ok && isNarrow(op.Of) && slices.Equal(op.Shape, shape) {
+			narrows, gradients = append(narrows, op.Of), append(gradients, stock.Children(term)[0])
+		} else {
+			narrows, gradients = append(narrows, nil), append(gradients, term)
+			wholeTerms++
+		}
+		if wholeTerms > mostWholeTerms || !ir.Congruent(stock.Shape(term), shape) {
 			return nil, nil
 		}
-		ops, gradients, sum = append(ops, op), append(gradients, stock.Children(term)[0]), rest
+		sum = rest
 	}
+	if len(narrows) <= 2*wholeTerms {
+		return nil, nil
+	}
+	slices.Reverse(narrows) // they were listed from the last term to the first
+	slices.Reverse(gradients)
+	dt := n.Dtype()
 	return func(b *builder, args []*value) (_ value, err error) {
-		dt := ops[0].Dtype
-		whole := b.Zeros(bridge.TypeOf(dt), ops[0].Shape)
-		parts, terms := make([]ir.View, len(ops)), make([]ir.View, len(ops))
-		for i := 0; i < len(ops) && err == nil; i++ {
-			last := len(ops) - 1 - i // they were listed from the last term to the first
-			parts[i] = ops[last].Of.Layer.(layer.Narrow).Of(whole)
-			terms[i], err = b.viewAs(args[last], dt, parts[i].Shape)
+		whole := b.Zeros(bridge.TypeOf(dt), shape)
+		parts, terms := slices.Repeat([]ir.View{whole}, len(narrows)), make([]ir.View, len(narrows))
+		for i, op := range narrows {
+			if op != nil {
+				parts[i] = op.Layer.(layer.Narrow).Of(whole)
+			}
+			if terms[i], err = b.viewAs(args[i], dt, parts[i].Shape); err != nil {
+				return value{}, err
+			}
 		}
-		if err == nil {
-			b.Emit(ir.AddParts{}, parts, terms...)
-		}
-		return tensorOf(whole, dt), err
+		b.Emit(ir.AddParts{}, parts, terms...)
+		return tensorOf(whole, dt), nil
 	}, gradients
 }
 
