@@ -89,8 +89,17 @@ func (a array) value(dt tensor.Dtype) any {
 		return reflect.ValueOf(a.data[0]).Convert(dt.Type).Interface()
 	}
 	d := aligned(tensor.New(tensor.Of(dt), tensor.WithShape(a.shape...)))
-	for i, x := range a.data {
-		d.Set(i, reflect.ValueOf(x).Convert(dt.Type).Interface())
+	switch dt {
+	case G.Float64:
+		copy(d.Float64s(), a.data)
+	case G.Float32:
+		for i, x := range a.data {
+			d.SetF32(i, float32(x))
+		}
+	default:
+		for i, x := range a.data {
+			d.Set(i, reflect.ValueOf(x).Convert(dt.Type).Interface())
+		}
 	}
 	return d
 }
@@ -107,6 +116,17 @@ func numbers(v G.Value) (list []float64) {
 	if !ok || d.IsScalar() {
 		add(v.Data())
 		return list
+	}
+	if slices.Equal(d.Strides(), d.Shape().CalcStrides()) { // a short cut, for long lists
+		switch d.Dtype() {
+		case G.Float64:
+			return slices.Clone(d.Float64s()[:d.Size()])
+		case G.Float32:
+			for _, x := range d.Float32s()[:d.Size()] {
+				list = append(list, float64(x))
+			}
+			return list
+		}
 	}
 	for i := range indices(d.Shape()) {
 		add(must(d.At(i...)))
