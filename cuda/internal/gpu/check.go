@@ -112,7 +112,7 @@ func (r *runState) compare(s *sample, random *rand.Rand) error {
 		want[id].Bytes = make([]byte, v.Bytes())
 		if v.External {
 			fill(v.Type, want[id].Bytes, random)
-			got[id] = want[id]
+			got[id].Bytes = slices.Clone(want[id].Bytes)
 		}
 	}
 	var wantErr error

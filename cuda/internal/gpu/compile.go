@@ -76,15 +76,20 @@ func (d *Device) assemble(job backend.Job, features Features, p *plan.Plan) (*ex
 	e := &executable{device: d, plan: new(*p), replays: features.Replay, resident: setOf(job.Resident), stages: []*stage{{}}}
 	out := &emitter{Program: &ir.Program{Values: slices.Clip(p.Values)}, useBLAS: features.BLAS, fast: job.Fast}
 	out.status = out.Add(ir.Value{Type: ir.Int32, Len: 1, External: true})
+	newer := map[ir.ID]bool{} // the values that the device has written since the host last had them
 	var err error
 	for i := 0; i < len(p.Steps) && err == nil; i++ {
 		err = out.emit(i, &p.Steps[i].Instr)
 		if errors.Is(err, errors.ErrUnsupported) && job.HostFallback {
 			e.lastStage().batch = e.takeBatch(out)
-			err = e.addHostStep(i, job.Fast)
+			err = e.addHostStep(i, job.Fast, newer)
+			continue
+		}
+		for _, v := range p.Steps[i].Out {
+			newer[v.Value] = true
 		}
 	}
-	e.lastStage().batch, e.lastStage().downloads = e.takeBatch(out), e.stored(job.Download)
+	e.lastStage().batch, e.lastStage().downloads = e.takeBatch(out), e.lackedByHost(job.Download, newer)
 	for i := 0; i < len(job.Commit) && err == nil; i++ {
 		err = out.emit(backend.NoStep, &job.Commit[i])
 	}
@@ -93,7 +98,7 @@ func (d *Device) assemble(job backend.Job, features Features, p *plan.Plan) (*ex
 	}
 	e.commit = e.takeBatch(out)
 	e.status, e.failures, e.plan.Values = out.status, out.failures, out.Values
-	e.addTransfers(setOf(job.Download))
+	e.addTransfers()
 	e.layOutArena()
 	e.sortTransfers()
 	e.plan.PeakBytes = e.arenaSize + e.peakOnHost()
@@ -118,10 +123,15 @@ func (e *executable) takeBatch(out *emitter) batch {
 }
 
 // addHostStep ends the last stage with a step on the host, and begins the next, which uploads that step's outputs.
-func (e *executable) addHostStep(step int, fast bool) (err error) {
+// The step may keep a part of an external output, or add to it, so it needs that as it does an input.
+func (e *executable) addHostStep(step int, fast bool, newer map[ir.ID]bool) (err error) {
 	s, in := e.lastStage(), &e.plan.Steps[step].Instr
 	s.hostStep, s.hostOutputs = step, e.stored(valuesOf(in.Out))
-	s.downloads = slices.DeleteFunc(e.stored(valuesOf(in.In)), e.isBoundOnHost)
+	updated := slices.DeleteFunc(valuesOf(in.Out), func(id ir.ID) bool { return !e.plan.Values[id].External })
+	s.downloads = e.lackedByHost(append(updated, valuesOf(in.In)...), newer)
+	for _, id := range s.downloads {
+		delete(newer, id)
+	}
 	e.stages = append(e.stages, &stage{uploads: slices.Clone(s.hostOutputs)})
 	e.fallbackSteps = append(e.fallbackSteps, step)
 	if in.Op.Kind() != ir.KindCall {
@@ -132,14 +142,19 @@ func (e *executable) addHostStep(step int, fast bool) (err error) {
 	return err
 }
 
-// addTransfers has the first stage upload the external values of the host that commands use, unless they are outputs.
-// The status is uploaded as zero, and is downloaded by each stage that may write to it.
-func (e *executable) addTransfers(outputs map[ir.ID]bool) {
+// lackedByHost returns those of the values that the host must download before it reads them: all but its own that are up to date.
+func (e *executable) lackedByHost(ids []ir.ID, newer map[ir.ID]bool) []ir.ID {
+	return slices.DeleteFunc(e.stored(ids), func(id ir.ID) bool { return e.isBoundOnHost(id) && !newer[id] })
+}
+
+// addTransfers has the first stage upload the external values of the host that commands use. That includes outputs, which may be
+// read or written only in part. The status is uploaded as zero, and is downloaded by each stage that may write to it.
+func (e *executable) addTransfers() {
 	first := e.stages[0]
 	for _, s := range e.stages {
 		for _, c := range s.commands {
 			for _, link := range c.links {
-				if e.isBoundOnHost(link.value) && !outputs[link.value] {
+				if e.isBoundOnHost(link.value) {
 					first.uploads = append(first.uploads, link.value)
 				}
 				if link.value == e.status {
@@ -148,6 +163,11 @@ func (e *executable) addTransfers(outputs map[ir.ID]bool) {
 			}
 		}
 		s.downloads = e.stored(s.downloads)
+	}
+	for _, id := range e.plan.Results { // which the commit may read
+		if e.isBoundOnHost(id) && len(e.commit.commands) > 0 {
+			first.uploads = append(first.uploads, id)
+		}
 	}
 	first.uploads = e.stored(first.uploads)
 }
@@ -165,7 +185,7 @@ func (e *executable) sortTransfers() {
 func (e *executable) peakOnHost() (peak int64) {
 	for _, s := range e.stages {
 		var bytes int64
-		for _, id := range slices.Concat(s.downloads, s.hostOutputs) {
+		for _, id := range e.stored(slices.Concat(s.downloads, s.hostOutputs)) {
 			if !e.isBoundOnHost(id) {
 				bytes += e.plan.Values[id].Bytes()
 			}

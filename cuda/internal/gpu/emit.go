@@ -71,6 +71,8 @@ var emitters = [ir.NumKinds]struct {
 	ir.KindUnfold: {emit: (*emitter).unfold}, ir.KindRefold: {emit: (*emitter).refold},
 	ir.KindMaxPool: {emit: (*emitter).maxPool}, ir.KindUnpool: {emit: (*emitter).unpool},
 	ir.KindMeanPool: {emit: (*emitter).meanPool}, ir.KindMeanUnpool: {emit: (*emitter).meanUnpool},
+	ir.KindAttention: {(*emitter).attention, true}, ir.KindCopyAt: {emit: (*emitter).copyAt}, ir.KindDepthwise: {emit: (*emitter).depthwise},
+	ir.KindLabels: {emit: (*emitter).labels}, ir.KindLinearCrossEntropy: {emit: (*emitter).linearCrossEntropy},
 }
 
 // emit adds the commands of an instruction. If it cannot, it adds none, and its error wraps errors.ErrUnsupported.

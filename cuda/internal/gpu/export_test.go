@@ -64,3 +64,13 @@ func RunApart(t *testing.T, e backend.Executable, r *backend.Runner) error {
 	}))
 	return runErr
 }
+
+// LimitScores sets how many scores a block of an attention may have, until the test ends.
+func LimitScores(t *testing.T, most int) {
+	was := mostScores
+	mostScores = func(int) int { return most }
+	t.Cleanup(func() { mostScores = was })
+}
+
+// IsReplaying reports whether r's last run was that of a CUDA graph.
+func IsReplaying(r *backend.Runner) bool { return r.DeviceState.(*runState).lastRecording().graph != 0 }

@@ -17,7 +17,7 @@ var opcodes = map[ir.Func]kernels.Op{
 	ir.Sqrt: kernels.Sqrt, ir.Exp: kernels.Exp, ir.Expm1: kernels.Expm1,
 	ir.Log: kernels.Log, ir.Log2: kernels.Log2, ir.Log10: kernels.Log10, ir.Log1p: kernels.Log1p,
 	ir.Sin: kernels.Sin, ir.Cos: kernels.Cos, ir.Tanh: kernels.Tanh, ir.Sigmoid: kernels.Sigmoid, ir.Softplus: kernels.Softplus,
-	ir.Cbrt: kernels.Cbrt,
+	ir.Cbrt: kernels.Cbrt, ir.NormalCDF: kernels.NormalCDF,
 }
 
 var errTooLong = unsupported("its expression is too long")

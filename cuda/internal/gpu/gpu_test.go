@@ -60,12 +60,18 @@ type runTwice struct {
 }
 
 func (e runTwice) Execute(r *backend.Runner) error {
-	inputs := slices.Clone(r.Memory)
+	inputs, contents := slices.Clone(r.Memory), make([][]byte, len(r.Memory))
+	for id, m := range inputs {
+		contents[id] = slices.Clone(m.Bytes)
+	}
 	if err := e.Executable.Execute(r); err != nil {
 		return err
 	}
 	r.Release()
 	copy(r.Memory, inputs)
+	for id, m := range inputs { // the first run may have added to some
+		copy(m.Bytes, contents[id])
+	}
 	if e.isApart {
 		return gpu.RunApart(e.t, e.Executable, r)
 	}
@@ -225,9 +231,7 @@ func TestTheSelfCheckNamesEachKernelThatIsWrong(t *testing.T) {
 	for _, name := range kernels.Names {
 		mend := testdriver.BreakKernel(name)
 		err := start(d)
-		if mend(); name == "chain" { // whose links, unwritten, are poison: no picks
-			name = "scatter32"
-		}
+		mend()
 		require.ErrorContains(t, err, "cuda:0 failed its self-check in kernel")
 		require.Contains(t, err.Error(), name)
 	}

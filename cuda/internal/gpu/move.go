@@ -111,21 +111,6 @@ func (e *emitter) gather(in *ir.Instr) error {
 	return nil
 }
 
-// scatter first lists the picks of each row, so that one thread can then add them all with no atomic operation.
-func (e *emitter) scatter(in *ir.Instr) error {
-	to, indices, rows := in.Out[0], in.In[1], in.Out[0].Shape[1]
-	chain, links := e.pick(indices, rows), e.Temp(ir.Int32, []int{indices.Size() + rows})
-	e.bind(&chain.Links, links)
-	launch(e, kernels.Chain, rows, chain)
-
-	p := &kernels.Pick{Count: uint32(to.Size()), Inner: kernels.AxisOf(to.Shape[2]), Picks: chain.Picks, Rows: chain.Rows}
-	e.bind(&p.To, to)
-	e.bind(&p.From, in.In[0])
-	e.bind(&p.Links, links)
-	launch(e, kernels.Scatters.In(e.compute), to.Size(), p)
-	return nil
-}
-
 var distributions = map[ir.Distribution]kernels.Distribution{ir.Uniform: kernels.Uniform, ir.Normal: kernels.Normal, ir.Binomial: kernels.Binomial}
 
 func (e *emitter) random(in *ir.Instr) error {

@@ -66,9 +66,8 @@ func (e *emitter) mapViews(expr ir.Expr, in, out []ir.View, finding error) error
 
 // addParts takes a launch for each part, since the parts may overlap.
 func (e *emitter) addParts(in *ir.Instr) error {
-	sum := ir.ExprOf(func(e *ir.Expr, x ir.Ref) ir.Ref { return e.Apply(ir.Add, x, e.Input(1)) })
 	for i, to := range in.Out {
-		if err := e.mapViews(sum, []ir.View{to, in.In[i]}, []ir.View{to}, nil); err != nil {
+		if err := e.mapViews(sumOfTwo, []ir.View{to, in.In[i]}, []ir.View{to}, nil); err != nil {
 			return err
 		}
 	}

@@ -6,13 +6,24 @@ import (
 	"github.com/tensortidy/tensortidy/internal/nvidia/driver"
 )
 
-func (e *emitter) product(in *ir.Instr) error { return e.multiply(in.Out[0], in.In[0], in.In[1]) }
+func (e *emitter) product(in *ir.Instr) error {
+	return e.multiplyWith(in.Out[0], in.In[0], in.In[1], productOptions{accumulate: in.Op.(ir.Product).Accumulate})
+}
+
+// productOptions are the variants of a product.
+type productOptions struct {
+	accumulate  bool  // it adds to its output
+	mostPartial int   // unless it is zero, this bounds the elements of the partial results that our own kernel stores
+	terms       cache // the rows of b are the positions of this cache, and those that are not filled are left out
+}
 
 // multiply multiplies batches of matrices of any strides into a dense view, with cuBLAS if it can.
-func (e *emitter) multiply(to, a, b ir.View) error {
-	g := &driver.Gemm{Batch: a.Shape[0], M: a.Shape[1], N: b.Shape[2], K: a.Shape[2], Double: e.compute == ir.Float64}
-	if !e.useBLAS || !describeForBLAS(&g.A, a) || !describeForBLAS(&g.B, b) {
-		return e.multiplyWithoutBLAS(to, a, b)
+func (e *emitter) multiply(to, a, b ir.View) error { return e.multiplyWith(to, a, b, productOptions{}) }
+
+func (e *emitter) multiplyWith(to, a, b ir.View, o productOptions) error {
+	g := &driver.Gemm{Batch: a.Shape[0], M: a.Shape[1], N: b.Shape[2], K: a.Shape[2], Double: e.compute == ir.Float64, Accumulate: o.accumulate}
+	if !e.useBLAS || o.terms.at != nil || !describeForBLAS(&g.A, a) || !describeForBLAS(&g.B, b) {
+		return e.multiplyWithoutBLAS(to, a, b, o)
 	}
 	g.TF32 = e.fast && e.compute == ir.Float32
 	e.bind(&g.C, to)
@@ -38,7 +49,7 @@ func describeForBLAS(m *driver.Matrices, v ir.View) bool {
 	return false
 }
 
-func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View) error {
+func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View, o productOptions) error {
 	batch, m, n, k := a.Shape[0], a.Shape[1], b.Shape[2], a.Shape[2]
 	// Reading down B's columns is up to 3.5 times slower, and a copy is cheap beside several tiles of rows.
 	if n > 1 && b.Strides[2] > 1 && m > 2*kernels.Tile {
@@ -52,6 +63,9 @@ func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View) error {
 	const enoughBlocks, leastShare = 512, 32
 	down, across := ceilDiv(m, kernels.Tile), ceilDiv(n, kernels.Tile)
 	share := max(ceilDiv(k, ceilDiv(enoughBlocks, batch*down*across)), leastShare)
+	if o.mostPartial > 0 {
+		share = max(share, ceilDiv(k, max(o.mostPartial/to.Size(), 1)))
+	}
 	parts := ceilDiv(k, share)
 	p := &kernels.Product{
 		Batch: uint32(batch), M: uint32(m), N: uint32(n), K: uint32(k), Share: uint32(share),
@@ -64,6 +78,10 @@ func (e *emitter) multiplyWithoutBLAS(to, a, b ir.View) error {
 	if parts > 1 {
 		partial = e.Temp(e.compute, []int{parts, to.Size()})
 	}
+	if o.accumulate {
+		e.bind(&p.Addend, to)
+	}
+	e.bindCache(&p.Terms, o.terms)
 	e.bind(&p.To, partial)
 	e.bind(&p.A, a)
 	e.bind(&p.B, b)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"runtime"
+	"slices"
 
 	"github.com/tensortidy/tensortidy/cuda/internal/caching"
 	"github.com/tensortidy/tensortidy/internal/backend"
@@ -99,7 +100,11 @@ func (r *runState) run() error {
 		if err := r.RunOnHost(s.hostStep, s.hostKernel); err != nil {
 			return err
 		}
-		r.freeOnHost(s.downloads)
+		for _, id := range s.downloads {
+			if !slices.Contains(s.hostOutputs, id) { // those are still to be uploaded
+				r.Memory[id].Free()
+			}
+		}
 		r.Step = backend.NoStep
 	}
 	if err := r.Hooks.BeforeCommit(); err != nil {
@@ -132,7 +137,7 @@ func (r *runState) runStage(s *stage) (err error) {
 		return err
 	}
 	for _, id := range s.downloads {
-		t.download(r.Memory[id].Bytes, r.address(id), !r.resident[id])
+		t.download(r.Memory[id].Bytes[:r.plan.Values[id].Bytes()], r.address(id), !r.resident[id])
 	}
 	return nil
 }
@@ -153,10 +158,10 @@ func (r *runState) stagedBytes(ids []ir.ID) (total int64) {
 	return total
 }
 
-// allocateOnHost gives host memory to those of the values that the caller has not bound there.
+// allocateOnHost gives host memory to those of the values that the caller has not bound there, and that have none yet.
 func (r *runState) allocateOnHost(ids []ir.ID) (err error) {
 	for _, id := range ids {
-		if err == nil && !r.isBoundOnHost(id) {
+		if err == nil && !r.isBoundOnHost(id) && r.Memory[id].Buffer == (tracker.Buffer{}) {
 			err = r.Memory[id].Alloc(r.plan.Values[id])
 		}
 	}

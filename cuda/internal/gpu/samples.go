@@ -14,10 +14,12 @@ type sample struct {
 }
 
 // kernelSamples lists the functions that write the samples. Together those launch every kernel. Each launches
-// only one that no earlier sample has, so that a failure names the kernel that is wrong.
+// as few as it can that no earlier sample has, so that a failure names the kernel that is wrong.
 var kernelSamples = []func(*sample){
 	(*sample).functions, (*sample).check, (*sample).folds, (*sample).moves, (*sample).gather, (*sample).scatter, (*sample).products,
 	(*sample).draws, (*sample).unfold, (*sample).refold, (*sample).pools, (*sample).unpools,
+	(*sample).copyAt, (*sample).labels, (*sample).attention, (*sample).maskedAttention, (*sample).attentionGradient,
+	(*sample).depthwise, (*sample).depthwiseToImages, (*sample).depthwiseToFilters,
 }
 
 // sampleRows is the length of every axis that a sample's indices pick from.
@@ -88,10 +90,6 @@ func (s *sample) gather() {
 	s.add(ir.Gather{}, []int{2, 9, 17}, s.floats(2, sampleRows, 17), s.input(ir.Int64, 9))
 }
 
-func (s *sample) scatter() {
-	s.add(ir.Scatter{}, []int{2, sampleRows, 21}, s.floats(2, 9, 21), s.input(ir.Int64, 9))
-}
-
 func (s *sample) products() {
 	for i, size := range [][4]int{{1, 70, 5, 67}, {2, 3, 66, 9}, {1, 6, 7, 40}, {3, 5, 4, 3}, {1, 9, 1, 8}} {
 		batch, m, n, k := size[0], size[1], size[2], size[3]
@@ -105,6 +103,7 @@ func (s *sample) products() {
 		}
 		s.add(op, []int{batch, m, n}, a, b)
 	}
+	s.update(ir.Product{Accumulate: true}, []int{2, 3, 5}, s.floats(2, 3, 40), s.floats(2, 40, 5))
 }
 
 // layer is a product and a map, for checking that both can be replayed.

@@ -37,7 +37,22 @@ func (e *emitter) meanUnpool(in *ir.Instr) error {
 
 // slide completes p, and launches a kernel that slides w over images, which are the same view as either to or from.
 func (e *emitter) slide(family kernels.Family, p *kernels.Slide, w ir.Window, images, to, from ir.View) error {
-	p.Count, p.Channels = uint32(to.Size()), kernels.AxisOf(images.Shape[1])
+	p.Count = uint32(to.Size())
+	if err := describeWindow(p, w, images); err != nil {
+		return err
+	}
+	if !isIndexable(to, from) {
+		return errTooLarge
+	}
+	e.bind(&p.To, to)
+	e.bind(&p.From, from)
+	launch(e, family.In(e.compute), to.Size(), p)
+	return nil
+}
+
+// describeWindow fills in p with w and the layout of the images.
+func describeWindow(p *kernels.Slide, w ir.Window, images ir.View) error {
+	p.Channels = kernels.AxisOf(images.Shape[1])
 	p.ImageStride, p.ChannelStride = uint32(images.Strides[0]), uint32(images.Strides[1])
 	for axis := range 2 {
 		length := images.Shape[2+axis]
@@ -48,12 +63,6 @@ func (e *emitter) slide(family kernels.Family, p *kernels.Slide, w ir.Window, im
 		p.Dilation[axis], p.Pad[axis], p.Plane[axis] = uint32(w.Dilation[axis]), uint32(w.Pad[axis]), kernels.AxisOf(length)
 		p.Size[axis], p.Stride[axis], p.Places[axis] = kernels.AxisOf(w.Size[axis]), kernels.AxisOf(w.Stride[axis]), kernels.AxisOf(w.Places[axis])
 	}
-	if !isIndexable(to, from) {
-		return errTooLarge
-	}
-	e.bind(&p.To, to)
-	e.bind(&p.From, from)
-	launch(e, family.In(e.compute), to.Size(), p)
 	return nil
 }
 

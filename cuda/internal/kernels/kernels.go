@@ -24,10 +24,10 @@ type Kernel int
 
 // The kernels. Each comment gives the type of the parameter, for that kernel and those that follow it.
 const (
-	MoveAny Kernel = iota // Move
-	Gather                // Pick
-	Chain
-	Scatter32
+	MoveAny   Kernel = iota // Move
+	Gather                  // Pick
+	Merge                   // Sort
+	Scatter32               // Spread
 	Scatter64
 	Map32 // Pass
 	Map64
@@ -45,15 +45,34 @@ const (
 	Pool64
 	Unpool32
 	Unpool64
+	ShiftAny // Shift
+	Label32  // Label
+	Label64
+	Score32 // Scores
+	Score64
+	Weigh32
+	Weigh64
+	Unweigh32
+	Unweigh64
+	Depthwise32 // Depthwise
+	Depthwise64
+	ToImages32
+	ToImages64
+	ToFilters32
+	ToFilters64
 )
 
 // Names has each kernel's name in GraphPTX.
 var Names = []string{
-	MoveAny: "move", Gather: "gather", Chain: "chain",
+	MoveAny: "move", Gather: "gather", Merge: "merge",
 	Scatter32: "scatter32", Scatter64: "scatter64", Map32: "map32", Map64: "map64", Fold32: "fold32", Fold64: "fold64",
 	Product32: "product32", Product64: "product64", Draw32: "draw32", Draw64: "draw64",
 	Unfold32: "unfold32", Unfold64: "unfold64", Refold32: "refold32", Refold64: "refold64",
 	Pool32: "pool32", Pool64: "pool64", Unpool32: "unpool32", Unpool64: "unpool64",
+	ShiftAny: "shift", Label32: "label32", Label64: "label64",
+	Score32: "score32", Score64: "score64", Weigh32: "weigh32", Weigh64: "weigh64", Unweigh32: "unweigh32", Unweigh64: "unweigh64",
+	Depthwise32: "depthwise32", Depthwise64: "depthwise64", ToImages32: "toimages32", ToImages64: "toimages64",
+	ToFilters32: "tofilters32", ToFilters64: "tofilters64",
 }
 
 // Family is a kernel that is compiled once for each type that it computes in.
@@ -70,6 +89,14 @@ var (
 	Refolds  = Family{Refold32, Refold64}
 	Pools    = Family{Pool32, Pool64}
 	Unpools  = Family{Unpool32, Unpool64}
+
+	Labels     = Family{Label32, Label64}
+	Scorings   = Family{Score32, Score64}
+	Weighs     = Family{Weigh32, Weigh64}
+	Unweighs   = Family{Unweigh32, Unweigh64}
+	Depthwises = Family{Depthwise32, Depthwise64}
+	ToImages   = Family{ToImages32, ToImages64}
+	ToFilters  = Family{ToFilters32, ToFilters64}
 )
 
 // In returns the kernel that computes in t. It panics if there is none, so a caller must have refused other types.

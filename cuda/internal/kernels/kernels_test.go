@@ -43,6 +43,9 @@ func TestTheParametersHaveTheSizesThatThePTXDeclares(t *testing.T) {
 		kernels.MoveAny: unsafe.Sizeof(kernels.Move{}), kernels.Gather: unsafe.Sizeof(kernels.Pick{}),
 		kernels.Map32: unsafe.Sizeof(kernels.Pass{}), kernels.Product32: unsafe.Sizeof(kernels.Product{}),
 		kernels.Draw32: unsafe.Sizeof(kernels.Draw{}), kernels.Unfold32: unsafe.Sizeof(kernels.Slide{}),
+		kernels.Merge: unsafe.Sizeof(kernels.Sort{}), kernels.Scatter32: unsafe.Sizeof(kernels.Spread{}),
+		kernels.ShiftAny: unsafe.Sizeof(kernels.Shift{}), kernels.Label32: unsafe.Sizeof(kernels.Label{}),
+		kernels.Score32: unsafe.Sizeof(kernels.Scores{}), kernels.Depthwise32: unsafe.Sizeof(kernels.Depthwise{}),
 	}
 	var size uintptr
 	for k, name := range kernels.Names {

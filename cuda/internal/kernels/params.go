@@ -91,6 +91,7 @@ const (
 	Sigmoid
 	Softplus
 	Cbrt
+	NormalCDF
 )
 
 // Place says where a Step's operand is.
@@ -177,15 +178,14 @@ type Move struct {
 	Shape            Shape
 }
 
-// Pick is the parameter of a gather or a scatter between a table of the shape (any, Rows, Inner) and the
+// Pick is the parameter of a gather between a table of the shape (any, Rows, Inner) and the
 // picked rows, of the shape (any, Picks, Inner). Count is the number of To's elements.
-// Chain writes Links, which lists the picks of each row, and a scatter then reads it.
 type Pick struct {
-	To, From, Indices, Links driver.Pointer
-	Failure                  Failure
-	Count                    uint32
-	Type, IndexType          Type
-	Inner, Picks, Rows       Axis
+	To, From, Indices  driver.Pointer
+	Failure            Failure
+	Count              uint32
+	Type, IndexType    Type
+	Inner, Picks, Rows Axis
 }
 
 // Slide is the parameter of the kernels that slide a window over images. Count is the number of To's elements.
@@ -198,10 +198,19 @@ type Slide struct {
 	Plane, Size, Stride, Places               [2]Axis
 }
 
+// Cache says how much of a cache is filled: the first At + Appended positions. At is the address of an int64, which is taken
+// as Room if it is not from 0 to Room. If there is no such address, At is 0 and all positions are filled.
+type Cache struct {
+	At             driver.Pointer
+	Appended, Room uint32
+}
+
 // Product is the parameter of a batch of matrix products. Each result is Down by Across tiles.
-// K is cut into Parts ranges of length Share, and To gets a partial result for each.
+// K is cut into Parts ranges of length Share, and To gets a partial result for each. The first includes Addend, if there is one.
+// If Terms is a cache, the sums leave out the part of K that is not filled.
 type Product struct {
-	To, A, B              driver.Pointer
+	To, A, B, Addend      driver.Pointer
+	Terms                 Cache
 	Batch, M, N, K, Share uint32
 	AStrides, BStrides    [3]uint32
 	Down, Across, Parts   Axis

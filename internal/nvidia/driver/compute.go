@@ -50,6 +50,7 @@ type Gemm struct {
 	Batch, M, N, K int
 	Double         bool // the elements are float64s, and otherwise float32s
 	TF32           bool // float32s may be multiplied with 10 bits of mantissa
+	Accumulate     bool // the products are added to C
 }
 
 // Matrices is an operand of a Gemm. Its rows are dense and Leading elements apart, or its columns are if it is Transposed.

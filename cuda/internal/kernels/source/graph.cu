@@ -13,6 +13,7 @@
 #define AT(type, address, i) ((type *)__cvta_global_to_generic(address))[i]
 
 #include "params.h"
+#include "params_layers.h"
 
 // A thread takes V elements where it can, so that their loads overlap.
 #define V 4
@@ -47,6 +48,7 @@ HELPER u32 take(u32 *index, Axis axis) {
 #define FAIL(failure) if (!AT(volatile u32, failure.status, 0)) AT(volatile u32, failure.status, 0) = failure.code
 
 #include "moves.h"
+#include "cache.h"
 
 #define T float
 #define F(name) name##f

@@ -62,17 +62,3 @@ KERNEL(gather, Pick) {
 	}
 	store(p.type, p.to, t, load(p.type, p.from, (group * p.rows.size + (u32)row) * p.inner.size + i));
 }
-
-// chain makes a linked list, for each row, of the picks of that row in order, so that scatter needs no atomic addition.
-// The links are the next pick for each pick, and then the first for each row, or -1.
-KERNEL(chain, Pick) {
-	u32 row = THREAD;
-	if (row >= p.rows.size) return;
-	int next = -1;
-	UNROLL4 for (int at = p.picks.size - 1; at >= 0; at--) {
-		u64 picked = rowOf(p.indexType, p.indices, at);
-		if (picked == row) AT(int, p.links, at) = next, next = at;
-		else if (row == 0 && picked >= p.rows.size) { FAIL(p.failure); }
-	}
-	AT(int, p.links, p.picks.size + row) = next;
-}

@@ -15,7 +15,7 @@ typedef struct { u64 status; u32 code, unused; } Failure;
 enum {
 	LOAD, SAVE, STORE, FAIL_IF,
 	ADD, SUB, MUL, DIV, MIN, MAX, LT, LTE, GT, GTE, EQ, NE, WHERE, NEG, ABS, SIGN, SQRT, EXP,
-	POW, CEIL, FLOOR, EXPM1, LOG, LOG2, LOG10, LOG1P, SIN, COS, TANH, SIGMOID, SOFTPLUS, CBRT
+	POW, CEIL, FLOOR, EXPM1, LOG, LOG2, LOG10, LOG1P, SIN, COS, TANH, SIGMOID, SOFTPLUS, CBRT, NORMAL_CDF
 };
 enum { NOWHERE, NUMBER, SLOT, DENSE, SCALAR, STRIDED };
 enum { SWAPPED = 1, BOOLS = 2 };
@@ -42,7 +42,7 @@ static_assert(FLOAT32 < FLOAT64 && FLOAT64 < INT32 && INT32 < INT64, "among numb
 typedef struct { Operand to, from; i64 ofNaN, ofHigh, ofLow; u32 count, toType, fromType; Shape shape; } Move;
 
 typedef struct {
-	u64 to, from, indices, links;
+	u64 to, from, indices;
 	Failure failure;
 	u32 count, type, indexType;
 	Axis inner, picks, rows;
@@ -54,8 +54,11 @@ typedef struct {
 	Axis channels, plane[2], size[2], stride[2], places[2];
 } Slide;
 
+typedef struct { u64 at; u32 appended, room; } Cache;
+
 typedef struct {
-	u64 to, a, b;
+	u64 to, a, b, addend;
+	Cache terms;
 	u32 batch, m, n, k, share, aStrides[3], bStrides[3];
 	Axis down, across, parts;
 } Product;

@@ -17,6 +17,7 @@ RARE T TYPED(rare)(u32 op, T x, T y) {
 	case TANH: return F(tanh)(x);
 	case SIGMOID: return 1 / (1 + F(exp)(-x));
 	case SOFTPLUS: return (x > 0 ? x : 0) + F(log1p)(F(exp)(-F(fabs)(x)));
+	case NORMAL_CDF: return F(normcdf)(x);
 	}
 	return F(cbrt)(x); // case CBRT: a test finds any other function that has no case
 }

@@ -11,11 +11,13 @@ KERNEL(TYPED(product), Product) {
 		b[v] = matrix * p.bStrides[0] + LEAST(column + 16 * v, p.n - 1) * p.bStrides[2];
 		UNROLL for (int u = 0; u < V; u++) sum[u][v] = 0;
 	}
-	u32 end = LEAST(p.k, (part + 1) * p.share);
+	u32 end = LEAST(filledOf(p.terms, p.k), (part + 1) * p.share);
 	UNROLL4 for (u32 l = part * p.share; l < end; l++) {
 		LANES x[v] = AT(T, p.a, a[v] + l * p.aStrides[2]), y[v] = AT(T, p.b, b[v] + l * p.bStrides[1]);
 		UNROLL for (int u = 0; u < V; u++) LANES sum[u][v] = F(fma)(x[u], y[v], sum[u][v]);
 	}
+	if (p.addend && part == 0) UNROLL for (int u = 0; u < V; u++) LANES if (row + 16 * u < p.m && column + 16 * v < p.n)
+		sum[u][v] += AT(T, p.addend, (matrix * p.m + row + 16 * u) * p.n + column + 16 * v);
 	UNROLL for (int u = 0; u < V; u++) LANES if (row + 16 * u < p.m && column + 16 * v < p.n)
 		AT(T, p.to, ((part * p.batch + matrix) * p.m + row + 16 * u) * p.n + column + 16 * v) = sum[u][v];
 }

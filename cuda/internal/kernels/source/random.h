@@ -9,6 +9,8 @@ HELPER u64 mix(u64 z) {
 	return z ^ z >> 31;
 }
 
+HELPER u64 streamBase(u64 key, u64 stream) { return mix(mix(key) ^ mix(stream + GOLDEN)); }
+
 HELPER double unit(u64 base, u64 counter) { return (double)(mix(base + counter * GOLDEN) >> 11) / 9007199254740992.0; }
 
 RARE double normal(double spread, double u, double turn) { return spread * sqrt(-2 * log(1 - u)) * cos(6.283185307179586 * turn); }
@@ -28,7 +30,7 @@ RARE double binomial(double trials, double odds, double mode, double chanceOfMod
 KERNEL(TYPED(draw), Draw) {
 	u32 t = THREAD;
 	if (t >= p.count) return;
-	u64 base = mix(mix(AT(u64, p.key, 0)) ^ mix(p.stream + GOLDEN));
+	u64 base = streamBase(AT(u64, p.key, 0), p.stream);
 	T x;
 	if (p.distribution == UNIFORM) {
 		x = (T)(p.a + (p.b - p.a) * unit(base, t));
