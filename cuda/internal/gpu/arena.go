@@ -71,17 +71,21 @@ func (e *executable) allocations() []*allocation {
 			a.last, a.isForBLAS = now, a.isForBLAS || isForBLAS
 		}
 	}
-	for _, s := range e.stages {
-		use(false, s.uploads...)
-		for _, c := range s.commands {
+	run := func(b *batch) {
+		for _, c := range b.commands {
 			now++
 			for _, link := range c.links {
 				use(c.gemm != nil, link.value)
 			}
 		}
+	}
+	for _, s := range e.stages {
+		use(false, s.uploads...)
+		run(&s.batch)
 		use(false, s.downloads...)
 		now++
 	}
+	run(&e.commit)
 	now = math.MaxInt
 	use(false, e.stored(e.plan.Results)...)
 	return allocations

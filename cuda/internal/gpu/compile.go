@@ -164,9 +164,11 @@ func (e *executable) addTransfers() {
 		}
 		s.downloads = e.stored(s.downloads)
 	}
-	for _, id := range e.plan.Results { // which the commit may read
-		if e.isBoundOnHost(id) && len(e.commit.commands) > 0 {
-			first.uploads = append(first.uploads, id)
+	for _, c := range e.commit.commands {
+		for _, link := range c.links {
+			if e.isBoundOnHost(link.value) {
+				first.uploads = append(first.uploads, link.value)
+			}
 		}
 	}
 	first.uploads = e.stored(first.uploads)

@@ -257,14 +257,42 @@ func TestAStepOnTheHostSeesWhatTheDeviceHasAddedToAnExternalValue(t *testing.T) 
 	})
 	t.Run("of the device", func(t *testing.T) {
 		x, sum := updatesInTurn()
-		resident, err := d.Upload(tensor.New(tensor.WithBacking(slices.Clone(x.inputs[sum.Value]))))
-		require.NoError(t, err)
-		defer tidy.Dispose(resident)
 		r := x.runner(t, offload.Behind(d).Backend(), sum.Value)
-		address, err := resident.(*cuda.Tensor).Pointer()
-		require.NoError(t, err)
-		r.Memory[sum.Value].Address = uint64(address)
+		r.Memory[sum.Value].Address = addressOf(t, upload(t, d, x.inputs[sum.Value]))
 		x.requireRight(t, r, "")
 		require.Len(t, r.FallbackSteps(), 4)
 	})
+}
+
+func TestACommitMayNeedScratchAndReadAnInputOfTheHost(t *testing.T) {
+	gputest.Need(t)
+	d, x := gputest.Open(t), newExample()
+	table, terms := x.floats(1, 2, 1), x.result(1, 70, 1)
+	x.add(ir.Copy{}, []ir.View{terms}, x.external(ir.Float64, terms.Shape, func(i int) float64 { return float64(i) }))
+	indices := x.returned(x.external(ir.Int64, []int{70}, func(i int) float64 { return float64(i % 2) }))
+	commit := []ir.Instr{x.NewInstr(ir.Scatter{Accumulate: true}, []ir.View{table}, terms, indices)}
+	e, err := offload.Behind(d).Backend().Compile(backend.Job{Program: &x.Program, Resident: []ir.ID{table.Value}, Commit: commit, Once: true})
+	require.NoError(t, err)
+	sums, r := upload(t, d, []float64{0.5, 0.25}), backend.NewRunner(e, backend.NoHooks{})
+	defer r.Release()
+	r.Memory[table.Value].Address = addressOf(t, sums)
+	require.NoError(t, x.run(r))
+	got, err := cuda.Download(sums)
+	require.NoError(t, err)
+	defer tidy.Dispose(got)
+	require.Equal(t, []float64{34*35 + 0.5, 35*35 + 0.25}, got.Data())
+}
+
+// upload returns a tensor of d that lasts until the test ends.
+func upload(t *testing.T, d *cuda.Device, numbers []float64) tensor.Tensor {
+	resident, err := d.Upload(tensor.New(tensor.WithBacking(slices.Clone(numbers))))
+	require.NoError(t, err)
+	t.Cleanup(func() { tidy.Dispose(resident) })
+	return resident
+}
+
+func addressOf(t *testing.T, resident tensor.Tensor) uint64 {
+	address, err := resident.(*cuda.Tensor).Pointer()
+	require.NoError(t, err)
+	return uint64(address)
 }
