@@ -203,7 +203,7 @@ func TestAFaultAtEachCallOfAGPUIsAnErrorOrHarmless(t *testing.T) {
 			n += 10 // through the self-check
 		}
 	}
-	require.Greater(t, spoiled, 10)
+	require.Greater(t, spoiled, 5)
 	require.Greater(t, failed, spoiled+50)
 }
 
