@@ -26,6 +26,10 @@ func (a *accelerator) Lasting(purpose string, dt tensor.Dtype, shape []int) (ten
 	return unscoped.Make(purpose, func() (tensor.Tensor, error) { return (*Device)(a).New(dt, shape...) })
 }
 
+func (a *accelerator) Allocator() tracker.Allocator { return a.memory }
+func (a *accelerator) Reserves(sizes []int64) int64 { return a.memory.Reserves(sizes) }
+func (a *accelerator) HasIdle(size int64) bool      { return a.memory.HasIdle(size) }
+
 // array is a Tensor as an offload.Array.
 type array Tensor
 
@@ -54,8 +58,8 @@ func (a *array) Read(to []byte, offset int) error {
 	return (&Tensor{device: a.device, owner: a.owner, pointer: a.pointer + driver.Pointer(offset)}).read(to)
 }
 
-func (a *array) Write(from []byte) error {
+func (a *array) WriteAt(from []byte, offset int) error {
 	return (*Tensor)(a).use(func(d *Device) error {
-		return d.memory.Failed("upload", d.context.Upload(a.pointer, from, d.stream))
+		return d.memory.Failed("upload", d.context.Upload(a.pointer+driver.Pointer(offset), from, d.stream))
 	})
 }

@@ -19,6 +19,10 @@ const maxSize = min(pool.MaxSize, math.MaxInt/4*3)
 type Request struct {
 	Size int64 // in bytes, at least 1
 
+	// Capacity, if it is greater, is how much memory to set aside for the buffer. Only Size is counted or
+	// usable. Buffers of many sizes that have one Capacity all reuse the same idle memory.
+	Capacity int64
+
 	// Dirty lets the buffer hold old data. The caller must overwrite all of it.
 	Dirty bool
 
@@ -36,7 +40,7 @@ func Alloc(q Request) (Buffer, []byte, error) {
 	if err := c.begin(); err != nil {
 		return Buffer{}, nil, err
 	}
-	r, reused, err := hostRecord(c.shard, q.Size, c.node.checked)
+	r, reused, err := hostRecord(c.shard, max(q.Size, q.Capacity), c.node.checked)
 	if err != nil {
 		return Buffer{}, nil, c.fail(err)
 	}

@@ -81,8 +81,12 @@ func idleRecord(shard uint8, size int64) (*record, bool) {
 // pooledRecord aligns its memory to 16 bytes, as Go does for any size but 24.
 // Gonum's sums depend on that in their last bits.
 func pooledRecord(size int64) *record {
-	size = pool.Round(size)
-	return newRecord(make([]byte, size, (size+15)&^15), false)
+	rounded := pool.Round(size)
+	mem := make([]byte, rounded, (rounded+15)&^15)
+	if rounded-size >= 32<<10 { // Go has touched them if it had to clear them
+		pages.Discard(mem[size:])
+	}
+	return newRecord(mem, false)
 }
 
 // recycle makes r's memory idle, if the pool may hold that much.

@@ -42,6 +42,7 @@ type Job struct {
 	Budget       int64 // as for plan.Options
 	Fast         bool  // it may add in any order, fuse multiplications with additions, and use other elementary functions
 	Once         bool  // it will run only once, so it is not worth caching or recording
+	Arena        bool  // on the host, a run may keep its temporaries in one block, as a device always does. PeakBytes and Budget are then for that
 	HostFallback bool  // a device may leave to the host what it cannot run, such as an ir.Call
 }
 
@@ -51,6 +52,8 @@ type Executable interface {
 	Plan() *plan.Plan
 	// FallbackSteps lists, in order, the steps that a device leaves to the host.
 	FallbackSteps() []int
+	// ArenaBytes returns the size of the block that holds the temporaries, or 0 if there is none.
+	ArenaBytes() int64
 	// Execute is the back end's part of [Runner.Run].
 	Execute(*Runner) error
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/plan"
 )
 
-// The bounds of a Cache. The size is in the units of sizeOf, each of which takes about 100 bytes.
+// The bounds of a Cache. The size is in the units of SizeOf, each of which takes about 100 bytes.
 const (
 	mostEntries = 256
 	mostSize    = 1 << 16
@@ -50,7 +50,7 @@ func (c *Cache) Compile(job Job) (Executable, error) {
 		if err != nil {
 			return nil, err
 		}
-		found = &cached{e, sizeOf(e.Plan())}
+		found = &cached{e, SizeOf(e.Plan())}
 	}
 	c.record(key, found)
 	return found, nil
@@ -95,8 +95,8 @@ func (c *Cache) record(key digest, e *cached) {
 	}
 }
 
-// sizeOf estimates an executable's memory by counting its plan's values, steps, views and terms.
-func sizeOf(p *plan.Plan) int {
+// SizeOf estimates an executable's memory by counting its plan's values, steps, views and terms.
+func SizeOf(p *plan.Plan) int {
 	size := len(p.Values)
 	for i := range p.Steps {
 		s := &p.Steps[i]

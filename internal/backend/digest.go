@@ -32,7 +32,7 @@ func digestOf(job Job, target ir.Capabilities) digest {
 	defer hashers.Put(h)
 	h.Reset()
 	b := appendReflected(h.buffer[:0], reflect.ValueOf(target))
-	b = appendInt(append(b, bit(job.Fast), bit(job.Once), bit(job.HostFallback)), job.Budget)
+	b = appendInt(append(b, bit(job.Fast), bit(job.Once), bit(job.Arena), bit(job.HostFallback)), job.Budget)
 	b = appendInt(b, len(job.Values))
 	for _, v := range job.Values {
 		b = h.drain(appendInt(append(b, byte(v.Type.Class), v.Type.Size, bit(v.External), bit(v.Zeroed)), v.Len))

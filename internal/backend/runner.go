@@ -1,6 +1,10 @@
 package backend
 
-import "io"
+import (
+	"io"
+
+	"github.com/tensortidy/tensortidy/tracker"
+)
 
 // NoStep stands for the run as a whole, where the index of a step is expected.
 const NoStep = -1
@@ -12,6 +16,7 @@ type Runner struct {
 	Executable
 	Hooks  Hooks
 	Memory []Memory // by value
+	Arena  Arena    // for a job with Arena, on the host; if it is nil, each temporary gets a buffer of its own
 
 	// The back end sets the rest.
 
@@ -22,6 +27,9 @@ type Runner struct {
 	// DeviceState is what a device keeps for this user between runs, such as recordings.
 	DeviceState io.Closer
 }
+
+// Arena allocates a dirty buffer of the calling goroutine's scope.
+type Arena func(size int64) (tracker.Buffer, []byte, error)
 
 // Hooks are the user's part in a run. An error from any of them fails the run.
 type Hooks interface {

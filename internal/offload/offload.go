@@ -3,11 +3,15 @@
 package offload
 
 import (
+	"errors"
+	"reflect"
+
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 // Host is the host's back end, with the BLAS that package tensor uses.
@@ -29,6 +33,12 @@ type GPU interface {
 	Name() string
 	// Lasting returns a tensor of zeros that is counted, but belongs to no scope. purpose labels it in profiles.
 	Lasting(purpose string, dt tensor.Dtype, shape []int) (tensor.Tensor, error)
+
+	Allocator() tracker.Allocator
+	// Reserves returns the most that the allocator takes from the driver for new buffers of these sizes.
+	Reserves(sizes []int64) int64
+	// HasIdle reports whether a buffer of this size would need nothing from the driver.
+	HasIdle(size int64) bool
 }
 
 // Handle gives access to the GPU of the cuda.Device that embeds it, under a name that is not exported. The zero Handle is the host's.
@@ -45,7 +55,12 @@ func (h *Handle) handle() *Handle { return h }
 type Device interface{ handle() *Handle }
 
 // Behind returns d's GPU, or nil for the host.
-func Behind(d Device) GPU { return d.handle().gpu }
+func Behind(d Device) (GPU, error) {
+	if v := reflect.ValueOf(d); d == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, errors.New("the device is nil: check the error of cuda.Open")
+	}
+	return d.handle().gpu, nil
+}
 
 // Array is the memory of a tensor on a GPU, which is dense and row-major.
 type Array interface {
@@ -55,7 +70,8 @@ type Array interface {
 	Address() uint64
 	// Read downloads len(to) bytes, starting at a byte offset.
 	Read(to []byte, offset int) error
-	Write(from []byte) error
+	// WriteAt is the reverse of Read.
+	WriteAt(from []byte, offset int) error
 	Clear() error
 	// Spoil marks the contents as invalid, so that every later use fails with why.
 	Spoil(why error)

@@ -33,14 +33,9 @@ var _ G.VM = (*Machine)(nil)
 // A fault in a node is reported by RunAll and not here, since it may depend on what is bound by
 // then. NewMachine logs the first of each kind of the plan's Warnings.
 func NewMachine(g *G.ExprGraph, opts ...Option) (*Machine, error) {
-	var settings lower.Settings
-	for _, o := range opts {
-		if o.err != nil {
-			return nil, o.err
-		}
-		if o.apply != nil {
-			o.apply(&settings)
-		}
+	settings, err := lower.SettingsOf(opts)
+	if err != nil {
+		return nil, err
 	}
 	surveyed, err := lower.Survey(g, settings)
 	if err != nil {

@@ -1,9 +1,7 @@
 package graph
 
 import (
-	"errors"
 	"fmt"
-	"reflect"
 
 	G "gorgonia.org/gorgonia"
 
@@ -18,10 +16,11 @@ type Device interface {
 }
 
 func gpuOf(d Device) (offload.GPU, error) {
-	if v := reflect.ValueOf(d); d == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, errors.New("graph: the device is nil: check the error of cuda.Open")
+	gpu, err := offload.Behind(d)
+	if err != nil {
+		return nil, fmt.Errorf("graph: %w", err)
 	}
-	return offload.Behind(d), nil
+	return gpu, nil
 }
 
 // Move rebinds the variables' values and gradients on d, where they belong to no scope. A solver's

@@ -25,8 +25,11 @@ type Plan struct {
 	// merged into one node. Each begins with its kind and a colon, and names the node and the remedy.
 	Warnings []string
 
-	description executor.Description `tidy:"-"`
+	description
 }
+
+// description gives the embedded field a name that is not exported.
+type description = executor.Holder
 
 // Plan returns the plan for what is bound to the graph now. A variable that has
 // no value yet is taken to have its node's shape.
@@ -34,18 +37,17 @@ func (m *Machine) Plan() (p Plan) {
 	if m.graph == nil {
 		return p
 	}
-	for _, w := range m.executor.Graph.Warnings {
-		p.Warnings = append(p.Warnings, w.Kind+": "+w.Text)
-	}
-	d := &p.description
+	p.Warnings = executor.WarningsOf(m.executor.Graph)
+	var d executor.Description
 	if m.running.CompareAndSwap(false, true) {
 		defer m.running.Store(false)
 		d.Err = m.executor.Compile()
 	}
 	if d.Err == nil {
-		*d = m.executor.Describe()
+		d = m.executor.Describe()
 	}
 	p.PeakBytes, p.RecomputedBytes, p.ThroughDo, p.OnHost = d.PeakBytes, d.RecomputedBytes, d.ThroughDo, d.OnHost
+	executor.Attach(&p, d)
 	return p
 }
 
@@ -53,7 +55,7 @@ func (m *Machine) Plan() (p Plan) {
 // shape that it writes and the node that it is for. A step that
 // does the work of several nodes names the last.
 func (p Plan) String() string {
-	text := p.description.Table(p.PeakBytes, p.RecomputedBytes)
+	text := executor.Attached(p.description).Table(p.PeakBytes, p.RecomputedBytes)
 	for _, w := range p.Warnings {
 		text += "warning: " + w + "\n"
 	}

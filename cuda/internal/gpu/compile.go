@@ -51,6 +51,7 @@ type batch struct {
 
 func (e *executable) Plan() *plan.Plan     { return e.plan }
 func (e *executable) FallbackSteps() []int { return e.fallbackSteps }
+func (e *executable) ArenaBytes() int64    { return e.arenaSize }
 
 // compile plans and assembles a job. A Convolve that is too large for the kernels falls back on the host, which may lack it too.
 // The job is then planned again with its convolutions decomposed, since every host can run their parts.

@@ -11,13 +11,22 @@ type executable struct {
 	plan    *plan.Plan
 	kernels []backend.Kernel // by step; nil for a call
 	commit  []backend.Kernel
+	arena   arena // if the job has Arena
 }
 
 // Compile implements backend.Backend. All memory is the host's, so the job's Resident and Download do not matter.
 func (b Backend) Compile(job backend.Job) (_ backend.Executable, err error) {
 	b.Fast = b.Fast || job.Fast
-	p := plan.Make(job.Program, plan.Options{Target: b.Capabilities(), Budget: job.Budget})
+	options := plan.Options{Target: b.Capabilities(), Budget: job.Budget}
+	if job.Arena {
+		options.Peak = func(p *plan.Plan) int64 { return layOut(p).peakBytes() }
+	}
+	p := plan.Make(job.Program, options)
 	e := &executable{plan: p, kernels: make([]backend.Kernel, len(p.Steps)), commit: make([]backend.Kernel, len(job.Commit))}
+	if job.Arena {
+		e.arena = layOut(p)
+		p.PeakBytes = e.arena.peakBytes()
+	}
 	for i := 0; i < len(p.Steps) && err == nil; i++ {
 		if in := &p.Steps[i].Instr; in.Op.Kind() != ir.KindCall {
 			e.kernels[i], err = b.Prepare(p.Values, in)
@@ -34,8 +43,18 @@ func (b Backend) Compile(job backend.Job) (_ backend.Executable, err error) {
 
 func (e *executable) Plan() *plan.Plan     { return e.plan }
 func (e *executable) FallbackSteps() []int { return nil }
+func (e *executable) ArenaBytes() int64    { return e.arena.size }
 
 func (e *executable) Execute(r *backend.Runner) error {
+	var block []byte
+	if r.Arena != nil && e.arena.size > 0 {
+		buffer, bytes, err := r.Arena(e.arena.size)
+		if err != nil {
+			return err
+		}
+		defer buffer.Dispose()
+		block = bytes
+	}
 	r.Started = true
 	for i := range e.kernels {
 		r.Step = i
@@ -43,7 +62,7 @@ func (e *executable) Execute(r *backend.Runner) error {
 		if err != nil {
 			return err
 		}
-		err = e.runStep(r, i)
+		err = e.runStep(r, i, block)
 		end()
 		if err != nil {
 			return err
@@ -57,12 +76,20 @@ func (e *executable) Execute(r *backend.Runner) error {
 	return err
 }
 
-// runStep allocates a step's outputs, runs it, and frees the values that it is the last to read.
-func (e *executable) runStep(r *backend.Runner, i int) error {
+// runStep allocates a step's outputs, runs it, and frees the values that it is the last to read. block is the arena, or nil.
+func (e *executable) runStep(r *backend.Runner, i int, block []byte) error {
 	s, memory := &e.plan.Steps[i], r.Memory
 	for _, id := range s.Alloc {
-		if err := memory[id].Alloc(e.plan.Values[id]); err != nil {
-			return err
+		v := e.plan.Values[id]
+		if block == nil || e.arena.offsets[id] == outside {
+			if err := memory[id].Alloc(v); err != nil {
+				return err
+			}
+			continue
+		}
+		memory[id].Bytes = block[e.arena.offsets[id]:][:v.Bytes():v.Bytes()]
+		if v.Zeroed {
+			clear(memory[id].Bytes)
 		}
 	}
 	for _, reuse := range s.Reuses {

@@ -24,6 +24,15 @@ func ZerosLike(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	return Lasting(purpose, LayoutOf(v).Form)
 }
 
+// Zeros is ZerosLike for a tensor of the given type and shape, even one with no axis.
+func Zeros(purpose string, f Form, gpu offload.GPU) (G.Value, error) {
+	if gpu != nil {
+		return gpu.Lasting(purpose, f.Dtype, f.Shape)
+	}
+	f.Kind = Dense
+	return Lasting(purpose, f)
+}
+
 // OnDevice returns v if it is on the given device, and otherwise a copy of it there that belongs to no scope.
 func OnDevice(purpose string, v G.Value, gpu offload.GPU) (G.Value, error) {
 	if offload.Where(v) == gpu {
@@ -50,7 +59,7 @@ func Transfer(to, from G.Value) error {
 	case src == nil && IsBoxed(from):
 		return errors.New("only a dense tensor of numbers, with no mask, can go to a GPU")
 	case src == nil && (!isDense || engine.Plain(d)):
-		return dst.Write(Bytes(from))
+		return dst.WriteAt(Bytes(from), 0)
 	}
 	staging := Untracked(LayoutOf(from).Form)
 	if src == nil {
@@ -58,7 +67,7 @@ func Transfer(to, from G.Value) error {
 	} else if err := src.Read(Bytes(staging), 0); err != nil {
 		return err
 	}
-	return dst.Write(Bytes(staging))
+	return dst.WriteAt(Bytes(staging), 0)
 }
 
 // Discard frees v now if it is on a GPU, because a shortage of GPU memory does not make Go's collector run.

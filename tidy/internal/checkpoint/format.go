@@ -1,12 +1,13 @@
 // Package checkpoint saves the state of a training run to a safetensors file, and restores it. docs/checkpoints.md has the format.
 //
-// It has two layers. The lower one (format.go, write.go, read.go and replace.go) knows tensors by name, and nothing of
+// It has two layers. The lower one (format.go, file.go, write.go, read.go and replace.go) knows tensors by name, and nothing of
 // graphs or solvers. The upper one (items.go, save.go, load.go and shared.go) maps a graph's [State] to those names.
 package checkpoint
 
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -23,15 +24,30 @@ const (
 	progressKey = "tensortidy.solver.progress"
 	seedKey     = "tensortidy.seed"
 	runsKey     = "tensortidy.runs"
-
-	formatVersion = 1
+	trainerKey  = "tensortidy.trainer"
 )
 
-// training is what a file's metadata holds besides its version, unless the file is of weights alone.
-type training struct {
-	solver     string  // its kind
-	progress   float64 // the solver's count of steps, or its rate
-	seed, runs uint64  // the position of the random stream
+// The versions of the format. A graph.Machine writes the first, and a model.Trainer the second.
+const (
+	machineVersion = 1
+	trainerVersion = 2
+)
+
+// Training is what a machine's file holds in its metadata besides its version, unless the file is of weights alone.
+type Training struct {
+	Solver     string  // its kind
+	Progress   float64 // the solver's count of steps, or its rate
+	Seed, Runs uint64  // the position of the random stream
+}
+
+// metadata returns that of a machine's file. t is nil for one of weights alone.
+func (t *Training) metadata() map[string]string {
+	m := map[string]string{formatKey: strconv.Itoa(machineVersion)}
+	if t != nil {
+		m[solverKey], m[progressKey] = t.Solver, strconv.FormatFloat(t.Progress, 'g', -1, 64)
+		m[seedKey], m[runsKey] = strconv.FormatUint(t.Seed, 10), strconv.FormatUint(t.Runs, 10)
+	}
+	return m
 }
 
 // dtypeNames gives safetensors' name for each type that a file can hold.
@@ -55,8 +71,8 @@ func storedBytes(dt tensor.Dtype, shape []int) int64 {
 
 func isEmptyShape(shape []int) bool { return slices.Contains(shape, 0) }
 
-// checkStorable returns an error unless v is usable, and of a kind that a file holds.
-func checkStorable(v G.Value) error {
+// CheckStorable returns an error unless v is usable, and of a kind that a file holds.
+func CheckStorable(v G.Value) error {
 	if err := bridge.CheckCurrent(v); err != nil {
 		return err
 	}

@@ -20,10 +20,10 @@ func (s *State) Load(path string) error {
 	if err != nil {
 		return err
 	}
-	return readFile(path, func(file reader) (err error) {
+	return Read(path, func(file File) (err error) {
 		l := &loader{State: s, contents: c, file: file}
 		if c.solver != nil {
-			if l.saved, err = file.training(c.solver.Name(), c.solver.CountsSteps()); err != nil {
+			if l.saved, err = file.Training(c.solver.Name(), c.solver.CountsSteps()); err != nil {
 				return err
 			}
 		}
@@ -44,8 +44,8 @@ func (s *State) Load(path string) error {
 type loader struct {
 	*State
 	*contents
-	file  reader
-	saved training
+	file  File
+	saved Training
 
 	// These are by item, and hold nil where they do not apply.
 	staged       []G.Value // what was read, on the host, to be written over the current value
@@ -57,7 +57,7 @@ func (l *loader) checkHeader() error {
 	wanted := make(map[string]bool, len(l.items))
 	for i, it := range l.items {
 		if it.current != nil && it.role != solverState {
-			if err := checkStorable(it.current); err != nil {
+			if err := CheckStorable(it.current); err != nil {
 				return fmt.Errorf("%q: %w", it.name, err)
 			}
 		}
@@ -114,7 +114,7 @@ func (l *loader) read() (err error) {
 // machine has not. Save leaves out one of zeros, and yet Step needs it. A weight that this machine does not
 // differentiate gets none, since no run would replace it.
 func (l *loader) needsZeros(it item) bool {
-	if it.role != gradient || it.current != nil || l.saved.runs == 0 {
+	if it.role != gradient || it.current != nil || l.saved.Runs == 0 {
 		return false
 	}
 	return (l.accumulated[it.node] || l.Graph.Computes(l.gradientNode(it.node))) && it.form().Kind != bridge.Boxed
@@ -190,8 +190,8 @@ func (l *loader) bind() {
 	if l.solver == nil {
 		return
 	}
-	*l.Seed, *l.Runs = l.saved.seed, l.saved.runs
-	l.solver.Restart(l.Model, l.saved.progress)
+	*l.Seed, *l.Runs = l.saved.Seed, l.saved.Runs
+	l.solver.Restart(l.Model, l.saved.Progress)
 	for i, state := range states {
 		if state != nil {
 			_, _ = l.solver.State(entries, i, func(G.Value) (v G.Value, _ error) { // only this function could fail

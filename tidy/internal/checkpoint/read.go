@@ -22,14 +22,14 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
-// reader is an open file whose header has been read.
-type reader struct {
+// File is an open file whose header has been read.
+type File struct {
 	*safetensors.Header
 	file *os.File
 }
 
-// readFile opens a file, checks its header and its version, and calls use before closing it.
-func readFile(path string, use func(reader) error) error {
+// Read opens a file, checks its header and its version, and calls use before closing it.
+func Read(path string, use func(File) error) error {
 	info, err := os.Stat(path) // before Open, which would wait on a named pipe
 	if err != nil {
 		return err
@@ -49,26 +49,29 @@ func readFile(path string, use func(reader) error) error {
 		return err
 	}
 	text, isOurs := h.Metadata[formatKey]
-	if version, err := strconv.Atoi(text); isOurs && (err != nil || version < 1 || version > formatVersion) {
-		return fmt.Errorf("its format is version %.20q, and this release reads up to %d: upgrade tensortidy", text, formatVersion)
+	if version, err := strconv.Atoi(text); isOurs && (err != nil || version < 1 || version > trainerVersion) {
+		return fmt.Errorf("its format is version %.20q, and this release reads up to %d: upgrade tensortidy", text, trainerVersion)
 	}
-	return use(reader{h, f})
+	return use(File{h, f})
 }
 
-// training parses the metadata, which must be that of a solver of the given kind. If countsSteps is set, its progress must be a count.
-func (r reader) training(solver string, countsSteps bool) (t training, err error) {
-	t.solver = r.Metadata[solverKey]
+// Training parses the metadata, which must be that of a solver of the given kind. If countsSteps is set, its progress must be a count.
+func (r File) Training(solver string, countsSteps bool) (t Training, err error) {
+	t.Solver = r.Metadata[solverKey]
+	_, isATrainers := r.TrainerDescription()
 	switch {
-	case t.solver == "" || r.Metadata[formatKey] == "":
+	case isATrainers:
+		return t, errIsATrainers
+	case t.Solver == "" || r.Metadata[formatKey] == "":
 		return t, errors.New("it has no solver's state: give Load a nil solver, for the weights alone")
-	case t.solver != solver:
-		return t, fmt.Errorf("it has the state of the solver %.40q, not of %s: give Load one of that kind, or nil for the weights alone", t.solver, solver)
+	case t.Solver != solver:
+		return t, fmt.Errorf("it has the state of the solver %.40q, not of %s: give Load one of that kind, or nil for the weights alone", t.Solver, solver)
 	}
 	var errs [4]error
-	t.progress, errs[0] = strconv.ParseFloat(r.Metadata[progressKey], 64)
-	t.seed, errs[1] = strconv.ParseUint(r.Metadata[seedKey], 10, 64)
-	t.runs, errs[2] = strconv.ParseUint(r.Metadata[runsKey], 10, 64)
-	if p := t.progress; countsSteps && (p < 0 || p > min(1<<53, math.MaxInt) || p != math.Trunc(p)) {
+	t.Progress, errs[0] = strconv.ParseFloat(r.Metadata[progressKey], 64)
+	t.Seed, errs[1] = strconv.ParseUint(r.Metadata[seedKey], 10, 64)
+	t.Runs, errs[2] = strconv.ParseUint(r.Metadata[runsKey], 10, 64)
+	if p := t.Progress; countsSteps && (p < 0 || p > min(1<<53, math.MaxInt) || p != math.Trunc(p)) {
 		errs[3] = fmt.Errorf("%v is no count of steps", p)
 	}
 	if err := errors.Join(errs[:]...); err != nil {
@@ -78,7 +81,7 @@ func (r reader) training(solver string, countsSteps bool) (t training, err error
 }
 
 // checkTensor checks that one of the file's tensors has the type and shape of f, and the size that those need.
-func (r reader) checkTensor(name string, f bridge.Form) error {
+func (r File) checkTensor(name string, f bridge.Form) error {
 	t := r.Tensors[name]
 	shape, fits := t.IntShape()
 	if f.Kind == bridge.Boxed || t.Dtype != dtypeNames[f.Dtype] || !fits || !ir.Congruent(shape, f.Shape) {
@@ -99,7 +102,7 @@ func (r reader) checkTensor(name string, f bridge.Form) error {
 }
 
 // readTensor fills a plain value on the host from a tensor that is not empty, and has passed checkTensor.
-func (r reader) readTensor(t safetensors.Tensor, into G.Value) error {
+func (r File) readTensor(t safetensors.Tensor, into G.Value) error {
 	part, raw := io.NewSectionReader(r.file, r.Start+t.Offsets[0], t.Bytes()), bridge.Bytes(into)
 	if into.Dtype() == tensor.Int {
 		return readInts(part, kernel.Elements[int](raw))

@@ -15,7 +15,7 @@ func (s *State) Save(path string) error {
 		return err
 	}
 	var e exporter
-	var values []namedValue
+	var values []Named
 	for _, it := range c.items {
 		isWanted, err := it.mustBeSaved(&e)
 		if err != nil {
@@ -28,12 +28,13 @@ func (s *State) Save(path string) error {
 			return fmt.Errorf("%q is a %v of shape %v, and its weight a %v of shape %v: list the weights in the order that graph.Step is given",
 				it.name, v.Dtype(), v.Shape(), f.Dtype, tensor.Shape(f.Shape))
 		}
-		values = append(values, namedValue{it.name, it.current})
+		values = append(values, Named{it.name, it.current})
 	}
-	if c.solver == nil {
-		return e.writeFile(path, nil, values)
+	var t *Training
+	if c.solver != nil {
+		t = &Training{c.solver.Name(), c.solver.Progress(), *s.Seed, *s.Runs}
 	}
-	return e.writeFile(path, &training{c.solver.Name(), c.solver.Progress(), *s.Seed, *s.Runs}, values)
+	return e.writeFile(path, t.metadata(), values)
 }
 
 // mustBeSaved reports whether the file needs an item. It leaves out a gradient of zeros, and anything
@@ -42,7 +43,7 @@ func (it item) mustBeSaved(e *exporter) (bool, error) {
 	if it.current == nil && it.role != weight {
 		return false, nil
 	}
-	if err := checkStorable(it.current); err != nil || it.role != gradient {
+	if err := CheckStorable(it.current); err != nil || it.role != gradient {
 		return true, err
 	}
 	err := e.each(it.current, checkZeros)

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"io"
 	"slices"
-	"strconv"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -17,24 +16,14 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
 
-// namedValue is one tensor of a file that is being written.
-type namedValue struct {
-	name  string
-	value G.Value
-}
-
-// writeFile streams storable values to path, which it replaces atomically. t is nil for a file of weights alone.
+// writeFile streams storable values to path, which it replaces atomically.
 // It sorts values so that wider elements come first, which keeps every tensor aligned.
-func (e *exporter) writeFile(path string, t *training, values []namedValue) error {
-	h := safetensors.Header{Metadata: map[string]string{formatKey: strconv.Itoa(formatVersion)}}
-	if t != nil {
-		h.Metadata[solverKey], h.Metadata[progressKey] = t.solver, strconv.FormatFloat(t.progress, 'g', -1, 64)
-		h.Metadata[seedKey], h.Metadata[runsKey] = strconv.FormatUint(t.seed, 10), strconv.FormatUint(t.runs, 10)
-	}
-	slices.SortStableFunc(values, func(a, b namedValue) int { return storedWidth(b.value.Dtype()) - storedWidth(a.value.Dtype()) })
+func (e *exporter) writeFile(path string, metadata map[string]string, values []Named) error {
+	h := safetensors.Header{Metadata: metadata}
+	slices.SortStableFunc(values, func(a, b Named) int { return storedWidth(b.Value.Dtype()) - storedWidth(a.Value.Dtype()) })
 	for _, v := range values {
-		dt, shape := v.value.Dtype(), v.value.Shape()
-		if err := h.Add(v.name, dtypeNames[dt], shape, storedBytes(dt, shape)); err != nil {
+		dt, shape := v.Value.Dtype(), v.Value.Shape()
+		if err := h.Add(v.Name, dtypeNames[dt], shape, storedBytes(dt, shape)); err != nil {
 			return err
 		}
 	}
@@ -43,7 +32,7 @@ func (e *exporter) writeFile(path string, t *training, values []namedValue) erro
 			return err
 		}
 		for _, v := range values {
-			if err := e.each(v.value, func(part []byte) error { return writeElements(w, v.value.Dtype(), part) }); err != nil {
+			if err := e.each(v.Value, func(part []byte) error { return writeElements(w, v.Value.Dtype(), part) }); err != nil {
 				return err
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/tensortidy/tensortidy/gc"
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/units"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
@@ -37,7 +38,7 @@ func (e *Executor) Compile() error {
 		return fmt.Errorf("graph: %w", err)
 	}
 	e.runner = backend.NewRunner(executable, hooks{e})
-	e.bindCalls(p)
+	e.calls = callsOf(p, executable.Plan())
 	if names := e.namesOnHost(); names != nil {
 		gc.Hint("runs-on-host", "some nodes run on the host, and the GPU waits for each: see Plan().OnHost", "count", len(names), "first", names[0])
 	}
@@ -114,16 +115,16 @@ func commitInstr(d *lower.Delivery, to bridge.Layout) (ir.Instr, error) {
 	return ir.Instr{Op: ir.Copy{}, In: []ir.View{d.From.View}, Out: []ir.View{ir.Whole(to.View.Value, d.From.View.Shape)}}, nil
 }
 
-// bindCalls finds the call of p that each ir.Call of the plan stands for. The executable
+// callsOf finds the call of p that each ir.Call of its plan stands for, by step. The executable
 // knows them only by number, since it may be shared with other graphs.
-func (e *Executor) bindCalls(p *lower.Program) {
-	e.calls = make(map[int]*lower.Call, len(p.Calls))
-	steps := e.runner.Plan().Steps
-	for i := range steps {
-		if op, ok := steps[i].Op.(ir.Call); ok {
-			e.calls[i] = p.Calls[op.Index].WithViewsOf(&steps[i].Instr)
+func callsOf(p *lower.Program, planned *plan.Plan) map[int]*lower.Call {
+	calls := make(map[int]*lower.Call, len(p.Calls))
+	for i := range planned.Steps {
+		if op, ok := planned.Steps[i].Op.(ir.Call); ok {
+			calls[i] = p.Calls[op.Index].WithViewsOf(&planned.Steps[i].Instr)
 		}
 	}
+	return calls
 }
 
 // checkBudget refuses a plan whose peak is over the budget, and is then the lowest that the planner can reach.

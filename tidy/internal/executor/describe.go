@@ -15,19 +15,41 @@ import (
 
 // Description is a plan in terms of the graph's nodes. Package graph's Plan documents the fields that it shares.
 type Description struct {
-	PeakBytes, RecomputedBytes int64
-	ThroughDo, OnHost          []string
-	Err                        error // why there is no plan, or why the run fails after its last step
+	PeakBytes, RecomputedBytes  int64
+	ThroughDo, OnHost, Warnings []string
+	Err                         error // why there is no plan, or why the run fails after its last step
 
 	graph         *lower.Graph
 	plan          plan.Plan
 	fallbackSteps []int
 }
 
+// Holder keeps a Description in the graph.Plan that embeds it, and exports nothing through that.
+type Holder struct {
+	description Description `tidy:"-"`
+}
+
+func (h *Holder) holder() *Holder { return h }
+
+// Attach gives a plan its description.
+func Attach(p interface{ holder() *Holder }, d Description) { p.holder().description = d }
+
+// Attached returns what Attach was given.
+func Attached(h Holder) Description { return h.description }
+
+// WarningsOf returns the texts of a graph's warnings, each after its kind.
+func WarningsOf(g *lower.Graph) (texts []string) {
+	for _, w := range g.Warnings {
+		texts = append(texts, w.Kind+": "+w.Text)
+	}
+	return texts
+}
+
 // Describe returns the present plan.
 func (e *Executor) Describe() Description {
 	p := e.runner.Plan()
 	d := Description{PeakBytes: p.PeakBytes, OnHost: e.namesOnHost(), Err: e.program.Err, graph: e.Graph, plan: *p, fallbackSteps: e.runner.FallbackSteps()}
+	d.Warnings = WarningsOf(e.Graph)
 	for i := range p.Steps {
 		if s := &p.Steps[i]; s.Recomputed {
 			for _, out := range s.Out {
@@ -61,7 +83,11 @@ func (d Description) Table(peak, recomputed int64) string {
 	if d.plan.PlainBytes > peak {
 		fmt.Fprintf(&b, "it would be %s with no budget; the steps marked \"again\" compute %s\n", units.Bytes(d.plan.PlainBytes), units.Bytes(recomputed))
 	}
-	const line = "%6v %10s  %-10s %-18s %s\n"
+	width := 10
+	for i := range steps {
+		width = max(width, len(steps[i].Op.Kind().String()))
+	}
+	line := fmt.Sprintf("%%6v %%10s  %%-%ds %%-18s %%s\n", width)
 	if len(steps) > 0 {
 		fmt.Fprintf(&b, line, "step", "live", "does", "writes", "for")
 	}

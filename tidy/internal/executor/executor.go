@@ -109,8 +109,16 @@ func (e *Executor) attempt() (survivors []G.Value, err error) {
 		}
 		e.release()
 	}()
-	if err := e.bindInputs(); err != nil {
+	if err := e.bindInputs(nil); err != nil {
 		return nil, err
+	}
+	if e.writesInPlace {
+		if err := e.bindGradients(); err != nil {
+			return nil, err
+		}
+		if err := e.checkOverlaps(); err != nil {
+			return nil, err
+		}
 	}
 	e.source, e.isWatched = ir.NoSource, e.scope.Watched()
 	if err := e.runner.Run(); err != nil {
@@ -120,9 +128,14 @@ func (e *Executor) attempt() (survivors []G.Value, err error) {
 	return e.deliverAll()
 }
 
-func (e *Executor) bindInputs() error {
+// bindInputs gives the runner the inputs' memory. slots is that of a function's.
+func (e *Executor) bindInputs(slots []backend.Memory) error {
 	for i := range e.program.Inputs {
 		in := &e.program.Inputs[i]
+		if in.Slot != nil {
+			e.runner.Memory[in.ID] = slots[in.Slot.Index]
+			continue
+		}
 		e.source = in.Source
 		v := in.Value()
 		if err := e.checkValue(v); err != nil {
@@ -137,13 +150,7 @@ func (e *Executor) bindInputs() error {
 	if e.program.Draws {
 		e.runner.Memory[e.program.Key].Bytes = kernel.Bytes(e.randomKey[:])
 	}
-	if !e.writesInPlace {
-		return nil
-	}
-	if err := e.bindGradients(); err != nil {
-		return err
-	}
-	return e.checkOverlaps()
+	return nil
 }
 
 // checkValue returns why the run cannot read or write v, if it cannot. v must be on the host or on the run's own GPU.

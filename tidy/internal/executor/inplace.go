@@ -55,7 +55,7 @@ func (e *Executor) noteAdded() {
 		if e.added == nil {
 			e.added = map[*G.Node]bool{}
 		}
-		e.added[d.Node] = e.added[d.Node] || e.destinations[i].value == stock.OwnGradient(d.Node)
+		e.added[d.Node] = e.added[d.Node] || e.Graph.Slots != nil || e.destinations[i].value == stock.OwnGradient(d.Node)
 	}
 }
 

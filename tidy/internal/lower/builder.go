@@ -179,7 +179,9 @@ func (b *builder) leaf(n *G.Node) value {
 		}
 	}
 	in := Input{node: n, IsLearned: b.at.isWrt || n.IsVar() && n.Deriv() != nil}
-	if v := n.Value(); bridge.Err(v) == nil {
+	if slot, ok := b.graph.Slots[n]; ok {
+		in.Slot, in.Layout = &slot, slotLayout(n, slot)
+	} else if v := n.Value(); bridge.Err(v) == nil {
 		in.Layout = bridge.LayoutOf(v)
 	} else {
 		in.Layout = bridge.DeclaredLayout(n)

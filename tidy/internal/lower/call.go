@@ -70,6 +70,8 @@ func (c *Call) AssumeResult(f bridge.Form) bool {
 	if v == nil {
 		return false
 	}
+	c.graph.forms.Lock()
+	defer c.graph.forms.Unlock()
 	kind, declared := reflect.TypeOf(v.node.Op()), bridge.DeclaredForm(v.node)
 	for _, later := range c.graph.all[v.index:] {
 		if reflect.TypeOf(later.node.Op()) == kind && later.form().Equal(c.Result.Form) && bridge.DeclaredForm(later.node).Equal(declared) {

@@ -59,6 +59,22 @@ type Delivery struct {
 	Target bridge.Layout
 }
 
+// deliverNodes adds what a successful run does with each node.
+func (b *builder) deliverNodes() error {
+	for _, v := range b.graph.all {
+		if v.isAmbiguous {
+			b.program.neverBound = append(b.program.neverBound, v)
+		}
+		b.RecycleFormulas()
+		if v.needed {
+			if err := b.deliver(v); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // deliver adds what a successful run does with v.
 func (b *builder) deliver(v *vertex) error {
 	source := v
@@ -131,6 +147,9 @@ func (b *builder) isDelivered(v *vertex) bool {
 
 // layoutOnGPU returns the layout of a variable's value if that is on a GPU, and has the program assume that.
 func (b *builder) layoutOnGPU(n *G.Node) (l bridge.Layout) {
+	if slot, ok := b.graph.Slots[n]; ok {
+		return slotLayout(n, slot)
+	}
 	if !n.IsVar() {
 		return l
 	}

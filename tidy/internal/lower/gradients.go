@@ -46,6 +46,9 @@ func (b *builder) addToGradient(n *G.Node, x *value) {
 // hasDenseGradient reports whether n is a tensor of floats whose own gradient is dense, and of its
 // type and size, or is yet to be made. It has the program assume that.
 func (b *builder) hasDenseGradient(n *G.Node) bool {
+	if _, hasSlot := b.graph.Slots[n]; hasSlot {
+		return true
+	}
 	if !n.IsVar() || !isFloat(n) {
 		return false
 	}

@@ -81,9 +81,7 @@ func (v *vertex) shape() tensor.Shape {
 
 // whereabouts gives a shape, and the named variable nearest to v, which tells the user the layer.
 func (c *Graph) whereabouts(v *vertex, shape tensor.Shape) string {
-	if c.nearest == nil {
-		c.findNearest()
-	}
+	c.findingNearest.Do(c.findNearest)
 	if near := c.nearest[v.index].node; near != nil && near != v.node {
 		return fmt.Sprintf("shape %v, near %q", shape, stock.Name(near))
 	}

@@ -44,8 +44,9 @@ type Input struct {
 	ID     ir.ID
 	Source ir.Source
 	bridge.Layout
-	IsLearned bool // it is a variable that has a gradient
-	IsWritten bool // it is a cache, which the run writes in place
+	IsLearned bool  // it is a variable that has a gradient
+	IsWritten bool  // it is a cache, which the run writes in place
+	Slot      *Slot // if the caller of a function gives its memory
 
 	node  *G.Node
 	state G.Value // in place of a node, for an operation's own tensor, such as a running mean
@@ -59,19 +60,22 @@ func (in *Input) Value() G.Value {
 	return in.state
 }
 
-// IsCurrent reports whether everything that the program assumed is still so. It skips
+// AssumptionsHold reports whether all that the program assumed of its graph's values is still so. It skips
 // an input that is not usable, which is the run's to report.
-func (p *Program) IsCurrent() bool {
+func (p *Program) AssumptionsHold() bool {
 	for i := range p.Inputs {
 		in := &p.Inputs[i]
-		if v := in.Value(); bridge.Err(v) == nil && !in.Fits(v) {
+		if v := in.Value(); in.Slot == nil && bridge.Err(v) == nil && !in.Fits(v) {
 			return false
 		}
 	}
-	for _, holds := range p.assumptions {
-		if !holds() {
-			return false
-		}
+	return !slices.ContainsFunc(p.assumptions, func(holds func() bool) bool { return !holds() })
+}
+
+// IsCurrent reports whether the program's assumptions hold, and it still gives the graph's other machines what they need.
+func (p *Program) IsCurrent() bool {
+	if !p.AssumptionsHold() {
+		return false
 	}
 	if version := p.graph.Version(len(p.forOthers) > 0); version != p.version {
 		if slices.ContainsFunc(p.discarded, p.graph.isAnOutput) || slices.ContainsFunc(p.forOthers, func(v *vertex) bool { return !p.graph.isAnOutput(v) }) {
@@ -102,6 +106,8 @@ func (p *Program) Unbind() {
 //
 // target returns the capabilities of the back end, which the program then assumes.
 func (c *Graph) Lower(target func() ir.Capabilities) *Program {
+	c.forms.Lock()
+	defer c.forms.Unlock()
 	b, size := idleBuilder.Take(), len(c.all)
 	*b = builder{
 		Builder: cmp.Or(b.Builder, new(build.Builder)), graph: c, values: slices.Grow(b.values, size)[:size], program: &Program{Program: b.built, graph: c, builder: b},
@@ -160,16 +166,12 @@ func (b *builder) build() (err error) {
 			return err
 		}
 	}
-	for _, v := range b.graph.all {
-		if v.isAmbiguous {
-			b.program.neverBound = append(b.program.neverBound, v)
-		}
-		b.RecycleFormulas()
-		if v.needed {
-			if err := b.deliver(v); err != nil {
-				return err
-			}
-		}
+	deliver := b.deliverNodes
+	if b.graph.Slots != nil {
+		deliver = b.deliverFunction
+	}
+	if err := deliver(); err != nil {
+		return err
 	}
 	b.deliverStatistics()
 	if err := b.deliverLayerStatistics(); err != nil {

@@ -168,6 +168,9 @@ func (b *builder) deliverLayerStatistics() error {
 	for _, of := range slices.SortedFunc(maps.Keys(b.statistics), func(x, y *vertex) int { return int(x.index - y.index) }) {
 		next := b.statistics[of]
 		b.enter(next.setBy)
+		if b.graph.Slots != nil && !b.graph.Slots[of.node].MaySet {
+			return fmt.Errorf("it moves the statistic %q, which is no State: get it from Graph.State", title(of.node))
+		}
 		if slices.ContainsFunc(b.program.Deliveries, func(d Delivery) bool { return d.Action == SetVariable && d.Node == of.node }) {
 			return fmt.Errorf("it moves the statistic %q, which gorgonia.Set writes too", title(of.node))
 		}

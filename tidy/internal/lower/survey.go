@@ -4,31 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync"
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy/internal/siblings"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
-
-// Settings are a machine's options. Package graph documents each.
-type Settings struct {
-	BindDuals bool
-	Duals     G.Nodes // the arguments of BindDualValues
-	InPlace   bool
-
-	Backprop bool
-	Cost     *G.Node
-	Wrt      G.Nodes // the nodes that Backprop differentiates with respect to; none means every variable
-
-	Outputs            G.Nodes
-	Eval, Trace, Fast  bool
-	WatchNaN, WatchInf bool
-	Seed               *uint64
-	Budget             int64       // zero for none
-	GPU                offload.GPU // nil for the host
-}
 
 // Graph is what a machine knows of its graph, whatever the shapes.
 type Graph struct {
@@ -44,7 +26,10 @@ type Graph struct {
 	doubtful       map[*G.Node]bool // the nodes whose gradient a later G.Grad may have been meant to replace
 	hasNestedCosts bool             // a later cost depends on an earlier one
 
-	nearest []nearestVariable // by vertex, once a label has needed it
+	nearest        []nearestVariable // by vertex, once a label has needed it
+	findingNearest sync.Once
+
+	forms sync.Mutex // guards what the vertices have learned of their calls' results, which the runs of a function share
 }
 
 // Survey reads g, which may be a subgraph, and claims the mode of its dropouts and norms.
@@ -78,6 +63,9 @@ func Survey(g *G.ExprGraph, s Settings) (*Graph, error) {
 	c.findWarnings(whole)
 	return c, nil
 }
+
+// Nodes returns how many nodes the graph has.
+func (c *Graph) Nodes() int { return len(c.all) }
 
 // isPure reports whether n's operation implements graph.Pure.
 func isPure(n *G.Node) bool {

@@ -15,6 +15,9 @@ import (
 
 // chooseResults marks the nodes of g whose values its user reads.
 func (c *Graph) chooseResults(g, whole *G.ExprGraph) error {
+	if c.Slots != nil {
+		return cmp.Or(c.checkFunction(), c.chooseFunctionResults(whole))
+	}
 	var roots G.Nodes
 	if whole != g {
 		roots = stock.Roots(g)
@@ -56,6 +59,9 @@ func (c *Graph) gradientOf(v *vertex) *vertex {
 
 // chooseGradients decides which of G.Grad's gradients are added to a node's own, and which are only kept on their nodes.
 func (c *Graph) chooseGradients() {
+	if c.Slots != nil {
+		return
+	}
 	listed := make(map[*G.Node]bool, len(c.Duals))
 	for _, n := range c.Duals {
 		listed[n] = true

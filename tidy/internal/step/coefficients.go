@@ -27,6 +27,7 @@ const (
 	oneMinusBeta2
 	biasCorrection1
 	biasCorrection2
+	gradientScale
 	numCoefficients
 )
 
@@ -62,6 +63,7 @@ func coefficientsOf[T kernel.Float](s *stock.Solver) (c [numCoefficients]T) {
 	c[negatedRate], c[epsilon], c[decay], c[oneMinusDecay] = T(-s.Rate), T(s.Epsilon), T(s.Decay), T(1-s.Decay)
 	c[l1Rate], c[l2Rate], c[inverseBatch], c[upperBound], c[lowerBound] = T(s.L1Rate), T(s.L2Rate), 1/T(s.BatchSize), T(s.Bound), T(-s.Bound)
 	c[beta1], c[beta2], c[oneMinusBeta1], c[oneMinusBeta2] = T(s.Beta1), T(s.Beta2), 1-T(s.Beta1), 1-T(s.Beta2)
+	c[gradientScale] = T(s.Scale)
 	if s.Method == stock.AdamW {
 		c[decay], c[oneMinusBeta1], c[oneMinusBeta2] = T(1-s.Rate*s.Decay), T(1-s.Beta1), T(1-s.Beta2)
 	}

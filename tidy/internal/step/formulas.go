@@ -60,9 +60,16 @@ func (f *formula) coefficient(position int) ir.Ref {
 	return f.Read(ir.View{Value: f.coefficients, Offset: position})
 }
 
+func (f *formula) gradient() ir.Ref {
+	if f.Scaled {
+		return f.Mul(f.get(gradientOperand), f.coefficient(gradientScale))
+	}
+	return f.get(gradientOperand)
+}
+
 // update adds the one instruction that steps the weight.
 func (f *formula) update() {
-	w, g := f.get(weightOperand), f.get(gradientOperand)
+	w, g := f.get(weightOperand), f.gradient()
 	switch f.Method {
 	case stock.Vanilla:
 		w = f.descend(w, f.adjusted(w, g))
@@ -152,7 +159,7 @@ func (f *formula) adaptive(w, g, squares ir.Ref) ir.Ref {
 // They leave the differences in the state, which the update then overwrites.
 func (f *formula) secant() {
 	f.set(firstState, f.Sub(f.get(weightOperand), f.get(firstState)))
-	f.set(secondState, f.Sub(f.get(gradientOperand), f.get(secondState)))
+	f.set(secondState, f.Sub(f.gradient(), f.get(secondState)))
 	f.Emit()
 	f.dotProduct(f.views[firstState], f.views[secondState])
 	f.dotProduct(f.views[secondState], f.views[secondState])

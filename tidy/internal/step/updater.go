@@ -37,9 +37,7 @@ func stepCompiled(s *stock.Solver, model []G.ValueGrad, entries []entry) error {
 		u = new(updater)
 	}
 	defer func() {
-		for _, g := range u.groups {
-			g.release()
-		}
+		u.release()
 		kept.Store(u)
 	}()
 
@@ -60,7 +58,11 @@ func stepCompiled(s *stock.Solver, model []G.ValueGrad, entries []entry) error {
 			return entryError(model, i, err)
 		}
 	}
-	if err := u.run(s, needsSecant); err != nil {
+	err := u.compile(s)
+	if err == nil {
+		err = u.run(s, needsSecant)
+	}
+	if err != nil {
 		return fmt.Errorf("graph: Step: %w", u.invalidate(err))
 	}
 	for i, e := range entries {
@@ -101,17 +103,31 @@ func (u *updater) groupOn(gpu offload.GPU) *group {
 	return u.groups[i]
 }
 
-// run compiles what has changed, chooses the step's coefficients, and updates every group's weights.
-func (u *updater) run(s *stock.Solver, needsSecant bool) (err error) {
+// release drops the step's tensors.
+func (u *updater) release() {
+	for _, g := range u.groups {
+		g.release()
+	}
+}
+
+// compile compiles what has changed since the last step.
+func (u *updater) compile(s *stock.Solver) error {
 	u.groups = slices.DeleteFunc(u.groups, func(g *group) bool { return g.count == 0 })
 	for _, g := range u.groups {
 		if err := g.compile(s.UpdateRule); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// run chooses the step's coefficients, and updates every group's weights.
+func (u *updater) run(s *stock.Solver, needsSecant bool) error {
 	if needsSecant {
+		u.coefficients.set(s)
 		var sums [2]float64
 		for _, g := range u.groups {
+			u.coefficients.bind(g.secant.Memory)
 			if err := g.addSecants(&sums); err != nil {
 				return err
 			}

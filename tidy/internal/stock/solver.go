@@ -29,6 +29,7 @@ const (
 type UpdateRule struct {
 	Method              Method
 	L1, L2, Batch, Clip bool // which of these adjustments of the gradient are on
+	Scaled              bool // the gradient is first multiplied by Solver.Scale, which none of Gorgonia's solvers does by itself
 }
 
 // States returns how many tensors of state the solver has for each weight.
@@ -47,6 +48,7 @@ type Solver struct {
 	UpdateRule
 	Rate, Epsilon, Decay, Beta1, Beta2 float64
 	L1Rate, L2Rate, BatchSize, Bound   float64
+	Scale                              float64
 
 	// Key identifies a solver for as long as it exists.
 	Key *float64
@@ -265,6 +267,18 @@ func (s *Solver) Progress() float64 {
 		return s.Rate
 	}
 	return 0
+}
+
+// WithOwnProgress returns a copy of s whose steps do not write to the solver. Its [Solver.Progress] is the given one, or if hasStepped is false a new solver's.
+func (s Solver) WithOwnProgress(progress float64, hasStepped bool) Solver {
+	if !hasStepped {
+		progress = 0
+	} else if s.Method == BarzilaiBorwein {
+		s.Rate = progress
+	}
+	s.steps, s.stepsW, s.chosenRate = new(int(progress)), &progress, new(float64)
+	s.cache, s.states = nil, reflect.Value{}
+	return s
 }
 
 // CountsSteps reports whether [Solver.Progress] is a count of steps.

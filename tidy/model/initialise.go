@@ -1,0 +1,113 @@
+package model
+
+import (
+	"fmt"
+	"reflect"
+	"runtime/debug"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+)
+
+// A weight gets its value only when that is needed. So planning allocates none, and a Load runs no initialiser.
+
+// initialise gives the entries their values. Initialisers run in the order in which they were asked for, so
+// those before the last of these run too. The caller holds no lock of the weights.
+//
+// What an initialiser returns is garbage as large as the weight, so it is collected now and then. With frugally, that is every few MiB.
+func (w *store) initialise(frugally bool, entries ...*entry) error {
+	hasNoValue := func(e *entry) bool { return e.value == nil }
+	next := func() (e *entry, init G.InitWFn, err error) {
+		err = w.reading(func() error {
+			if slices.ContainsFunc(entries, hasNoValue) {
+				e = w.pending[slices.IndexFunc(w.pending, hasNoValue)]
+				init = e.init
+			}
+			return nil
+		})
+		return e, init, err
+	}
+	if e, _, err := next(); e == nil {
+		return err
+	}
+	return w.initialising.Do(func() error {
+		const few = 2 << 20
+		var garbage, made int64
+		for {
+			e, init, err := next()
+			if garbage >= few && (e == nil || frugally || garbage > made/4) {
+				debug.FreeOSMemory()
+				garbage = 0
+			}
+			if e == nil {
+				return err
+			}
+			if err := w.initialiseOne(e, init); err != nil {
+				return fmt.Errorf("initialising %q: %w", e.name, err)
+			}
+			garbage, made = garbage+e.bytes(), made+e.bytes()
+		}
+	})
+}
+
+// initialiseAll is initialise for every entry.
+func (w *store) initialiseAll(frugally bool) error {
+	w.mu.RLock()
+	pending := slices.Clone(w.pending)
+	w.mu.RUnlock()
+	return w.initialise(frugally, pending...)
+}
+
+func (w *store) initialiseOne(e *entry, init G.InitWFn) error {
+	var elements any
+	err := recovering(func() error {
+		if len(e.Shape) == 0 {
+			elements = init(e.Dtype, 1)
+		} else {
+			elements = init(e.Dtype, slices.Clone(e.Shape)...)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if size := ir.Size(e.Shape); reflect.TypeOf(elements) != reflect.SliceOf(e.Dtype.Type) || reflect.ValueOf(elements).Len() != size {
+		return fmt.Errorf("its initialiser must return a []%v of length %d", e.Dtype, size)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.value != nil || w.closed { // it was set or loaded meanwhile
+		return nil
+	}
+	v, err := w.newTensor(purposeWeights, e.Form)
+	if err == nil {
+		err = copyValue(v, tensor.New(tensor.WithBacking(elements)))
+	}
+	if err != nil {
+		bridge.Discard(v)
+		return err
+	}
+	e.value, e.init = v, nil
+	for len(w.pending) > 0 && w.pending[0].value != nil {
+		w.pending = w.pending[1:]
+	}
+	return nil
+}
+
+// recovering calls the user's code, and returns a panic in it as an error.
+func recovering(fn func() error) (err error) {
+	defer func() {
+		switch p := recover().(type) {
+		case nil:
+		case error:
+			err = p
+		default:
+			err = fmt.Errorf("panic: %v", p)
+		}
+	}()
+	return fn()
+}

@@ -1,0 +1,141 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/checkpoint"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
+)
+
+// description is all of a trainer's checkpoint but its tensors. docs/checkpoints.md has the format.
+// Floats are stored as their bits, since JSON has none that is not finite.
+type description struct {
+	Steps    int64        `json:"steps"`
+	Waiting  int          `json:"waiting"`
+	Seed     uint64       `json:"seed,string"`
+	Runs     uint64       `json:"runs,string"`
+	GradNorm uint64       `json:"grad_norm_bits,string"`
+	Groups   []savedGroup `json:"groups"`
+	Ints     []string     `json:"ints,omitempty"` // the tensors that are of the type Int, and not Int64
+
+	// Admits is as a trainer's, if IsFixed is set.
+	IsFixed bool     `json:"fixed"`
+	Admits  []string `json:"admits,omitempty"`
+}
+
+type savedGroup struct {
+	Solver     string   `json:"solver"`
+	Weights    []string `json:"weights"`
+	HasStepped bool     `json:"stepped"`
+	Progress   uint64   `json:"progress_bits,string"`
+}
+
+func gradientName(weight string) string { return reservedPrefix + "grad." + weight }
+
+func stateName(weight string, i int) string {
+	return fmt.Sprint(reservedPrefix, "solver.", i, ".", weight)
+}
+
+// Save writes one file, atomically, from which [Trainer.Load] goes on with the same bits. It has all of the Weights, the state of each group's
+// solver, the gradients of the runs since the last step, the count of steps and the random stream. It does not have the solvers' settings.
+func (t *Trainer) Save(path string) error {
+	return t.inTurn("Save", func() error {
+		err := t.refuseCustomSolvers("it")
+		if err == nil && t.memory > 0 {
+			err = t.makeRoom(nil)
+		}
+		for isSaved := false; err == nil && !isSaved; { // another goroutine's graph may ask for a new weight meanwhile
+			if err = t.weights.initialiseAll(t.memory > 0); err == nil {
+				err = t.writing(func() (err error) {
+					isSaved, err = t.save(path)
+					return err
+				})
+			}
+		}
+		return err
+	})
+}
+
+// save writes the file, unless some weight has no value. The caller holds writing.
+func (t *training) save(path string) (isSaved bool, err error) {
+	t.weights.mu.RLock()
+	values, isComplete := t.weights.values()
+	t.weights.mu.RUnlock()
+	if !isComplete {
+		return false, nil
+	}
+	d := description{
+		Steps: t.steps.Load(), Waiting: t.waiting, Seed: t.seed, Runs: t.runs, GradNorm: t.gradNorm.Load(),
+		IsFixed: t.admits != nil, Admits: slices.Sorted(maps.Keys(t.admits)),
+	}
+	for _, v := range values {
+		if v.Value.Dtype() == tensor.Int {
+			d.Ints = append(d.Ints, v.Name)
+		}
+	}
+	for _, g := range t.groups {
+		solver, _ := stock.SolverOf(g.Solver)
+		saved := savedGroup{Solver: solver.Name(), Weights: []string{}, HasStepped: g.stepper.HasStepped, Progress: math.Float64bits(g.stepper.Progress)}
+		for _, p := range t.membersOf(g) {
+			saved.Weights = append(saved.Weights, p.name)
+			if t.waiting > 0 {
+				values = append(values, checkpoint.Named{Name: gradientName(p.name), Value: p.gradient})
+			}
+			for i := 0; saved.HasStepped && i < len(p.state); i++ {
+				values = append(values, checkpoint.Named{Name: stateName(p.name, i), Value: p.state[i]})
+			}
+		}
+		d.Groups = append(d.Groups, saved)
+	}
+	text, err := json.Marshal(d)
+	if err != nil {
+		return false, err
+	}
+	return true, write(path, checkpoint.TrainerMetadata(string(text)), values)
+}
+
+// Save writes the tensors to a plain safetensors file, atomically. [Trainer.Load] reads it, as do other tools.
+func (w *Weights) Save(path string) (err error) {
+	for isSaved := false; err == nil && !isSaved; {
+		if err = w.initialiseAll(false); err == nil {
+			err = w.reading(func() error {
+				var values []checkpoint.Named
+				if values, isSaved = w.values(); !isSaved {
+					return nil
+				}
+				return write(path, map[string]string{"format": "pt"}, values)
+			})
+		}
+	}
+	return failure("Save", err)
+}
+
+// values returns the tensors, sorted by name, and whether all have a value. The caller holds mu.
+func (w *store) values() (values []checkpoint.Named, isComplete bool) {
+	for _, name := range slices.Sorted(maps.Keys(w.entries)) {
+		if w.entries[name].value == nil {
+			return nil, false
+		}
+		values = append(values, checkpoint.Named{Name: name, Value: w.entries[name].value})
+	}
+	return values, true
+}
+
+func write(path string, metadata map[string]string, values []checkpoint.Named) error {
+	for _, v := range values {
+		if err := bridge.Err(v.Value); err != nil {
+			return fmt.Errorf("%q: %w", v.Name, err)
+		}
+	}
+	if err := checkpoint.Write(path, metadata, values); err != nil {
+		return fmt.Errorf("%q: %w", path, err)
+	}
+	return nil
+}

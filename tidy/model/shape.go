@@ -1,0 +1,268 @@
+package model
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/tensortidy/tensortidy/internal/logs"
+	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/internal/unscoped"
+	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/building"
+	"github.com/tensortidy/tensortidy/tidy/internal/executor"
+	"github.com/tensortidy/tensortidy/tidy/internal/lower"
+)
+
+// shape is a Build compiled for one list of input shapes and types, on one device. Its function's slots are the inputs, and then the entries.
+type shape struct {
+	executor.Function
+	entries []*entry
+	groups  []*group // by entry: the one that trains it, or nil
+	states  []*entry // those that a run may set
+
+	key  string
+	size int64 // roughly, on Go's heap
+
+	compiling sync.Once
+	err       error // of that
+	isFitted  bool  // a trainer has fitted it into its Memory
+}
+
+// compiler makes the shapes of one Build, and keeps the most recently used.
+type compiler struct {
+	weights  *store
+	build    Build
+	settings lower.Settings
+	groupOf  func(name string) *group // nil unless it is a trainer's
+	err      error                    // in the arguments that it was made from
+
+	mu     sync.Mutex
+	shapes []*shape // the most recently used first
+}
+
+// mostShapeBytes bounds the shapes of a compiler, but for the two most recent. Go's garbage may double it.
+const mostShapeBytes = 12 << 20
+
+func (c *compiler) init(w *Weights, b Build, opts []graph.Option) error {
+	c.weights, c.build = &w.store, b
+	s, err := lower.SettingsOf(opts)
+	c.settings = lower.Settings{Fast: s.Fast, Seed: s.Seed, WatchNaN: s.WatchNaN, WatchInf: s.WatchInf, Budget: s.Budget}
+	switch {
+	case b == nil:
+		return errors.New("the Build is nil")
+	case s.BindDuals || s.Backprop || s.InPlace || s.Eval || s.Trace || s.Outputs != nil || s.HasDevice:
+		return errors.New("of graph's options, a model takes only Fast, Seed, Budget, WithNaNWatch and WithInfWatch. To choose a device, call Weights.Move")
+	}
+	return err
+}
+
+// keyOf checks the inputs, and encodes what a shape depends on.
+func keyOf(key []byte, inputs []tensor.Tensor, gpu offload.GPU) ([]byte, error) {
+	for i, t := range inputs {
+		err := checkTensor(t)
+		if err == nil && slices.Contains(t.Shape(), 0) {
+			err = fmt.Errorf("it is empty, with the shape %v", t.Shape())
+		} else if err == nil && offload.Where(t) != nil && offload.Where(t) != gpu {
+			err = fmt.Errorf("it is on %s, where the weights are not", offload.Where(t).Name())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("input %d: %w", i, err)
+		}
+		key = append(key, byte(t.Dtype().Kind()), byte(len(t.Shape())), 0)
+		if offload.Where(t) != nil {
+			key[len(key)-1] = 1
+		}
+		for _, length := range t.Shape() {
+			key = binary.AppendUvarint(key, uint64(length))
+		}
+	}
+	return key, nil
+}
+
+// cached returns the shape for a key and a device, or nil, and makes it the most recent.
+func (c *compiler) cached(key []byte, gpu offload.GPU) *shape {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, s := range c.shapes {
+		if s.key == string(key) && s.Graph.GPU == gpu {
+			copy(c.shapes[1:], c.shapes[:i])
+			c.shapes[0] = s
+			return s
+		}
+	}
+	return nil
+}
+
+// shapeFor returns the compiled shape for the inputs. If it has to build one, it does so inside around, unless that is nil.
+func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) error) (s *shape, err error) {
+	if c.weights == nil {
+		return nil, errors.New("it did not come from Weights.Func or Weights.Trainer")
+	}
+	if building.Graphs.IsHeldHere() {
+		return nil, building.ErrReentered
+	}
+	var gpu offload.GPU
+	var room [64]byte
+	key := room[:0]
+	err = c.weights.reading(func() (err error) {
+		gpu = c.weights.gpu
+		key, err = keyOf(key, inputs, gpu)
+		return errors.Join(c.err, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if s = c.cached(key, gpu); s != nil {
+		return s, c.compile(s)
+	}
+	build := func() error {
+		err := building.Graphs.Do(func() (err error) {
+			if s = c.cached(key, gpu); s == nil {
+				s, err = c.newShape(string(key), inputs, gpu)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return c.compile(s)
+	}
+	if around == nil {
+		return s, build()
+	}
+	return s, around(build)
+}
+
+// newShape builds and surveys a graph, and adds it to the cache. The caller holds building.Graphs.
+func (c *compiler) newShape(key string, inputs []tensor.Tensor, gpu offload.GPU) (*shape, error) {
+	g := &Graph{ExprGraph: G.NewGraph(), weights: c.weights, byName: map[string]*request{}}
+	s, settings := &shape{key: key}, c.settings
+	settings.GPU, settings.Slots = gpu, map[*G.Node]lower.Slot{}
+	_, err := unscoped.Make("constants", func() (*G.ExprGraph, error) { // the graph's variables outlive the caller's scope
+		return g.ExprGraph, recovering(func() error { return c.fill(s, g, inputs, &settings) })
+	})
+	g.weights = nil
+	if g.err != nil {
+		err = g.err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("Build: %w", err) //nolint:staticcheck // it is a name
+	}
+	if s.Graph, err = lower.Survey(g.ExprGraph, settings); err != nil {
+		return nil, err
+	}
+	if s.entries, err = c.weights.register(g.asked); err != nil {
+		return nil, err
+	}
+	for i, r := range g.asked {
+		if r.isState {
+			s.states = append(s.states, s.entries[i])
+		}
+	}
+	for _, w := range s.Graph.Warnings {
+		logs.WarnOnce(w.Kind, w.Text)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shapes = slices.Insert(c.shapes, 0, s)
+	return s, nil
+}
+
+// fill calls Build, and says in the settings what each variable is for. It sets the groups of s.
+func (c *compiler) fill(s *shape, g *Graph, inputs []tensor.Tensor, settings *lower.Settings) (err error) {
+	nodes := make(G.Nodes, len(inputs))
+	for i, t := range inputs {
+		if nodes[i], err = g.newVariable(fmt.Sprint("input ", i), bridge.Form{Dtype: t.Dtype(), Shape: t.Shape()}); err != nil {
+			return err
+		}
+		settings.Slots[nodes[i]] = lower.Slot{Index: i, GPU: offload.Where(t), MayCache: true}
+	}
+	outputs, err := c.build(g, nodes)
+	if err != nil {
+		return err
+	}
+	if settings.Outputs, err = g.checkOutputs(outputs); err != nil {
+		return err
+	}
+	trains := c.groupOf != nil
+	s.groups = make([]*group, len(g.asked))
+	for i, r := range g.asked {
+		settings.Slots[r.node] = lower.Slot{Index: len(inputs) + i, GPU: settings.GPU, MaySet: trains && r.isState}
+		if trains && !r.isState {
+			s.groups[i] = c.groupOf(r.name)
+		}
+		if s.groups[i] != nil {
+			settings.Wrt = append(settings.Wrt, r.node)
+		}
+	}
+	cost := settings.Outputs[0]
+	if trains && (cost.Shape().TotalSize() > 1 || cost.Dtype() != tensor.Float32 && cost.Dtype() != tensor.Float64) {
+		return fmt.Errorf("the first output is the cost, which must be one float, and it is a %v of shape %v", cost.Dtype(), cost.Shape())
+	}
+	settings.Eval, settings.Cost = !trains, cost
+	settings.Backprop, settings.InPlace = settings.Wrt != nil, settings.Wrt != nil
+	return nil
+}
+
+// compile plans a new shape, once, and then makes room for it in the cache. One that fails is not kept.
+func (c *compiler) compile(s *shape) error {
+	s.compiling.Do(func() {
+		s.err = s.Compile(c.settings.Budget)
+		if s.err == nil && c.settings.Budget > 0 {
+			_, s.err = s.Describe()
+		}
+		var size int64
+		if s.err == nil {
+			size = s.Size()
+		}
+		room, kept := int64(mostShapeBytes), 0
+		c.keepOnly(func(other *shape) bool {
+			if other == s {
+				s.size = size
+			}
+			room -= other.size
+			kept++
+			return (other != s || s.err == nil) && (room >= 0 || kept <= 2)
+		})
+	})
+	return s.err
+}
+
+// keepOnly drops the shapes that keep does not choose. It asks from the most recent to the least.
+func (c *compiler) keepOnly(keep func(*shape) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shapes = slices.DeleteFunc(c.shapes, func(s *shape) bool {
+		if keep(s) {
+			return false
+		}
+		_ = s.Close() // if that fails, closing the device frees the rest
+		return true
+	})
+}
+
+// plan describes a shape.
+func (s *shape) plan() (p graph.Plan, err error) {
+	d, err := s.Describe()
+	p.PeakBytes, p.RecomputedBytes, p.ThroughDo, p.OnHost, p.Warnings = d.PeakBytes, d.RecomputedBytes, d.ThroughDo, d.OnHost, d.Warnings
+	executor.Attach(&p, d)
+	return p, err
+}
+
+// errMoved ends a try at a run whose shape is for the device that the weights were on before.
+var errMoved = errors.New("the weights have moved")
+
+func checkContext(ctx context.Context) error {
+	if ctx == nil {
+		return errors.New("the context is nil")
+	}
+	return nil
+}

@@ -1,0 +1,208 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/internal/unscoped"
+	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/building"
+	"github.com/tensortidy/tensortidy/tidy/internal/step"
+	"github.com/tensortidy/tensortidy/tidy/internal/stock"
+)
+
+// Step moves the weights by the mean of the gradients of the runs since the last step. Each run counts once, whatever the size of its inputs.
+// Each solver has the settings that it has at that moment.
+//
+// If a gradient is not finite, Step moves nothing and discards the gradients. Its error names the weight, and wraps [ErrDiscarded].
+func (t *Trainer) Step() error {
+	return t.inTurn("Step", func() error {
+		if err := t.makeNodes(); err != nil {
+			return err
+		}
+		if t.memory > 0 {
+			if err := t.makeRoom(nil); err != nil {
+				return err
+			}
+		}
+		_, err := unscoped.Make(purposeSolver, func() (struct{}, error) { return struct{}{}, t.writing(t.step) }) // no Limit may stop it halfway
+		return err
+	})
+}
+
+// step is Step for a caller that holds writing.
+func (t *training) step() error {
+	if t.waiting == 0 {
+		return errors.New("no run has succeeded since the last step")
+	}
+	all := t.inOrder()
+	for _, p := range all {
+		for _, v := range append([]G.Value{p.value, p.gradient}, p.state...) {
+			if err := bridge.Err(v); err != nil {
+				return fmt.Errorf("%q: %w", p.name, err)
+			}
+		}
+	}
+	norm, notFinite, err := t.norm.Of(gradientsOf(all))
+	if err != nil {
+		return err
+	}
+	if notFinite >= 0 {
+		t.discard()
+		return fmt.Errorf("the gradient of %q holds a NaN or an infinity; %w", all[notFinite].name, ErrDiscarded)
+	}
+	norm /= float64(t.waiting)
+	scale := 1 / float64(t.waiting)
+	if t.clipNorm > 0 && norm > t.clipNorm {
+		scale *= t.clipNorm / norm
+	}
+	for _, g := range t.groups {
+		defer g.stepper.Release()
+		if err := t.prepareGroup(g, scale); err != nil {
+			return err
+		}
+	}
+	if err := t.moveWeights(scale); err != nil {
+		return err
+	}
+	t.waiting, t.admits = 0, map[string]bool{}
+	t.gradNorm.Store(math.Float64bits(norm))
+	t.steps.Add(1)
+	return nil
+}
+
+func gradientsOf(parameters []*parameter) []G.Value {
+	gradients := make([]G.Value, len(parameters))
+	for i, p := range parameters {
+		gradients[i] = p.gradient
+	}
+	return gradients
+}
+
+// membersOf returns a group's parameters, sorted by name.
+func (t *training) membersOf(g *group) (members []*parameter) {
+	for _, p := range t.inOrder() {
+		if p.group == g {
+			members = append(members, p)
+		}
+	}
+	return members
+}
+
+// prepareGroup makes the state of one of Gorgonia's solvers, and readies its step.
+func (t *training) prepareGroup(g *group, scale float64) error {
+	if g.isCustom {
+		return nil
+	}
+	var weights [][]G.Value
+	for _, p := range t.membersOf(g) {
+		if err := t.makeState(p); err != nil {
+			return err
+		}
+		weights = append(weights, append([]G.Value{p.value, p.gradient}, p.state...))
+	}
+	solver, _ := stock.SolverOf(g.Solver)
+	return g.stepper.Prepare(solver, scale, weights)
+}
+
+// makeState gives p zeros for the tensors of state that it lacks.
+func (t *training) makeState(p *parameter) error {
+	for len(p.state) < p.group.states {
+		v, err := t.weights.newTensor(purposeSolver, p.Form)
+		if err != nil {
+			return err
+		}
+		p.state = append(p.state, v)
+	}
+	return nil
+}
+
+// moveWeights steps every group, while no Call runs. The user's solvers come first, since they are the likeliest to fail.
+func (t *training) moveWeights(scale float64) error {
+	w := t.weights
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, g := range t.groups {
+		if !g.isCustom {
+			continue
+		}
+		if err := t.stepCustom(g, scale); err != nil {
+			t.discard()
+			return fmt.Errorf("%w; %w", err, ErrDiscarded)
+		}
+	}
+	for _, g := range t.groups {
+		if g.isCustom {
+			continue
+		}
+		if err := g.stepper.Run(); err != nil {
+			w.markDamaged(fmt.Errorf("a step failed halfway: %w", err), t.parameterNames())
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *training) parameterNames() (names []string) {
+	for _, p := range t.inOrder() {
+		names = append(names, p.name)
+	}
+	return names
+}
+
+// markDamaged has the weights fail until a Load has read the named tensors. The caller holds writing and mu.
+func (w *store) markDamaged(why error, names []string) {
+	if w.damaged == nil {
+		w.damaged = map[string]bool{}
+	}
+	for _, name := range names {
+		w.damaged[name] = true
+	}
+	w.damage = why
+}
+
+// makeNodes gives a node to each weight that a solver of the user's steps, since that may expect one.
+func (t *training) makeNodes() error {
+	if t.refuseCustomSolvers("") == nil {
+		return nil
+	}
+	return building.Graphs.Do(func() error {
+		return t.writing(func() (err error) {
+			for _, p := range t.parameters {
+				if p.group.isCustom && p.node == nil && err == nil {
+					p.node, err = (&Graph{ExprGraph: G.NewGraph()}).newVariable(p.name, p.Form)
+				}
+			}
+			return err
+		})
+	})
+}
+
+// stepCustom calls the Step of a solver of the user's.
+func (t *training) stepCustom(g *group, scale float64) error {
+	members := t.membersOf(g)
+	if err := step.Scale(gradientsOf(members), scale); err != nil {
+		return err
+	}
+	model := make([]G.ValueGrad, len(members))
+	for i, p := range members {
+		stock.Bind(p.node, p.value)
+		stock.BindGradient(p.node, p.gradient)
+		defer stock.Unbind(p.node)
+		model[i], p.isShared = p.node, true
+	}
+	err := recovering(func() error { return graph.Step(g.Solver, model) })
+	for _, p := range members {
+		if v := p.node.Value(); err == nil && v != p.value { // the solver has bound another tensor
+			if err = p.fits(bridge.Form{Dtype: v.Dtype(), Shape: v.Shape()}); err == nil {
+				err = copyValue(p.value, v)
+			}
+		}
+		err = errors.Join(err, bridge.Zero(p.gradient))
+	}
+	return err
+}
