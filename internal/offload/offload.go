@@ -55,11 +55,14 @@ func (h *Handle) handle() *Handle { return h }
 type Device interface{ handle() *Handle }
 
 // Behind returns d's GPU, or nil for the host.
-func Behind(d Device) (GPU, error) {
+func Behind(d Device) GPU { return d.handle().gpu }
+
+// GPUOf is Behind for a device from the user, which may be nil.
+func GPUOf(d Device) (GPU, error) {
 	if v := reflect.ValueOf(d); d == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("the device is nil: check the error of cuda.Open")
 	}
-	return d.handle().gpu, nil
+	return Behind(d), nil
 }
 
 // Array is the memory of a tensor on a GPU, which is dense and row-major.

@@ -16,7 +16,7 @@ type Device interface {
 }
 
 func gpuOf(d Device) (offload.GPU, error) {
-	gpu, err := offload.Behind(d)
+	gpu, err := offload.GPUOf(d)
 	if err != nil {
 		return nil, fmt.Errorf("graph: %w", err)
 	}

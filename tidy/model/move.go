@@ -11,7 +11,7 @@ import (
 // Move takes the weights to d, which may be the host, with the gradients and the solvers' state of their trainers. Their functions and
 // trainers then run there. Tensors of another type than the weights' stay on the host. After an error nothing has moved.
 func (w *Weights) Move(d graph.Device) error {
-	gpu, err := offload.Behind(d)
+	gpu, err := offload.GPUOf(d)
 	if err != nil {
 		return failure("Move", err)
 	}

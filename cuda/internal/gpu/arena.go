@@ -1,18 +1,17 @@
 package gpu
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/compile/plan"
 )
 
-// allocation is a part of a run's arena. first and last are the times of its first and last use, counted in commands.
+// allocation is a part of a run's arena. Its times are counted in commands.
 type allocation struct {
-	size, offset int64
-	first, last  int
-	isForBLAS    bool // cuBLAS uses it, so it needs the full alignment
+	plan.Extent
+	isForBLAS bool // cuBLAS uses it, so it needs the full alignment
 }
 
 // alignment is that of the driver's own allocations. cuBLAS chooses its kernels by it.
@@ -27,22 +26,22 @@ func (e *executable) layOutArena() {
 	var front int64
 	placed := map[*allocation]bool{nil: true}
 	for _, id := range slices.Concat(e.stages[0].uploads, e.lastStage().downloads) {
-		if a := allocations[id]; !placed[a] && a.size <= tiny && !a.isForBLAS {
-			a.offset, placed[a] = front, true
-			front += ceilDiv(a.size, word) * word
+		if a := allocations[id]; !placed[a] && a.Size <= tiny && !a.isForBLAS {
+			a.Offset, placed[a] = front, true
+			front += ceilDiv(a.Size, word) * word
 		}
 	}
-	var rest []*allocation
+	var rest []*plan.Extent
 	for _, a := range allocations {
 		if !placed[a] {
-			rest, placed[a] = append(rest, a), true
+			rest, placed[a] = append(rest, &a.Extent), true
 		}
 	}
-	e.arenaSize = pack(rest, front)
+	e.arenaSize = plan.Pack(rest, front, alignment)
 	e.offsets = make([]int64, len(allocations))
 	for id, a := range allocations {
 		if a != nil {
-			e.offsets[id] = a.offset
+			e.offsets[id] = a.Offset
 		}
 	}
 }
@@ -65,10 +64,10 @@ func (e *executable) allocations() []*allocation {
 				allocations[id] = allocations[from]
 			}
 			if allocations[id] == nil {
-				allocations[id] = &allocation{size: e.plan.Values[id].Bytes(), first: now}
+				allocations[id] = &allocation{Extent: plan.Extent{Size: e.plan.Values[id].Bytes(), First: now}}
 			}
 			a := allocations[id]
-			a.last, a.isForBLAS = now, a.isForBLAS || isForBLAS
+			a.Last, a.isForBLAS = now, a.isForBLAS || isForBLAS
 		}
 	}
 	run := func(b *batch) {
@@ -89,39 +88,4 @@ func (e *executable) allocations() []*allocation {
 	now = math.MaxInt
 	use(false, e.stored(e.plan.Results)...)
 	return allocations
-}
-
-// pack gives each allocation the lowest offset, from start on, at which it overlaps no other that is
-// live at the same time. It returns the size that the arena then needs.
-//
-// Taking the largest first wastes the least, but compares every pair. Taking them in order of time
-// compares each only with those that are live.
-func pack(allocations []*allocation, start int64) (end int64) {
-	const mostForPairs = 4096
-	byTime := len(allocations) > mostForPairs
-	slices.SortStableFunc(allocations, func(a, b *allocation) int {
-		if byTime {
-			return cmp.Compare(a.first, b.first)
-		}
-		return cmp.Compare(b.size, a.size)
-	})
-	var placed []*allocation // by offset
-	end = start
-	for _, this := range allocations {
-		if byTime {
-			placed = slices.DeleteFunc(placed, func(other *allocation) bool { return other.last < this.first })
-		}
-		this.offset = ceilDiv(start, alignment) * alignment
-		for _, other := range placed {
-			if other.offset >= this.offset+this.size {
-				break
-			}
-			if other.first <= this.last && this.first <= other.last {
-				this.offset = max(this.offset, ceilDiv(other.offset+other.size, alignment)*alignment)
-			}
-		}
-		at, _ := slices.BinarySearchFunc(placed, this.offset, func(other *allocation, offset int64) int { return cmp.Compare(other.offset, offset) })
-		placed, end = slices.Insert(placed, at, this), max(end, this.offset+this.size)
-	}
-	return end
 }

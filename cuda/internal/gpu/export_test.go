@@ -47,7 +47,7 @@ func RunApart(t *testing.T, e backend.Executable, r *backend.Runner) error {
 	for id, a := range apart.allocations() {
 		if a != nil && own[a] == 0 {
 			require.NoError(t, context.Bind(func() (err error) {
-				own[a], err = context.Alloc(a.size)
+				own[a], err = context.Alloc(a.Size)
 				return err
 			}))
 		}
