@@ -255,7 +255,7 @@ func TestABadFileNamesItsCauseAndChangesNothing(t *testing.T) {
 		`a "I32" of shape`:                    edited(`"F32"`, `"I32"`),
 		"does not follow":                     edited(`"data_offsets":[0,`, `"data_offsets":[4,`),
 		"after its closing brace":             stored(t, header+"}", data),
-		`version "2", and this release reads`: edited(`format":"1"`, `format":"2"`),
+		`version "3", and this release reads`: edited(`format":"1"`, `format":"3"`),
 		`the solver "Lion", not of Adam`:      edited(`"Adam"`, `"Lion"`),
 		"-1 is no count of steps":             edited(`progress":"1"`, `progress":"-1"`),
 	} {
