@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensortidy/tensortidy/cuda"
+	"github.com/tensortidy/tensortidy/tidy"
 )
 
 // needGPU skips a test unless the build has -tags tidycuda and there is a GPU.
@@ -39,10 +40,14 @@ func isEmulated() bool {
 	return runtime.GOOS == "linux" && running != program
 }
 
-func losses(t *testing.T, s settings) (all []float64, output string) {
+func skipIfSlow(t *testing.T) {
 	if hasRaceDetector() || isEmulated() {
 		t.Skip("it takes minutes under the race detector or an emulator")
 	}
+}
+
+func losses(t *testing.T, s settings) (all []float64, output string) {
+	skipIfSlow(t)
 	var out strings.Builder
 	require.NoError(t, run(s, &out))
 	for _, match := range regexp.MustCompile(`loss (\S+),`).FindAllStringSubmatch(out.String(), -1) {
@@ -61,6 +66,20 @@ func TestTheLossFallsAndABudgetChangesNoNumber(t *testing.T) {
 	require.Contains(t, out, "computes 0 B again")
 	require.NotContains(t, fittedOut, "computes 0 B again")
 	require.Equal(t, strings.Split(out, "A sample:")[1], strings.Split(fittedOut, "A sample:")[1])
+}
+
+func TestAMemoryLimitChangesNoNumber(t *testing.T) {
+	s := settings{steps: 2, batch: 16}
+	want, _ := losses(t, s)
+	s.memory = "1MiB"
+	err := run(s, io.Discard)
+	require.ErrorIs(t, err, tidy.ErrOutOfMemory)
+	least, err := parseSize(regexp.MustCompile(`the least that works is (\d+)`).FindStringSubmatch(err.Error())[1])
+	require.NoError(t, err)
+	s.memory = fmt.Sprint(least + 12<<20) // the test's own memory varies
+	got, out := losses(t, s)
+	require.Equal(t, want, got)
+	require.NotContains(t, out, "computes 0 B again")
 }
 
 func TestItGoesOnFromACheckpoint(t *testing.T) {
@@ -114,6 +133,8 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"want a size such as":     {budget: "lots"},
 		"0 bytes is not positive": {budget: "0"},
 		"the least that works is": {budget: "1KiB"},
+		`-memory "0"`:             {memory: "0"},
+		"and not both":            {memory: "1GiB", budget: "1GiB"},
 	} {
 		s.steps, s.batch = 1, 1
 		require.ErrorContains(t, run(s, io.Discard), want)

@@ -6,99 +6,97 @@ import (
 	"fmt"
 	"io/fs"
 	"log"
-	"math"
+	"math/rand/v2"
 	"os"
 	"os/signal"
+	"reflect"
 	"syscall"
+	"time"
 
-	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/gc"
-	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/tidy/model"
 )
 
-// This file is a training loop that can stop, and later go on from a checkpoint with the same bits.
-
-// newStepCounter adds a variable that each run adds 1 to. As a target of G.Set, it is saved in a checkpoint.
-func newStepCounter(g *G.ExprGraph) *G.Node {
-	count := G.NodeFromAny(g, 0.0, G.WithName("steps"))
-	one := G.NodeFromAny(g, 1.0, G.WithName("one step")) // Gorgonia would take a constant for its own float32 1
-	G.Set(count, G.Must(G.Add(count, one)))
-	return count
-}
-
-// trainingLoop is a model with all that it takes to train it.
+// trainingLoop can stop, and later go on from a checkpoint with the same bits.
 type trainingLoop struct {
-	machine *graph.Machine
-	solver  G.Solver
-	weights G.Nodes
-	counter *G.Node // from newStepCounter, called before the machine was made
-	file    string  // the checkpoint; empty for none
+	settings
+	corpus
+	weights *model.Weights
+	trainer *model.Trainer
 	log     *log.Logger
-
-	afterLoad func() error   // may refuse what the file held
-	feed      func(step int) // fills the inputs, from the step's number alone
-	afterStep func(step int)
 }
 
-// runUntil loads the checkpoint, if there is one, and trains until so many steps are done in all. It saves
-// then. If the memory guard or an interrupt stops it first, it saves too, and returns that as an error.
-func (t *trainingLoop) runUntil(steps int) error {
+// run loads the checkpoint, if there is one, and trains until so many steps are done in all. It then saves.
+// It also saves if an interrupt, the memory guard or an error stops it first, since a failed step changes no weight.
+func (t trainingLoop) run() (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := t.load(); err != nil {
-		return fmt.Errorf("-checkpoint: %w", err)
-	}
-	var err error
-	for step := t.stepsDone() + 1; step <= steps && err == nil; step++ {
-		if err = t.step(ctx, step); err != nil {
-			err = fmt.Errorf("step %d: %w", step, err)
+	if t.checkpoint != "" {
+		if err := tidy.Do(func(*tidy.Scope) error { return t.load() }); err != nil {
+			return fmt.Errorf("-checkpoint: %w", err)
 		}
 	}
-	// The guard and an interrupt stop it between two steps. Any other error could come between a run and its step, so nothing is saved.
-	if _, isGuard := errors.AsType[*gc.StopError](err); t.file == "" || err != nil && !isGuard && !errors.Is(err, context.Canceled) {
+	start := time.Now()
+	for step := t.trainer.Steps() + 1; step <= t.steps && err == nil; step++ {
+		var loss float32
+		if loss, err = tidy.Tidy(func(*tidy.Scope) (float32, error) { return t.step(ctx, step) }); err != nil {
+			err = fmt.Errorf("step %d: %w", step, err)
+		} else if step == 1 || step%20 == 0 || step == t.steps {
+			t.log.Printf("step %4d of %d, loss %.6f, %.0f s", step, t.steps, loss, time.Since(start).Seconds())
+		}
+	}
+	if t.checkpoint == "" {
 		return err
 	}
-	if saveErr := t.machine.Save(t.file, t.solver, t.weights); saveErr != nil {
+	t.trainer.Discard() // a run whose step failed will be repeated
+	if saveErr := t.trainer.Save(t.checkpoint); saveErr != nil {
 		return errors.Join(err, saveErr)
 	}
-	t.log.Printf("Saved %q after step %d.", t.file, t.stepsDone())
+	t.log.Printf("Saved %q after step %d.", t.checkpoint, t.trainer.Steps())
 	return err
 }
 
-func (t *trainingLoop) stepsDone() int { return int(t.counter.Value().Data().(float64)) }
-
-func (t *trainingLoop) load() error {
-	if t.file == "" {
-		return nil
-	}
-	err := t.machine.Load(t.file, t.solver, t.weights)
-	switch count := t.counter.Value().Data().(float64); {
-	case errors.Is(err, fs.ErrNotExist): // find out now whether it can be written
-		return t.machine.Save(t.file, t.solver, t.weights)
-	case err != nil:
-		return err
-	case !(count >= 0 && count <= min(1<<53, math.MaxInt)):
-		return fmt.Errorf("%q is damaged: it counts %v steps", t.file, count)
-	}
-	if err := t.afterLoad(); err != nil {
+func (t trainingLoop) load() error {
+	err := t.trainer.Load(t.checkpoint)
+	if errors.Is(err, fs.ErrNotExist) { // start one, and so find out now whether it can be written
+		return errors.Join(t.weights.Set("alphabet", tensor.New(tensor.WithBacking(t.alphabet))), t.trainer.Save(t.checkpoint))
+	} else if err != nil {
 		return err
 	}
-	t.log.Printf("Going on from %q, after step %d.", t.file, t.stepsDone())
+	saved, err := t.weights.Get("alphabet")
+	if err != nil {
+		return fmt.Errorf("%q is not this program's: %w", t.checkpoint, err)
+	}
+	if !reflect.DeepEqual(saved.Data(), t.alphabet) {
+		return fmt.Errorf("%q is of a text with other letters, or with other frequencies of them: give that -text, or a new file", t.checkpoint)
+	}
+	t.log.Printf("Going on from %q, after step %d.", t.checkpoint, t.trainer.Steps())
 	return nil
 }
 
-func (t *trainingLoop) step(ctx context.Context, step int) error {
+func (t trainingLoop) step(ctx context.Context, step int) (loss float32, err error) {
 	if stop, ok := errors.AsType[*gc.StopError](gc.Guard()); ok { // while there is still memory to save in
-		return stop
+		return 0, stop
 	}
-	t.feed(step)
-	if err := t.machine.Run(ctx); err != nil {
-		return err
+	out, err := t.trainer.Run(ctx, t.inputs(step)...)
+	if err != nil {
+		return 0, err
 	}
-	if err := graph.Step(t.solver, G.NodesToValueGrads(t.weights)); err != nil {
-		return err
+	return out[0].Data().(float32), t.trainer.Step()
+}
+
+// inputs returns those of the cost, for windows that depend only on the step.
+func (t trainingLoop) inputs(step int) []tensor.Tensor {
+	r := rand.New(rand.NewPCG(1, uint64(step)))
+	var letters, next []int
+	for range t.batch {
+		from := t.ids[r.IntN(len(t.ids)-window):]
+		for i := range window {
+			letters, next = append(letters, int(from[i])), append(next, int(from[i+1]))
+		}
 	}
-	t.afterStep(step)
-	return nil
+	return []tensor.Tensor{integers(letters, t.batch, window), positions(0, window), integers(next, t.batch, window)}
 }

@@ -39,5 +39,8 @@ func parseSize(text string) (int64, error) {
 	if err != nil || n >= math.MaxInt64 {
 		return 0, errors.New("the size is too large")
 	}
+	if n < 1 {
+		return 0, errors.New("0 bytes is not positive")
+	}
 	return int64(math.Round(n)), nil
 }

@@ -10,13 +10,16 @@ import (
 	"net/http"
 	"slices"
 
+	"gorgonia.org/tensor"
+
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/inspect"
+	"github.com/tensortidy/tensortidy/tidy/model"
 )
 
 const mostBodyBytes = 1 << 20
 
-func newHandler(m model, limit int64) http.Handler {
+func newHandler(classify *model.Func, limit int64) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/debug/tidy/", inspect.Handler(nil))
 	mux.HandleFunc("POST /predict", func(w http.ResponseWriter, r *http.Request) {
@@ -31,16 +34,17 @@ func newHandler(m model, limit int64) http.Handler {
 
 		// The answer is slices of a tensor, so it is encoded before the scope closes.
 		body, err := tidy.Tidy(func(*tidy.Scope) ([]byte, error) {
-			probabilities, err := m.predict(r.Context(), rows)
+			out, err := classify.Call(r.Context(), rows) // it stops if the client goes away
 			if err != nil {
 				return nil, err
 			}
+			probabilities := slices.Collect(slices.Chunk(out[0].Data().([]float32), classes))
 			return json.Marshal(map[string][][]float32{"probabilities": probabilities})
 		}, tidy.Name("request"), tidy.Limit(limit))
 
 		switch {
 		case errors.Is(err, tidy.ErrOutOfMemory):
-			http.Error(w, fmt.Sprintf("%d rows are too many: %v", len(rows), err), http.StatusRequestEntityTooLarge)
+			http.Error(w, fmt.Sprintf("%d rows are too many: %v", rows.Shape()[0], err), http.StatusRequestEntityTooLarge)
 		case err != nil:
 			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 		default:
@@ -53,7 +57,7 @@ func newHandler(m model, limit int64) http.Handler {
 	return mux
 }
 
-func readRows(body io.Reader) ([][]float32, error) {
+func readRows(body io.Reader) (tensor.Tensor, error) {
 	const form = `want {"rows": [[0.1, 0.2, 0.3, 0.4], ...]}`
 	text, err := io.ReadAll(body)
 	if err != nil {
@@ -67,14 +71,14 @@ func readRows(body io.Reader) ([][]float32, error) {
 	if len(request.Rows) == 0 {
 		return nil, errors.New("there are no rows: " + form)
 	}
-	rows := make([][]float32, len(request.Rows))
+	var numbers []float32
 	for i, row := range request.Rows {
 		if len(row) != features || slices.Contains(row, nil) {
 			return nil, fmt.Errorf("row %d is not %d numbers", i, features)
 		}
 		for _, v := range row {
-			rows[i] = append(rows[i], *v)
+			numbers = append(numbers, *v)
 		}
 	}
-	return rows, nil
+	return tensor.New(tensor.WithShape(len(request.Rows), features), tensor.WithBacking(numbers)), nil
 }

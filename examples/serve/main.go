@@ -1,5 +1,5 @@
 // Command serve answers inference requests on loopback. All requests share one
-// set of weights, and each has a graph, a scope and a memory limit of its own.
+// set of weights, and each has a scope and a memory limit of its own.
 //
 //	curl -d '{"rows": [[0.1, 0.2, 0.3, 0.4]]}' http://127.0.0.1:8080/predict
 //	curl http://127.0.0.1:8080/debug/tidy/scopes
@@ -38,7 +38,7 @@ func run(port int, limit int64) error {
 		return err
 	}
 	fmt.Printf("listening on http://%v/predict\n", listener.Addr())
-	server := &http.Server{Handler: newHandler(newModel(), limit), ReadTimeout: 10 * time.Second}
+	server := &http.Server{Handler: newHandler(newClassifier(), limit), ReadTimeout: 10 * time.Second}
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	failed := make(chan error, 1)

@@ -19,7 +19,7 @@ import (
 func rows(n int) string { return `{"rows": [` + strings.Repeat("[1,2,3,4],", n-1) + "[1,2,3,4]]}" }
 
 func TestServe(t *testing.T) {
-	server := httptest.NewServer(newHandler(newModel(), 1<<20))
+	server := httptest.NewServer(newHandler(newClassifier(), 1<<20))
 	defer server.Close()
 	post := func(body string) (int, string) {
 		response, err := http.Post(server.URL+"/predict", "application/json", strings.NewReader(body))
@@ -36,6 +36,8 @@ func TestServe(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(text), &one), text)
 	p := one.Probabilities[0]
 	require.InDelta(t, 1, p[0]+p[1]+p[2], 1e-6)
+
+	weights := tidy.Memory().Buffers // the first request has made them
 
 	_, want := post(rows(5))
 	var wg sync.WaitGroup
@@ -60,12 +62,12 @@ func TestServe(t *testing.T) {
 		`{"rows": [[1,2,3,null]]}`:   {400, "row 0 is not 4 numbers"},
 		`{"rows": [[1,2,3,1e99]]}`:   {400, "float32"},
 		"\uFEFF" + rows(1):           {200, "probabilities"},
-		rows(600):                    {413, `600 rows are too many: graph: node`},
+		rows(600):                    {413, `600 rows are too many: model: Call`},
 		rows(mostBodyBytes/10 + 100): {413, "the body is over"},
 	} {
 		status, text := post(body)
 		require.Equal(t, c.status, status, text)
 		require.Contains(t, text, c.text)
 	}
-	require.Zero(t, tidy.Memory().Buffers)
+	require.Equal(t, weights, tidy.Memory().Buffers)
 }
