@@ -38,10 +38,10 @@ func newPlainModel(alphabet []rune) *plainModel {
 	for i := range blocks {
 		name := fmt.Sprint("block", i, ".")
 		h = G.Must(G.Add(h, m.attention(name, m.norm(name+"norm0", h), mask)))
-		wide := G.Must(G.Rectify(m.dense(name+"up", m.norm(name+"norm1", h), 1, 4*width)))
-		h = G.Must(G.Add(h, m.dense(name+"down", wide, 0.3, width)))
+		wide := G.Must(G.Rectify(m.dense(name+"up", m.norm(name+"norm1", h), 4*width)))
+		h = G.Must(G.Add(h, m.dense(name+"down", wide, width)))
 	}
-	logs := G.Must(G.LogSoftMax(m.dense("out", m.norm("norm", h), 0.3, len(alphabet))))
+	logs := G.Must(G.LogSoftMax(m.dense("out", m.norm("norm", h), len(alphabet))))
 	m.targets = G.NewMatrix(m.g, G.Float32, G.WithName("targets"), G.WithShape(logs.Shape()...))
 	m.cost = G.Must(G.Neg(G.Must(G.Mean(G.Must(G.Sum(G.Must(G.HadamardProd(logs, m.targets)), 1))))))
 
@@ -57,8 +57,9 @@ func (m *plainModel) weight(name string, init seeded.Init, shape ...int) *G.Node
 	return m.weights[len(m.weights)-1]
 }
 
-func (m *plainModel) dense(name string, x *G.Node, gain float64, out int) *G.Node {
-	return G.Must(G.Mul(x, m.weight(name, m.random.GlorotNormal(gain), x.Shape()[1], out)))
+// dense starts with large weights, so that attention is far from uniform, and the loss shows any one matrix being transposed.
+func (m *plainModel) dense(name string, x *G.Node, out int) *G.Node {
+	return G.Must(G.Mul(x, m.weight(name, m.random.GlorotNormal(1.5), x.Shape()[1], out)))
 }
 
 func addToEach(x, row *G.Node) *G.Node {
@@ -74,12 +75,12 @@ func (m *plainModel) norm(name string, x *G.Node) *G.Node {
 
 func (m *plainModel) attention(name string, x, mask *G.Node) *G.Node {
 	split := func(part string, axes ...int) *G.Node {
-		return G.Must(G.Transpose(reshaped(m.dense(name+part, x, 1, width), window, heads, width/heads), axes...))
+		return G.Must(G.Transpose(reshaped(m.dense(name+part, x, width), window, heads, width/heads), axes...))
 	}
 	queries, keys, values := split("queries", 1, 0, 2), split("keys", 1, 2, 0), split("values", 1, 0, 2)
 	scores := G.Must(G.Mul(G.Must(G.BatchedMatMul(queries, keys)), G.NewConstant(float32(1/math.Sqrt(width/heads)))))
 	h := G.Must(G.BatchedMatMul(G.Must(G.SoftMax(addToEach(scores, mask))), values))
-	return m.dense(name+"mix", reshaped(G.Must(G.Transpose(h, 1, 0, 2)), x.Shape()...), 0.3, width)
+	return m.dense(name+"mix", reshaped(G.Must(G.Transpose(h, 1, 0, 2)), x.Shape()...), width)
 }
 
 func TestACheckpointOfFormat1ResumesWithTheSameModel(t *testing.T) {
@@ -110,6 +111,6 @@ func TestACheckpointOfFormat1ResumesWithTheSameModel(t *testing.T) {
 	for _, s.steps = range []int{4, 6} { // the first loss depends on the weights alone, and the second on Adam's state too
 		got, out := losses(t, s)
 		require.Contains(t, out, "Going on from")
-		require.InEpsilon(t, want[s.steps], got[0], 1e-4)
+		require.InEpsilon(t, want[s.steps], got[0], 5e-5)
 	}
 }
