@@ -63,6 +63,10 @@ type Memory struct {
 	Bytes   []byte         // of a value on the host
 	Buffer  tracker.Buffer // that holds Bytes, if the run allocated them
 	Address uint64         // of a resident value on a device
+
+	// IsMapped says that Bytes are in a file. They are then read-only and aligned only to their elements, and
+	// reading them may fault, so only goroutines with debug.SetPanicOnFault may. No result depends on it.
+	IsMapped bool
 }
 
 // Alloc gives a temporary its memory on the host, in a buffer of the calling goroutine's scope.

@@ -30,14 +30,14 @@ func SupportsTypes(values []ir.Value, in *ir.Instr) bool {
 	} else if usual != ir.Float32 && usual != ir.Float64 {
 		return false
 	}
-	areSupported := func(views []ir.View, fixed *[2][]ir.Type, mayBeBools bool) bool {
+	areSupported := func(views []ir.View, fixed *[2][]ir.Type, mayBeBools bool, mayBeNarrow func(int) bool) bool {
 		for i, v := range views {
 			t := values[v.Value].Type
 			isSupported := t == usual || mayBeBools && t == ir.Bool
 			if i < len(fixed) && fixed[i] != nil {
 				isSupported = slices.Contains(fixed[i], t)
 			}
-			if !isSupported || t.Size == 0 {
+			if !isSupported && !(t.IsNarrow() && mayBeNarrow(i)) || t.Size == 0 {
 				return false
 			}
 		}
@@ -51,5 +51,9 @@ func SupportsTypes(values []ir.Value, in *ir.Instr) bool {
 			return false
 		}
 	}
-	return areSupported(inputs, &fixedTypes[kind].in, info.Converts) && areSupported(in.Out, &fixedTypes[kind].out, kind == ir.KindMap)
+	widens := func(i int) bool {
+		return in.MayWiden(i) || kind == ir.KindConvert && values[in.Out[0].Value].Type.IsFloat()
+	}
+	return areSupported(inputs, &fixedTypes[kind].in, info.Converts, widens) &&
+		areSupported(in.Out, &fixedTypes[kind].out, kind == ir.KindMap, func(int) bool { return false })
 }

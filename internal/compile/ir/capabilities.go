@@ -16,6 +16,9 @@ type Capabilities struct {
 	// NoMinusZero says that no element of a Gemm or a Convolve is -0, which lets a ReLU's mask be rebuilt from its output.
 	NoMinusZero bool
 
+	// Widens says that it reads narrow operands wherever Instr.MayWiden allows them. Otherwise a Convert widens each first.
+	Widens bool
+
 	// Convolutions says which pairs of Unfold and Product, or of Product and Refold, it wants as one Convolve.
 	Convolutions ConvolutionLimits
 }

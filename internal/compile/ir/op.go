@@ -79,6 +79,7 @@ type AddParts struct{}
 
 // Convert copies In[0] to Out[0] as Go converts numbers. The input is of floats or
 // integers. The output is of either, or of Bools that say whether each number is not zero.
+// It also widens a narrow input to floats.
 type Convert struct{}
 
 // Routine is the BLAS routine whose order of addition a Product follows.

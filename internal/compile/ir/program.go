@@ -41,7 +41,7 @@ type Instr struct {
 	In, Out []View
 
 	// Compute is the floating-point type of its arithmetic, or the zero Type if it does none.
-	// [OpInfo.Converts] says which other types its operands may be stored in.
+	// [OpInfo.Converts] and [Instr.MayWiden] say which other types its operands may be stored in.
 	Compute Type
 
 	Fast       bool // it may be run as every instruction of a fast job may: see backend.Job. A GPU takes no notice
@@ -59,6 +59,12 @@ func (in *Instr) HasEffect() bool {
 		return false
 	}
 	return in.Info().HasEffect
+}
+
+// MayWiden reports whether In[i] may be stored in a narrow type. The result has the bits that it would if that had been widened first.
+func (in *Instr) MayWiden(i int) bool {
+	convolve, isConvolve := in.Op.(Convolve)
+	return in.Op.Kind() == KindProduct || isConvolve && convolve.To == ToResults && i == 1
 }
 
 // FeelsFast reports whether Fast may change what in writes.

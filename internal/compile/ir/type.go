@@ -12,6 +12,8 @@ const (
 	Boolean       // one byte that is 0 or 1
 	Bytes         // any other fixed-size element, which instructions can only move
 	Boxed         // a Go value that lies outside the program's memory, which only a Call can use
+	Half          // IEEE 754's float of 16 bits, which is only stored: see Type.IsNarrow
+	Brain         // bfloat16, the upper half of a float32, which is only stored too
 )
 
 // Type is the type of an element.
@@ -29,13 +31,23 @@ var (
 	Bool    = Type{Boolean, 1}
 )
 
-// IsFloat reports whether t is a floating-point type.
+// The narrow types, in which published weights are often stored.
+var (
+	Float16  = Type{Half, 2}
+	BFloat16 = Type{Brain, 2}
+)
+
+// IsNarrow reports whether t is a float that no instruction computes in. It can be moved, and widened exactly: by a
+// Convert to floats, or as it is read by an instruction for which [Instr.MayWiden] says so.
+func (t Type) IsNarrow() bool { return t == Float16 || t == BFloat16 }
+
+// IsFloat reports whether t is a floating-point type that instructions can compute in.
 func (t Type) IsFloat() bool { return t.Class == Float }
 
 // IsNumber reports whether t is a floating-point or a signed integer type.
 func (t Type) IsNumber() bool { return t.Class == Float || t.Class == Signed }
 
-var classPrefixes = map[Class]string{Float: "f", Signed: "i", Bytes: "x"}
+var classPrefixes = map[Class]string{Float: "f", Signed: "i", Bytes: "x", Half: "half", Brain: "bf"}
 
 // String returns a name such as f32, i64, bool, x16 for two opaque bytes, or boxed.
 func (t Type) String() string {

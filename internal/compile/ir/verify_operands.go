@@ -96,9 +96,13 @@ func (c *operandChecker) stored(t Type, views ...View) {
 	}
 }
 
-// allFloats checks that every operand is stored in the compute type.
+// allFloats checks that every operand is stored in the compute type, or in a narrow one where that may be.
 func (c *operandChecker) allFloats() {
-	c.stored(c.Compute, c.In...)
+	for i, v := range c.In {
+		if !c.MayWiden(i) || !c.program.TypeOf(v).IsNarrow() {
+			c.stored(c.Compute, v)
+		}
+	}
 	c.stored(c.Compute, c.Out...)
 }
 
@@ -136,7 +140,7 @@ func checkAddParts(c *operandChecker) {
 
 func checkConvert(c *operandChecker) {
 	from, to := c.program.TypeOf(c.In[0]), c.program.TypeOf(c.Out[0])
-	c.require(from.IsNumber(), c.In[0], "must hold numbers")
+	c.require(from.IsNumber() || from.IsNarrow() && to.IsFloat(), c.In[0], "must hold numbers")
 	c.require(to.IsNumber() || to == Bool, c.Out[0], "must hold numbers or bools")
 	c.sized(c.In[0].Size(), c.Out[0])
 }

@@ -15,7 +15,8 @@ type pass struct {
 // passes are run in this order. To add one, write its function, add its row, and put its cases in testdata/NAME/*.txt.
 var passes = []pass{
 	{"decompose", decompose, nil},
-	{"prune", prune, []string{"decompose"}},
+	{"widen", widen, []string{"decompose"}},
+	{"prune", prune, []string{"decompose", "widen"}},
 	{"order", order, []string{"prune"}},                 // a dead reader would keep a value alive
 	{"rematerialise", rematerialise, []string{"order"}}, // which would move the copies back up
 	{"fuse", fuse, []string{"prune", "rematerialise"}},  // the copies are to be fused with their readers

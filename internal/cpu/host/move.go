@@ -78,7 +78,21 @@ func convertWith[D, S any](loop func([]D, []S)) conversion {
 	return func(memory []backend.Memory, to, from *ir.View) { loop(dense[D](memory, to), dense[S](memory, from)) }
 }
 
+// widening returns the kernel of a Convert from a narrow type.
+func widening[T kernel.Float](from ir.Type, in *ir.Instr) backend.Kernel {
+	size := in.Out[0].Size()
+	return &parallel{workload{units: size, cycles: size / 2}, func(t task) {
+		kernel.ReadFloats(dense[T](t.memory, &in.Out[0])[t.from:t.to], kernel.Bytes(dense[uint16](t.memory, &in.In[0])[t.from:]), from)
+	}}
+}
+
 func prepareConvert(_ Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
+	switch from, to := values[in.In[0].Value].Type, values[in.Out[0].Value].Type; {
+	case from.IsNarrow() && to == ir.Float32:
+		return widening[float32](from, in)
+	case from.IsNarrow() && to == ir.Float64:
+		return widening[float64](from, in)
+	}
 	convert := conversions[values[in.In[0].Value].Type][values[in.Out[0].Value].Type]
 	if convert == nil {
 		return nil

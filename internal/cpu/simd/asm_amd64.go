@@ -33,4 +33,10 @@ func transpose64(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
 func addColumns(sums *float32, wide, sizes *float64, x *float32, rowBytes uintptr, rows, strips int)
 
 //go:noescape
+func widenFloat16(dst *float32, src *uint16, vectors int)
+
+//go:noescape
+func widenBFloat16(dst *float32, src *uint16, vectors int)
+
+//go:noescape
 func tiles(entry uintptr, t *Tile, count int)

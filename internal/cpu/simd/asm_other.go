@@ -15,3 +15,6 @@ func transpose64(_, _ unsafe.Pointer, _, _ uintptr, _ int) { panic(noAssembly) }
 func tiles(uintptr, *Tile, int)                            { panic(noAssembly) }
 
 func addColumns(_ *float32, _, _ *float64, _ *float32, _ uintptr, _, _ int) { panic(noAssembly) }
+
+func widenFloat16(*float32, *uint16, int)  { panic(noAssembly) }
+func widenBFloat16(*float32, *uint16, int) { panic(noAssembly) }

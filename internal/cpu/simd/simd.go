@@ -116,6 +116,23 @@ func ToBools[T Float](dst []bool, src []T) int {
 	return run[T](toBools, ofVectors, dst, src[:len(dst)], src[:0], min(len(dst), mostPerCall))
 }
 
+// Widen sets dst to the float16s or bfloat16s of src. Like Apply, it does whole vectors and returns how many elements it did.
+func Widen(dst []float32, src []uint16, isBFloat bool) (done int) {
+	const lanes = VectorBytes / 4
+	for Best != None && len(dst)-done >= lanes {
+		n := min(len(dst)-done, mostPerCall) / lanes * lanes
+		Reads(src[done:][:n])
+		Writes(dst[done:][:n])
+		if isBFloat {
+			widenBFloat16(&dst[done], &src[done], n/lanes)
+		} else {
+			widenFloat16(&dst[done], &src[done], n/lanes)
+		}
+		done += n
+	}
+	return done
+}
+
 // Fold accumulates whole vectors of x into vector, by Greatest or Total, and returns how many elements that was.
 func Fold[T Float](op Op, vector, x []T) int {
 	return run[T](op, ofVectors, vector[:VectorBytes/sizeOf[T]()], x, x[:0], min(len(x), mostPerCall))
