@@ -16,7 +16,7 @@ type Backend struct {
 
 // Capabilities describes b to the compiler. They depend on the BLAS that it has now.
 func (b Backend) Capabilities() ir.Capabilities {
-	c := ir.Capabilities{StockBits: true}
+	c := ir.Capabilities{StockBits: true, Widens: product.IsGonum(b.BLAS())}
 	if !product.IsOurs(b.BLAS()) {
 		c.Lacks[ir.KindConvolve] = true
 		return c

@@ -12,18 +12,20 @@ type productKernel[T kernel.Float] struct {
 	instr *ir.Instr
 	blas  func() product.BLAS
 	fast  bool
+	types [2]ir.Type // in which A and B are stored
 }
 
-func prepareProduct[T kernel.Float](b Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
-	return &productKernel[T]{in, b.BLAS, b.Fast}
+func prepareProduct[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
+	return &productKernel[T]{in, b.BLAS, b.Fast, [2]ir.Type{values[in.In[0].Value].Type, values[in.In[1].Value].Type}}
 }
 
 func (k *productKernel[T]) Run(memory []backend.Memory) error {
 	a, b, c := &k.instr.In[0], &k.instr.In[1], &k.instr.Out[0]
 	p := product.Product[T]{
-		Product: k.instr.Op.(ir.Product), Batch: c.Shape[0], M: c.Shape[1], N: c.Shape[2], K: a.Shape[2], Fast: k.fast,
-		A: matrix[T](memory, a), B: matrix[T](memory, b), C: dense[T](memory, c),
+		Product: k.instr.Op.(ir.Product), Batch: c.Shape[0], M: c.Shape[1], N: c.Shape[2], K: a.Shape[2], Fast: k.fast, C: dense[T](memory, c),
 	}
+	p.A, p.StoredA = operand[T](memory, a, k.types[0])
+	p.B, p.StoredB = operand[T](memory, b, k.types[1])
 	p.Run(k.blas())
 	return nil
 }
@@ -32,20 +34,33 @@ func matrix[T kernel.Float](memory []backend.Memory, v *ir.View) product.Matrix[
 	return product.Matrix[T]{Data: elements[T](memory, v)[v.Offset:], Next: v.Strides[0], Row: v.Strides[1], Col: v.Strides[2]}
 }
 
-func prepareConvolve[T kernel.Float](b Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+// operand is matrix for a view that is stored in the type t, which may be narrow, and that may be in a mapped file.
+func operand[T kernel.Float](memory []backend.Memory, v *ir.View, t ir.Type) (a product.Matrix[T], stored *product.Stored) {
+	if m := &memory[v.Value]; m.IsMapped || t.IsNarrow() {
+		stored = &product.Stored{Bytes: m.Bytes, Type: t, Offset: v.Offset}
+	}
+	if t.IsNarrow() {
+		return product.Matrix[T]{Next: v.Strides[0], Row: v.Strides[1], Col: v.Strides[2]}, stored
+	}
+	return matrix[T](memory, v), stored
+}
+
+func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	if !product.IsOurs(b.BLAS()) {
 		return nil
 	}
 	op := in.Op.(ir.Convolve)
 	images, filters, results := op.Operands(in)
+	storage := values[filters.Value].Type
 	return kernelFunc(func(memory []backend.Memory) error {
 		c := product.Convolution[T]{
 			Images: kernel.Images[T]{
 				Data: elements[T](memory, images)[images.Offset:], Count: images.Shape[0], Channels: images.Shape[1],
 				NextImage: images.Strides[0], NextChannel: images.Strides[1], Plane: planeOf(images), Window: op.Window,
 			},
-			Filters: matrix[T](memory, filters), Results: matrix[T](memory, results), Count: filters.Shape[1], Fast: b.Fast,
+			Results: matrix[T](memory, results), Count: filters.Shape[1], Fast: b.Fast,
 		}
+		c.Filters, c.Stored = operand[T](memory, filters, storage)
 		c.Run(op.To)
 		return nil
 	})

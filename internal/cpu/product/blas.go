@@ -13,7 +13,8 @@ type BLAS interface {
 	blas.Float64
 }
 
-func isGonum(lib BLAS) bool {
+// IsGonum reports whether lib is Gonum, whose order of addition this package knows. Only then may an operand be narrow.
+func IsGonum(lib BLAS) bool {
 	_, ok := lib.(gonum.Implementation)
 	return ok
 }
@@ -33,9 +34,18 @@ func (a Matrix[T]) forBLAS(transposed bool, rows, cols int) (blas.Transpose, int
 
 // runWith computes the product by the calls to lib that stock makes.
 func (p *Product[T]) runWith(lib BLAS) {
-	m, n, k := p.M, p.N, p.K
-	ta, lda := p.A.forBLAS(p.TransA, m, k)
-	tb, ldb := p.B.forBLAS(p.TransB, k, n)
+	a, b := p.A, p.B
+	for i := range p.Batch {
+		a.Data, b.Data = p.A.Data[i*a.Next:], p.B.Data[i*b.Next:]
+		p.call(lib, a, b, Matrix[T]{Data: p.C[i*p.M*p.N:], Row: p.N, Col: 1})
+	}
+}
+
+// call has lib compute one product of p's size and kind, from these operands.
+func (p *Product[T]) call(lib BLAS, a, b, sums Matrix[T]) {
+	m, n, k, ldc := p.M, p.N, p.K, sums.Row
+	ta, lda := a.forBLAS(p.TransA, m, k)
+	tb, ldb := b.forBLAS(p.TransB, k, n)
 	rows, cols := m, k // of A as it is stored
 	if p.TransA {
 		rows, cols = k, m
@@ -44,32 +54,30 @@ func (p *Product[T]) runWith(lib BLAS) {
 	if p.Accumulate {
 		beta = 1
 	}
-	for i := range p.Batch {
-		a, b, c := p.A.Data[i*p.A.Next:], p.B.Data[i*p.B.Next:], p.C[i*m*n:][:m*n]
-		if p.Routine == ir.Gemv {
-			clear(c)
+	c := sums.span(1, m, n)
+	if p.Routine == ir.Gemv {
+		clear(c)
+	}
+	switch c := any(c).(type) {
+	case []float32:
+		x, y := any(a.Data).([]float32), any(b.Data).([]float32)
+		switch p.Routine {
+		case ir.Gemm:
+			lib.Sgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, beta, c, ldc)
+		case ir.Gemv:
+			lib.Sgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
+		case ir.Inner:
+			c[0] = lib.Sdot(k, x[:k], 1, y[:k], 1)
 		}
-		switch c := any(c).(type) {
-		case []float32:
-			x, y := any(a).([]float32), any(b).([]float32)
-			switch p.Routine {
-			case ir.Gemm:
-				lib.Sgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, beta, c, n)
-			case ir.Gemv:
-				lib.Sgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
-			case ir.Inner:
-				c[0] = lib.Sdot(k, x[:k], 1, y[:k], 1)
-			}
-		case []float64:
-			x, y := any(a).([]float64), any(b).([]float64)
-			switch p.Routine {
-			case ir.Gemm:
-				lib.Dgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, float64(beta), c, n)
-			case ir.Gemv:
-				lib.Dgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
-			case ir.Inner:
-				c[0] = lib.Ddot(k, x[:k], 1, y[:k], 1)
-			}
+	case []float64:
+		x, y := any(a.Data).([]float64), any(b.Data).([]float64)
+		switch p.Routine {
+		case ir.Gemm:
+			lib.Dgemm(ta, tb, m, n, k, 1, x, lda, y, ldb, float64(beta), c, ldc)
+		case ir.Gemv:
+			lib.Dgemv(ta, rows, cols, 1, x, lda, y[:k], 1, 0, c, 1)
+		case ir.Inner:
+			c[0] = lib.Ddot(k, x[:k], 1, y[:k], 1)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 type Convolution[T kernel.Float] struct {
 	Images  kernel.Images[T]
 	Filters Matrix[T] // a row for each, with an element for each channel and tap
+	Stored  *Stored   // the filters, unless they are in ordinary memory. They may be narrow only for ir.ToResults
 	Results Matrix[T] // a row for each filter, with an element for each image and place
 	Count   int       // of filters
 	Fast    bool
@@ -46,6 +47,7 @@ func (c *Convolution[T]) toResults() {
 	if !c.Fast {
 		j.useDotOrder(alignedByRows)
 	}
+	j.loadsA = loaderOf(c.Stored, c.Filters, false, !c.Fast)
 	j.run()
 }
 

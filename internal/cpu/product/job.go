@@ -20,6 +20,7 @@ type job[T kernel.Float] struct {
 	isSerial       bool // it is not shared between threads
 	batch, m, n, k int
 	a, b, c        Matrix[T]
+	loadsA, loadsB *loader[T] // nil for an operand that is read in place
 
 	dots       dots
 	isOneBlock bool // k is not cut into blocks
@@ -32,6 +33,7 @@ type job[T kernel.Float] struct {
 	batchParts                   int
 	mostM, mostN, mostK          int    // of a block
 	scratchA, scratchB, scratchC int    // elements of scratch
+	loadedA, loadedB             int    // and of scratch for the loaders
 	notFinite                    uint32 // set atomically, and no atomic.Bool since a job is copied
 }
 
@@ -71,8 +73,7 @@ const MostWhole = 1 << 14
 
 // useDotOrder makes the job add as Gonum does if B alone is transposed.
 func (j *job[T]) useDotOrder(d dots) {
-	blocks := func(n int) int { return (n + gonumBlock - 1) / gonumBlock }
-	j.dots, j.isOneBlock = d, blocks(j.m)*blocks(j.n) < gonumFewBlocks
+	j.dots, j.isOneBlock = d, hasFewBlocks(j.m, j.n)
 }
 
 func sizeOf[T kernel.Float]() int { return int(unsafe.Sizeof(T(0))) }
@@ -107,10 +108,10 @@ func (j *job[T]) run() bool {
 
 // check checks the matrices' bounds and tells the race detector about them, since the assembly does neither.
 func (j *job[T]) check() {
-	if j.columns != asA {
+	if j.columns != asA && j.loadsA == nil {
 		simd.Reads(j.a.span(j.batch, j.m, j.k))
 	}
-	if j.columns != asB {
+	if j.columns != asB && j.loadsB == nil {
 		simd.Reads(j.b.span(j.batch, j.k, j.n))
 	}
 	if j.columns != asC {
@@ -171,7 +172,8 @@ func (j *job[T]) chooseBlocks() int {
 	if j.columns == asA || j.packsA() {
 		j.scratchA = j.mostM * pitch[T](j.mostK)
 	}
-	return int(unsafe.Sizeof(fixedScratch{})) + (j.scratchA+j.scratchB+j.scratchC)*sizeOf[T]()
+	j.loadedA, j.loadedB = j.loadsA.scratchFor(j.mostM, j.mostK), j.loadsB.scratchFor(j.mostK, j.mostN)
+	return int(unsafe.Sizeof(fixedScratch{})) + (j.loadedA+j.loadedB+j.scratchA+j.scratchB+j.scratchC)*sizeOf[T]()
 }
 
 // packsA reports whether A is transposed, and used often enough to pay for copying it into rows.
@@ -191,8 +193,8 @@ func (j *job[T]) Do(part int, scratch []byte) {
 	i0, i1 := j.rows.part(part / j.cols.parts % j.rows.parts)
 	first, end := team.Range(part/j.cols.parts/j.rows.parts, j.batchParts, j.batch)
 	for i := first; i < end; i++ {
-		w.a, w.b, w.c = j.a, j.b, j.c
-		w.a.Data, w.b.Data, w.c.Data = j.a.Data[i*j.a.Next:], j.b.Data[i*j.b.Next:], j.c.Data[i*j.c.Next:]
+		w.index, w.c = i, j.c
+		w.c.Data = j.c.Data[i*j.c.Next:]
 		w.compute(span{i0, i1}, span{j0, j1})
 		if j.fast || j.columns != noColumns {
 			continue

@@ -12,6 +12,11 @@ import "github.com/tensortidy/tensortidy/internal/cpu/simd"
 // segment of its own, and the stack joins them in the same order.
 const gonumBlock, gonumFewBlocks = 64, 4
 
+// hasFewBlocks reports whether Gonum computes a result of this size whole, on the calling goroutine.
+func hasFewBlocks(m, n int) bool {
+	return roundUp(m, gonumBlock)/gonumBlock*(roundUp(n, gonumBlock)/gonumBlock) < gonumFewBlocks
+}
+
 // order is the list of segments that makes a tile add in one of those orders.
 type order []simd.Segment
 

@@ -44,15 +44,20 @@ func (a Matrix[T]) span(batch, rows, cols int) []T {
 // Product carries out an ir.Product. A is M by K, B is K by N, and C is dense.
 type Product[T kernel.Float] struct {
 	ir.Product
-	Batch, M, N, K int
-	A, B           Matrix[T]
-	C              []T
-	Fast           bool // it may add in any order, with fused multiply-add
+	Batch, M, N, K   int
+	A, B             Matrix[T]
+	StoredA, StoredB *Stored // nil for an operand in ordinary memory
+	C                []T
+	Fast             bool // it may add in any order, with fused multiply-add
 }
 
 // Run computes the product. It calls lib, unless that is Gonum and this package's own code is quicker.
 func (p *Product[T]) Run(lib BLAS) {
-	if p.Routine != ir.Gemm || !p.isFasterThanGonum() || !IsOurs(lib) || !p.run(simd.Best) {
+	switch {
+	case p.Routine == ir.Gemm && p.isFasterThanGonum() && IsOurs(lib) && p.run(simd.Best):
+	case p.A.Data == nil || p.B.Data == nil || (p.StoredA != nil || p.StoredB != nil) && IsGonum(lib):
+		p.runInPieces(lib)
+	default:
 		p.runWith(lib)
 	}
 }
@@ -78,7 +83,7 @@ func (p *Product[T]) isSparse() bool {
 	for s := 0; s < samples && found <= most; s++ {
 		place := places.Uint64()
 		i, k := ((place>>32)*uint64(p.M))>>32, ((place&math.MaxUint32)*uint64(p.K))>>32
-		if p.A.Data[int(i)*p.A.Row+int(k)*p.A.Col] != 0 {
+		if elementOf(p.StoredA, p.A, int(i), int(k)) != 0 {
 			found++
 		}
 	}
@@ -95,11 +100,12 @@ func (p *Product[T]) run(set simd.Set) bool {
 			return false
 		}
 	}
+	j.loadsA, j.loadsB = loaderOf(p.StoredA, p.A, p.TransA, false), loaderOf(p.StoredB, p.B, p.TransB, j.dots != noDots)
 	return j.run() || p.Accumulate
 }
 
 // IsOurs reports whether this package's own code stands in for lib.
-func IsOurs(lib BLAS) bool { return simd.Best != simd.None && isGonum(lib) && matchesGonum() }
+func IsOurs(lib BLAS) bool { return simd.Best != simd.None && IsGonum(lib) && matchesGonum() }
 
 // matchesGonum compares some products with those of the Gonum that the program is linked with. Another version
 // of that, or one built without its assembly, may add in another order.

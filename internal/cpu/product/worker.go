@@ -12,8 +12,10 @@ import (
 type worker[T kernel.Float] struct {
 	*job[T]
 	*fixedScratch
-	a, b, c                Matrix[T]
+	index                  int // of its product in the batch
+	c                      Matrix[T]
 	blockA, blockB, blockC []T
+	wideA, wideB           []T // for the loaders
 
 	order   order
 	orderOf orderKey
@@ -35,8 +37,9 @@ type span struct{ from, to int }
 
 func (j *job[T]) worker(scratch []byte) worker[T] {
 	rest := kernel.Elements[T](scratch[unsafe.Sizeof(fixedScratch{}):])
+	wide, rest := rest[:j.loadedA+j.loadedB], rest[j.loadedA+j.loadedB:]
 	return worker[T]{
-		job: j, fixedScratch: (*fixedScratch)(unsafe.Pointer(&scratch[0])),
+		job: j, fixedScratch: (*fixedScratch)(unsafe.Pointer(&scratch[0])), wideA: wide[:j.loadedA], wideB: wide[j.loadedA:],
 		blockB: rest[:j.scratchB], blockC: rest[j.scratchB:][:j.scratchC], blockA: rest[j.scratchB+j.scratchC:],
 	}
 }
@@ -72,7 +75,7 @@ func (w *worker[T]) compute(rows, cols span) {
 // block adds one block of k to n columns of C, which are step apart from j on.
 func (w *worker[T]) block(rows span, j, step, n, k int) {
 	depth := min(w.mostK, w.k-k)
-	b := w.packB(k, depth, j, step, n, rows.to-rows.from)
+	b, peelOfB := w.packB(k, depth, j, step, n, rows.to-rows.from)
 	classes := w.alignmentClasses(alignedByRows, w.a.Row)
 	for i := rows.from; i < rows.to; i += w.mostM {
 		m := min(w.mostM, rows.to-i)
@@ -92,7 +95,7 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 			case alignedByRows:
 				key.peel = peel(a.Data)
 			case alignedByColumns:
-				key.peel = peel(w.b.from(k, j).Data)
+				key.peel = peelOfB
 			case noDots:
 			}
 			w.add(c, a, b, (m-class+classes-1)/classes, n, key)
@@ -103,38 +106,39 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 // peel returns how many float32s lie before the next multiple of 16 bytes.
 func peel[T kernel.Float](x []T) int { return int(-uintptr(unsafe.Pointer(&x[0])) % 16 / 4) }
 
-// packB returns a block of B whose rows are dense, and are whole vectors long.
-func (w *worker[T]) packB(k, depth, j, step, n, rows int) Matrix[T] {
+// packB returns a block of B whose rows are dense, and are whole vectors long, and the peel of its first element in B itself.
+func (w *worker[T]) packB(k, depth, j, step, n, rows int) (_ Matrix[T], peelOfB int) {
 	lanes, _ := w.panel()
 	packed := Matrix[T]{Data: w.blockB, Row: pitch[T](n), Col: 1}
 	if w.columns == asB {
 		w.images.Unfold(packed.Data, packed.Row, k, depth, j, n)
 	} else {
-		b := w.b.from(k, j)
-		b.Col *= step
+		b := w.loadsB.blockOf(w.b, w.wideB, w.index, k, j, step, depth, n)
+		peelOfB = peel(b.Data)
 		// A copy pays if several tiles use it, and its rows lie so far apart that they would share cache sets.
-		if isCompact := min(depth, 64)*b.Row*sizeOf[T]() <= 16<<10; b.Col == 1 && n%lanes == 0 && (rows <= simd.MostRows || isCompact) {
-			return b
+		if isCompact := min(depth, 64)*b.Row*sizeOf[T]() <= 16<<10; b.Col == 1 && n%lanes == 0 && (rows <= simd.MostRows || isCompact || w.loadsB != nil) {
+			return b, peelOfB
 		}
 		kernel.CopyMatrix(packed.Data, packed.Row, 1, b.Data, b.Row, b.Col, depth, n)
 	}
 	for row := 0; row < depth && n%lanes != 0; row++ {
 		clear(packed.Data[row*packed.Row:][n:roundUp(n, lanes)]) // what lay there could be subnormal, and slow
 	}
-	return packed
+	return packed, peelOfB
 }
 
 // packA returns a block of A, which it unfolds or copies to scratch if it must.
 func (w *worker[T]) packA(i, m, k, depth int) Matrix[T] {
 	packed := Matrix[T]{Data: w.blockA, Row: pitch[T](depth), Col: 1}
-	switch {
-	case w.columns == asA:
+	if w.columns == asA {
 		w.images.Unfold(packed.Data, packed.Row, i, m, k, depth)
-	case w.scratchA > 0:
-		kernel.CopyMatrix(packed.Data, packed.Row, 1, w.a.from(i, k).Data, w.a.Row, w.a.Col, m, depth)
-	default:
-		return w.a.from(i, k)
+		return packed
 	}
+	a := w.loadsA.blockOf(w.a, w.wideA, w.index, i, k, 1, m, depth)
+	if w.scratchA == 0 {
+		return a
+	}
+	kernel.CopyMatrix(packed.Data, packed.Row, 1, a.Data, a.Row, a.Col, m, depth)
 	return packed
 }
 

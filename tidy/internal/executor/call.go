@@ -75,6 +75,13 @@ func (c call) doInPlace() (G.Value, error) {
 			args[i] = bridge.Untracked(o.Form)
 			bridge.CopyOut(args[i], c.memory, o.View)
 		case bridge.Dense:
+			if c.memory[o.View.Value].IsMapped { // the operation may start goroutines, on which a fault would end the process
+				var err error
+				if args[i], err = c.executor.copyOf(o); err != nil {
+					return nil, err
+				}
+				continue
+			}
 			size := int(o.Dtype.Size())
 			args[i] = engine.Over(o.Dtype, o.Shape, c.memory[o.View.Value].Bytes[o.View.Offset*size:o.View.Span()*size:o.View.Span()*size], engine.Tracked)
 		}

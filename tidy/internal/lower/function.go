@@ -3,6 +3,7 @@ package lower
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
 
@@ -21,8 +22,9 @@ import (
 
 // Slot stands for the memory of a variable, which the function's caller gives for each run. That is dense, and of the node's type and size.
 type Slot struct {
-	Index int
-	GPU   offload.GPU // nil for the host
+	Index  int
+	GPU    offload.GPU // nil for the host
+	Narrow ir.Type     // if it is set, the memory is of this narrow type, and is only read
 
 	MaySet   bool // it is state, which a successful run may set
 	MayCache bool // it is an input, which an attention may write to
@@ -101,4 +103,22 @@ func (b *builder) deliverFunction() error {
 		}
 	}
 	return nil
+}
+
+// widenNarrowSlots gives each input with a narrow slot a value of that type, from which a Convert fills the
+// value that the program reads. This comes last, so that the rest of the program is the same whatever the storage.
+func (b *builder) widenNarrowSlots() {
+	p := b.program
+	var converts []ir.Instr
+	for i := range p.Inputs {
+		in := &p.Inputs[i]
+		if in.Slot == nil || !in.Slot.Narrow.IsNarrow() {
+			continue
+		}
+		wide, shape := in.ID, []int{p.Values[in.ID].Len}
+		p.Values[wide].External = false
+		in.ID = p.Add(ir.Value{Type: in.Slot.Narrow, Len: shape[0], External: true})
+		converts = append(converts, ir.Instr{Op: ir.Convert{}, In: []ir.View{ir.Whole(in.ID, shape)}, Out: []ir.View{ir.Whole(wide, shape)}, Source: in.Source})
+	}
+	p.Instrs = slices.Insert(p.Instrs, 0, converts...)
 }

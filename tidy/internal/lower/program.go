@@ -127,6 +127,7 @@ func (c *Graph) Lower(target func() ir.Capabilities) *Program {
 	if err := b.build(); err != nil {
 		p.Err, p.Deliveries, p.Results = c.Failure(b.Source, err), nil, nil
 	}
+	b.widenNarrowSlots()
 	b.built = p.Program
 	return p
 }
