@@ -68,6 +68,10 @@ func (f *Func) try(ctx context.Context, inputs []tensor.Tensor) (outputs []tenso
 		return nil, err
 	}
 	err = f.weights.reading(func() (err error) {
+		if s.HasCalls() {
+			f.weights.callbacks.enter(true)
+			defer f.weights.callbacks.leave()
+		}
 		outputs, err = f.weights.run(s, inputs, executor.Invocation{Context: ctx, RandomKey: randomKey(f.seed, f.calls.Add(1)-1)}, false)
 		return err
 	})

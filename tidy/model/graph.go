@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/shapes"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
+	"github.com/tensortidy/tensortidy/tidy/internal/building"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
 
@@ -74,7 +75,7 @@ func (g *Graph) ask(r *request, shape []int) *G.Node {
 func (g *Graph) nodeFor(r *request) (*G.Node, error) {
 	if first := g.byName[r.name]; first != nil {
 		if first.isState != r.isState {
-			return nil, fmt.Errorf("%q is asked for both as a Weight and as a State", r.name)
+			return nil, askedForAsBoth(r.name)
 		}
 		if err := (&entry{name: r.name, Form: first.form}).fits(r.form); err != nil || slices.Equal(first.form.Shape, r.form.Shape) {
 			return first.node, err
@@ -87,7 +88,9 @@ func (g *Graph) nodeFor(r *request) (*G.Node, error) {
 	if _, err := shapes.Bytes(r.form.Dtype.Size(), r.form.Shape); err != nil || slices.Contains(r.form.Shape, 0) {
 		return nil, fmt.Errorf("%q cannot have the shape %v", r.name, tensor.Shape(r.form.Shape))
 	}
-	err := g.weights.reading(func() error { return g.weights.canServe(r) })
+	err := building.Graphs.Without(func() error {
+		return g.weights.reading(func() error { return g.weights.canServe(r) })
+	})
 	if err == nil {
 		r.node, err = g.newVariable(r.name, r.form)
 	}
@@ -96,6 +99,10 @@ func (g *Graph) nodeFor(r *request) (*G.Node, error) {
 	}
 	g.asked, g.byName[r.name] = append(g.asked, r), r
 	return r.node, nil
+}
+
+func askedForAsBoth(name string) error {
+	return fmt.Errorf("%q is asked for both as a Weight and as a State", name)
 }
 
 // canServe returns an error unless the weights have the tensor that r asks for, or can make it. The caller holds mu.
@@ -145,6 +152,9 @@ func (g *Graph) checkOutputs(outputs G.Nodes) (G.Nodes, error) {
 
 // register adds the tensors that a graph has asked for, or none of them, and returns their entries.
 func (w *store) register(asked []*request) ([]*entry, error) {
+	if entries, ok := w.registered(asked); ok { // so a new shape need not wait for the calls that are running
+		return entries, nil
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err := w.check(); err != nil {
@@ -165,4 +175,18 @@ func (w *store) register(asked []*request) ([]*entry, error) {
 		entries[i].isFixed = true
 	}
 	return entries, nil
+}
+
+// registered returns the entries for the requests, if earlier graphs have asked for all of them.
+func (w *store) registered(asked []*request) (entries []*entry, ok bool) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	for _, r := range asked {
+		e := w.entries[r.name]
+		if e == nil || !e.isFixed || e.fits(r.form) != nil {
+			return nil, false
+		}
+		entries = append(entries, e)
+	}
+	return entries, true
 }

@@ -21,15 +21,15 @@ import (
 // What an initialiser returns is garbage as large as the weight, so it is collected now and then. With frugally, that is every few MiB.
 func (w *store) initialise(frugally bool, entries ...*entry) error {
 	hasNoValue := func(e *entry) bool { return e.value == nil }
-	next := func() (e *entry, init G.InitWFn, err error) {
+	next := func() (e *entry, asked entry, err error) { // asked is a copy of e, which a Set may change meanwhile
 		err = w.reading(func() error {
 			if slices.ContainsFunc(entries, hasNoValue) {
 				e = w.pending[slices.IndexFunc(w.pending, hasNoValue)]
-				init = e.init
+				asked = *e
 			}
 			return nil
 		})
-		return e, init, err
+		return e, asked, err
 	}
 	if e, _, err := next(); e == nil {
 		return err
@@ -38,7 +38,7 @@ func (w *store) initialise(frugally bool, entries ...*entry) error {
 		const few = 2 << 20
 		var garbage, made int64
 		for {
-			e, init, err := next()
+			e, asked, err := next()
 			if garbage >= few && (e == nil || frugally || garbage > made/4) {
 				debug.FreeOSMemory()
 				garbage = 0
@@ -46,10 +46,10 @@ func (w *store) initialise(frugally bool, entries ...*entry) error {
 			if e == nil {
 				return err
 			}
-			if err := w.initialiseOne(e, init); err != nil {
+			if err := w.initialiseOne(e, asked.Form, asked.init); err != nil {
 				return fmt.Errorf("initialising %q: %w", e.name, err)
 			}
-			garbage, made = garbage+e.bytes(), made+e.bytes()
+			garbage, made = garbage+asked.bytes(), made+asked.bytes()
 		}
 	})
 }
@@ -62,28 +62,28 @@ func (w *store) initialiseAll(frugally bool) error {
 	return w.initialise(frugally, pending...)
 }
 
-func (w *store) initialiseOne(e *entry, init G.InitWFn) error {
+func (w *store) initialiseOne(e *entry, f bridge.Form, init G.InitWFn) error {
 	var elements any
 	err := recovering(func() error {
-		if len(e.Shape) == 0 {
-			elements = init(e.Dtype, 1)
+		if len(f.Shape) == 0 {
+			elements = init(f.Dtype, 1)
 		} else {
-			elements = init(e.Dtype, slices.Clone(e.Shape)...)
+			elements = init(f.Dtype, slices.Clone(f.Shape)...)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	if size := ir.Size(e.Shape); reflect.TypeOf(elements) != reflect.SliceOf(e.Dtype.Type) || reflect.ValueOf(elements).Len() != size {
-		return fmt.Errorf("its initialiser must return a []%v of length %d", e.Dtype, size)
+	if size := ir.Size(f.Shape); reflect.TypeOf(elements) != reflect.SliceOf(f.Dtype.Type) || reflect.ValueOf(elements).Len() != size {
+		return fmt.Errorf("its initialiser must return a []%v of length %d", f.Dtype, size)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if e.value != nil || w.closed { // it was set or loaded meanwhile
 		return nil
 	}
-	v, err := w.newTensor(purposeWeights, e.Form)
+	v, err := w.newTensor(purposeWeights, f)
 	if err == nil {
 		err = copyValue(v, tensor.New(tensor.WithBacking(elements)))
 	}

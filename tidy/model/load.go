@@ -1,8 +1,6 @@
 package model
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -79,9 +77,7 @@ func (l *loader) has(name string) bool {
 func (l *loader) readHeader() (err error) {
 	l.gradientName, l.stateName, l.names = gradientName, stateName, l.file.Names()
 	if text, isTrainers := l.file.TrainerDescription(); isTrainers {
-		if err := json.Unmarshal([]byte(text), &l.description); err != nil || l.Steps < 0 || l.Steps > math.MaxInt || l.Waiting < 0 {
-			return errors.New("its metadata is damaged")
-		}
+		err = l.parse(text)
 	} else if l.file.HasSolver() {
 		err = l.readMachinesHeader()
 	} else {
@@ -347,10 +343,10 @@ func (l *loader) read() (err error) {
 		}
 	}
 	if err != nil {
-		w.markDamaged(err, l.names)
+		l.markDamaged(err, l.names)
 		return err
 	}
-	w.damaged = nil
+	w.damaged, l.damage = nil, nil
 	return nil
 }
 

@@ -15,26 +15,31 @@ func (w *Weights) Move(d graph.Device) error {
 	if err != nil {
 		return failure("Move", err)
 	}
-	return failure("Move", w.changing(func() error {
-		m := mover{to: gpu}
-		for _, e := range w.entries {
-			if e.value != nil && w.placeOf(e.Form, gpu) != offload.Where(e.value) {
-				m.add(purposeWeights, &e.value, e.isShared)
+	return w.use("Move", func() error {
+		return w.changing(func() error { return w.moveTo(gpu) })
+	})
+}
+
+// moveTo is Move for a caller that holds writing and mu.
+func (w *store) moveTo(gpu offload.GPU) error {
+	m := mover{to: gpu}
+	for _, e := range w.entries {
+		if e.value != nil && w.placeOf(e.Form, gpu) != offload.Where(e.value) {
+			m.add(purposeWeights, &e.value, e.isShared)
+		}
+	}
+	for _, t := range w.liveTrainers() {
+		for _, p := range t.parameters {
+			m.add(purposeGradients, &p.gradient, p.group.isCustom)
+			for i := range p.state {
+				m.add(purposeSolver, &p.state[i], false)
 			}
 		}
-		for _, t := range w.liveTrainers() {
-			for _, p := range t.parameters {
-				m.add(purposeGradients, &p.gradient, p.group.isCustom)
-				for i := range p.state {
-					m.add(purposeSolver, &p.state[i], false)
-				}
-			}
-		}
-		if m.finish() == nil {
-			w.gpu = gpu
-		}
-		return m.err
-	}))
+	}
+	if m.finish() == nil {
+		w.gpu = gpu
+	}
+	return m.err
 }
 
 // mover holds the copies of a move until all are made. It keeps the first error.

@@ -2,9 +2,11 @@ package model
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 
 	"gorgonia.org/tensor"
@@ -35,6 +37,25 @@ type savedGroup struct {
 	Weights    []string `json:"weights"`
 	HasStepped bool     `json:"stepped"`
 	Progress   uint64   `json:"progress_bits,string"`
+}
+
+// parse fills d from its JSON. A field that is missing or unknown is an error, since a run would resume with other numbers.
+func (d *description) parse(text string) error {
+	var given, understood any
+	err := errors.Join(json.Unmarshal([]byte(text), d), json.Unmarshal([]byte(text), &given))
+	if err == nil {
+		again, _ := json.Marshal(d) // it has no field that can fail
+		err = json.Unmarshal(again, &understood)
+	}
+	if err != nil || !reflect.DeepEqual(given, understood) || d.Steps < 0 || d.Steps > math.MaxInt || d.Waiting < 0 {
+		return errors.New("its metadata is damaged")
+	}
+	for _, g := range d.Groups {
+		if len(slices.Compact(slices.Sorted(slices.Values(g.Weights)))) < len(g.Weights) {
+			return errors.New("its metadata is damaged: a group lists a weight twice")
+		}
+	}
+	return nil
 }
 
 func gradientName(weight string) string { return reservedPrefix + "grad." + weight }
@@ -102,7 +123,11 @@ func (t *training) save(path string) (isSaved bool, err error) {
 }
 
 // Save writes the tensors to a plain safetensors file, atomically. [Trainer.Load] reads it, as do other tools.
-func (w *Weights) Save(path string) (err error) {
+func (w *Weights) Save(path string) error {
+	return w.use("Save", func() error { return w.save(path) })
+}
+
+func (w *store) save(path string) (err error) {
 	for isSaved := false; err == nil && !isSaved; {
 		if err = w.initialiseAll(false); err == nil {
 			err = w.reading(func() error {
@@ -114,7 +139,7 @@ func (w *Weights) Save(path string) (err error) {
 			})
 		}
 	}
-	return failure("Save", err)
+	return err
 }
 
 // values returns the tensors, sorted by name, and whether all have a value. The caller holds mu.

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -28,8 +29,9 @@ type shape struct {
 	groups  []*group // by entry: the one that trains it, or nil
 	states  []*entry // those that a run may set
 
-	key  string
-	size int64 // roughly, on Go's heap
+	key       string
+	size      int64           // roughly, on Go's heap, without the constants
+	constants map[*byte]int64 // see largeConstantsOf
 
 	compiling sync.Once
 	err       error // of that
@@ -44,6 +46,8 @@ type compiler struct {
 	groupOf  func(name string) *group // nil unless it is a trainer's
 	err      error                    // in the arguments that it was made from
 
+	isState map[string]bool // for each name that its graphs have asked for; building.Builds guards it
+
 	mu     sync.Mutex
 	shapes []*shape // the most recently used first
 }
@@ -52,7 +56,7 @@ type compiler struct {
 const mostShapeBytes = 12 << 20
 
 func (c *compiler) init(w *Weights, b Build, opts []graph.Option) error {
-	c.weights, c.build = &w.store, b
+	c.weights, c.build, c.isState = &w.store, b, map[string]bool{}
 	s, err := lower.SettingsOf(opts)
 	c.settings = lower.Settings{Fast: s.Fast, Seed: s.Seed, WatchNaN: s.WatchNaN, WatchInf: s.WatchInf, Budget: s.Budget}
 	switch {
@@ -106,8 +110,8 @@ func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) er
 	if c.weights == nil {
 		return nil, errors.New("it did not come from Weights.Func or Weights.Trainer")
 	}
-	if building.Graphs.IsHeldHere() {
-		return nil, building.ErrReentered
+	if err := c.weights.checkMayRun(); err != nil {
+		return nil, err
 	}
 	var gpu offload.GPU
 	var room [64]byte
@@ -124,7 +128,7 @@ func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) er
 		return s, c.compile(s)
 	}
 	build := func() error {
-		err := building.Graphs.Do(func() (err error) {
+		err := building.Builds.Do(func() (err error) {
 			if s = c.cached(key, gpu); s == nil {
 				s, err = c.newShape(string(key), inputs, gpu)
 			}
@@ -136,33 +140,30 @@ func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) er
 		return c.compile(s)
 	}
 	if around == nil {
-		return s, build()
+		err = build()
+	} else {
+		err = around(build)
 	}
-	return s, around(build)
+	return s, err
 }
 
-// newShape builds and surveys a graph, and adds it to the cache. The caller holds building.Graphs.
-func (c *compiler) newShape(key string, inputs []tensor.Tensor, gpu offload.GPU) (*shape, error) {
+// newShape builds and surveys a graph, and adds it to the cache. The caller holds building.Builds.
+func (c *compiler) newShape(key string, inputs []tensor.Tensor, gpu offload.GPU) (s *shape, err error) {
 	g := &Graph{ExprGraph: G.NewGraph(), weights: c.weights, byName: map[string]*request{}}
-	s, settings := &shape{key: key}, c.settings
-	settings.GPU, settings.Slots = gpu, map[*G.Node]lower.Slot{}
-	_, err := unscoped.Make("constants", func() (*G.ExprGraph, error) { // the graph's variables outlive the caller's scope
-		return g.ExprGraph, recovering(func() error { return c.fill(s, g, inputs, &settings) })
-	})
-	g.weights = nil
-	if g.err != nil {
-		err = g.err
-	}
-	if err != nil {
-		return nil, fmt.Errorf("Build: %w", err) //nolint:staticcheck // it is a name
-	}
-	if s.Graph, err = lower.Survey(g.ExprGraph, settings); err != nil {
+	s = &shape{key: key}
+	if err := building.Graphs.Do(func() error { return c.survey(s, g, inputs, gpu) }); err != nil {
 		return nil, err
+	}
+	for _, r := range g.asked {
+		if wasState, ok := c.isState[r.name]; ok && wasState != r.isState {
+			return nil, askedForAsBoth(r.name)
+		}
 	}
 	if s.entries, err = c.weights.register(g.asked); err != nil {
 		return nil, err
 	}
 	for i, r := range g.asked {
+		c.isState[r.name] = r.isState
 		if r.isState {
 			s.states = append(s.states, s.entries[i])
 		}
@@ -174,6 +175,34 @@ func (c *compiler) newShape(key string, inputs []tensor.Tensor, gpu offload.GPU)
 	defer c.mu.Unlock()
 	c.shapes = slices.Insert(c.shapes, 0, s)
 	return s, nil
+}
+
+// survey has the Build fill g, and gives s its graph. The caller holds building.Graphs.
+func (c *compiler) survey(s *shape, g *Graph, inputs []tensor.Tensor, gpu offload.GPU) error {
+	settings := c.settings
+	settings.GPU, settings.Slots = gpu, map[*G.Node]lower.Slot{}
+	_, err := unscoped.Make("constants", func() (*G.ExprGraph, error) { // the graph's variables outlive the caller's scope
+		return g.ExprGraph, recovering(func() error { return c.fill(s, g, inputs, &settings) })
+	})
+	g.weights = nil
+	if err = cmp.Or(g.err, err); err != nil {
+		return fmt.Errorf("Build: %w", err) //nolint:staticcheck // it is a name
+	}
+	s.constants = largeConstantsOf(g.ExprGraph)
+	s.Graph, err = lower.Survey(g.ExprGraph, settings)
+	return err
+}
+
+// largeConstantsOf returns the size of each large tensor that a graph holds, by its first byte.
+func largeConstantsOf(g *G.ExprGraph) map[*byte]int64 {
+	const large = 4 << 10
+	sizes := map[*byte]int64{}
+	for _, n := range g.AllNodes() {
+		if d, ok := n.Value().(*tensor.Dense); ok && d != nil && len(d.Raw) >= large {
+			sizes[&d.Raw[0]] = int64(len(d.Raw))
+		}
+	}
+	return sizes
 }
 
 // fill calls Build, and says in the settings what each variable is for. It sets the groups of s.
@@ -219,21 +248,39 @@ func (c *compiler) compile(s *shape) error {
 		if s.err == nil && c.settings.Budget > 0 {
 			_, s.err = s.Describe()
 		}
-		var size int64
-		if s.err == nil {
-			size = s.Size()
+		if s.err != nil {
+			c.keepOnly(func(other *shape) bool { return other != s })
+			return
 		}
-		room, kept := int64(mostShapeBytes), 0
-		c.keepOnly(func(other *shape) bool {
-			if other == s {
-				s.size = size
-			}
-			room -= other.size
-			kept++
-			return (other != s || s.err == nil) && (room >= 0 || kept <= 2)
-		})
+		c.mu.Lock()
+		s.size = s.Size()
+		c.mu.Unlock()
+		c.trim()
 	})
 	return s.err
+}
+
+// trim drops the least recently used shapes, until the rest are within mostShapeBytes.
+// A constant that several shapes hold does not count, since it is the user's, and dropping one of them would not free it.
+func (c *compiler) trim() {
+	holders := map[*byte]int{}
+	c.keepOnly(func(s *shape) bool {
+		for constant := range s.constants {
+			holders[constant]++
+		}
+		return true
+	})
+	room, kept := int64(mostShapeBytes), 0
+	c.keepOnly(func(s *shape) bool {
+		room -= s.size
+		for constant, size := range s.constants {
+			if holders[constant] == 1 {
+				room -= size
+			}
+		}
+		kept++
+		return room >= 0 || kept <= 2
+	})
 }
 
 // keepOnly drops the shapes that keep does not choose. It asks from the most recent to the least.

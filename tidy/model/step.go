@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
 
@@ -21,9 +22,6 @@ import (
 // If a gradient is not finite, Step moves nothing and discards the gradients. Its error names the weight, and wraps [ErrDiscarded].
 func (t *Trainer) Step() error {
 	return t.inTurn("Step", func() error {
-		if err := t.makeNodes(); err != nil {
-			return err
-		}
 		if t.memory > 0 {
 			if err := t.makeRoom(nil); err != nil {
 				return err
@@ -56,15 +54,20 @@ func (t *training) step() error {
 		return fmt.Errorf("the gradient of %q holds a NaN or an infinity; %w", all[notFinite].name, ErrDiscarded)
 	}
 	norm /= float64(t.waiting)
-	scale := 1 / float64(t.waiting)
-	if t.clipNorm > 0 && norm > t.clipNorm {
-		scale *= t.clipNorm / norm
+	if t.clipNorm > 0 && math.IsInf(norm, 0) {
+		t.discard()
+		return fmt.Errorf("the gradients cannot be clipped, since their norm is too great for a float64; %w", ErrDiscarded)
 	}
+	first, scale := t.scalesFor(norm)
 	for _, g := range t.groups {
 		defer g.stepper.Release()
 		if err := t.prepareGroup(g, scale); err != nil {
 			return err
 		}
+	}
+	if err := step.Scale(gradientsOf(all), first); err != nil {
+		t.discard()
+		return fmt.Errorf("%w; %w", err, ErrDiscarded)
 	}
 	if err := t.moveWeights(scale); err != nil {
 		return err
@@ -73,6 +76,23 @@ func (t *training) step() error {
 	t.gradNorm.Store(math.Float64bits(norm))
 	t.steps.Add(1)
 	return nil
+}
+
+// scalesFor returns two factors that together turn the sum of the gradients into their clipped mean, given the norm of their mean.
+// The first is 1, unless their product is so small that the weights' type might round it to zero.
+func (t *training) scalesFor(norm float64) (first, second float64) {
+	first, second = 1, 1/float64(t.waiting)
+	if t.clipNorm == 0 || norm <= t.clipNorm {
+		return first, second
+	}
+	small := 0x1p-512
+	if t.weights.dtype == G.Float32 {
+		small = 0x1p-64
+	}
+	if t.clipNorm/norm < small {
+		first = small
+	}
+	return first, second * (t.clipNorm / (norm * first))
 }
 
 func gradientsOf(parameters []*parameter) []G.Value {
@@ -93,10 +113,10 @@ func (t *training) membersOf(g *group) (members []*parameter) {
 	return members
 }
 
-// prepareGroup makes the state of one of Gorgonia's solvers, and readies its step.
+// prepareGroup makes what a group's solver needs, and readies its step.
 func (t *training) prepareGroup(g *group, scale float64) error {
 	if g.isCustom {
-		return nil
+		return makeNodes(t.membersOf(g))
 	}
 	var weights [][]G.Value
 	for _, p := range t.membersOf(g) {
@@ -140,7 +160,7 @@ func (t *training) moveWeights(scale float64) error {
 			continue
 		}
 		if err := g.stepper.Run(); err != nil {
-			w.markDamaged(fmt.Errorf("a step failed halfway: %w", err), t.parameterNames())
+			t.markDamaged(fmt.Errorf("a step failed halfway: %w", err), t.parameterNames())
 			return err
 		}
 	}
@@ -154,31 +174,30 @@ func (t *training) parameterNames() (names []string) {
 	return names
 }
 
-// markDamaged has the weights fail until a Load has read the named tensors. The caller holds writing and mu.
-func (w *store) markDamaged(why error, names []string) {
+// markDamaged has the weights fail until a Load has read the named tensors, and the trainer until its own Load succeeds. The caller holds writing and mu.
+func (t *training) markDamaged(why error, names []string) {
+	w := t.weights
 	if w.damaged == nil {
 		w.damaged = map[string]bool{}
 	}
 	for _, name := range names {
 		w.damaged[name] = true
 	}
-	w.damage = why
+	w.damage, t.damage = why, why
 }
 
 // makeNodes gives a node to each weight that a solver of the user's steps, since that may expect one.
-func (t *training) makeNodes() error {
-	if t.refuseCustomSolvers("") == nil {
+func makeNodes(members []*parameter) error {
+	if !slices.ContainsFunc(members, func(p *parameter) bool { return p.node == nil }) {
 		return nil
 	}
-	return building.Graphs.Do(func() error {
-		return t.writing(func() (err error) {
-			for _, p := range t.parameters {
-				if p.group.isCustom && p.node == nil && err == nil {
-					p.node, err = (&Graph{ExprGraph: G.NewGraph()}).newVariable(p.name, p.Form)
-				}
+	return building.Graphs.Do(func() (err error) {
+		for _, p := range members {
+			if p.node == nil && err == nil {
+				p.node, err = (&Graph{ExprGraph: G.NewGraph()}).newVariable(p.name, p.Form)
 			}
-			return err
-		})
+		}
+		return err
 	})
 }
 
@@ -195,6 +214,8 @@ func (t *training) stepCustom(g *group, scale float64) error {
 		defer stock.Unbind(p.node)
 		model[i], p.isShared = p.node, true
 	}
+	t.weights.callbacks.enter(true)
+	defer t.weights.callbacks.leave()
 	err := recovering(func() error { return graph.Step(g.Solver, model) })
 	for _, p := range members {
 		if v := p.node.Value(); err == nil && v != p.value { // the solver has bound another tensor

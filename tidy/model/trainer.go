@@ -78,6 +78,7 @@ type training struct {
 	waiting    int             // the runs since the last step
 	seed, runs uint64          // the position of the random stream
 	norm       step.Norm
+	damage     error // why its gradients and its solvers' state are unknown, if they are
 	isClosed   bool
 }
 
@@ -108,17 +109,25 @@ func (w *Weights) Trainer(b Build, t Training) (*Trainer, error) {
 	if err == nil {
 		err = trainer.configure(t)
 	}
-	if err == nil {
-		w.writing.Lock()
-		defer w.writing.Unlock()
-		err = w.checkOpen()
-	}
 	if err != nil {
 		return nil, failure("Trainer", err)
 	}
-	w.liveTrainers()
-	w.trainers = append(w.trainers, weak.Make(trainer))
+	if err := w.use("Trainer", func() error { return w.addTrainer(trainer) }); err != nil {
+		return nil, err
+	}
 	return trainer, nil
+}
+
+// addTrainer lists a trainer, so that Move and Close reach its tensors.
+func (w *store) addTrainer(t *Trainer) error {
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	if err := w.checkOpen(); err != nil {
+		return err
+	}
+	w.liveTrainers() // which drops the others
+	w.trainers = append(w.trainers, weak.Make(t))
+	return nil
 }
 
 func (t *training) configure(config Training) error {
@@ -131,11 +140,11 @@ func (t *training) configure(config Training) error {
 		return errors.New("give either Memory or graph.Budget: with Memory, the trainer chooses the budget")
 	}
 	for i, g := range config.Groups {
-		v := reflect.ValueOf(g.Solver)
-		if g.Solver == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		if isNil(g.Solver) {
 			return fmt.Errorf("group %d has no Solver: to freeze weights, leave them out of every group", i)
 		}
-		if j := slices.IndexFunc(t.groups, func(o *group) bool { return v.Kind() == reflect.Pointer && o.Solver == g.Solver }); j >= 0 {
+		isPointer := reflect.TypeOf(g.Solver).Kind() == reflect.Pointer
+		if j := slices.IndexFunc(t.groups, func(o *group) bool { return isPointer && o.Solver == g.Solver }); j >= 0 {
 			return fmt.Errorf("groups %d and %d have one Solver: give each its own", j, i)
 		}
 		solver, isStock := stock.SolverOf(g.Solver)
@@ -169,8 +178,8 @@ func (t *training) inTurn(method string, body func() error) error {
 	if t.weights == nil {
 		return failure(method, errors.New("the Trainer did not come from Weights.Trainer"))
 	}
-	if building.Graphs.IsHeldHere() {
-		return failure(method, building.ErrReentered)
+	if err := t.weights.checkMayRun(); err != nil {
+		return failure(method, err)
 	}
 	return failure(method, t.turn.Do(func() error {
 		if t.isClosed {
@@ -186,6 +195,9 @@ func (t *training) writing(fn func() error) error {
 	defer t.weights.writing.Unlock()
 	if err := t.weights.check(); err != nil {
 		return err
+	}
+	if t.damage != nil { // another trainer's Load has mended the weights
+		return fmt.Errorf("the trainer's state is damaged, and fails until its own Load succeeds: %w", t.damage)
 	}
 	return fn()
 }
@@ -277,6 +289,10 @@ func (t *training) run(ctx context.Context, s *shape, inputs []tensor.Tensor) (o
 			w.mu.Unlock()
 		}
 	}()
+	if s.HasCalls() {
+		w.callbacks.enter(false)
+		defer w.callbacks.leave()
+	}
 	return w.run(s, inputs, call, t.memory > 0)
 }
 
@@ -350,6 +366,9 @@ func (t *Trainer) Plan(inputs ...tensor.Tensor) (p graph.Plan, err error) {
 func (t *Trainer) Close() error {
 	if t.weights == nil {
 		return nil
+	}
+	if err := t.weights.checkMayRun(); err != nil {
+		return failure("Close", err)
 	}
 	return failure("Close", t.turn.Do(func() error {
 		t.weights.writing.Lock()

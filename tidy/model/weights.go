@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -22,12 +23,15 @@ import (
 
 // Weights is a model's tensors, by name: the weights and states that its graphs ask for, and any others that you set.
 // It is safe across goroutines.
+//
+// A [Build] or an initialiser may use the Weights, but no [Func] or [Trainer]. An operation or a solver of your own
+// may use nothing of the model that calls it but [Weights.Names], [Trainer.Steps] and [Trainer.GradNorm]. Any other such use is an error.
 type Weights struct {
 	store `tidy:"-"`
 }
 
-// store is the contents of a Weights. Its locks are taken in this order, after building.Graphs if that is held:
-// initialising, writing, mu. The user's initialisers run under the first alone, and a Build under none of them.
+// store is the contents of a Weights. Locks are taken in this order: a trainer's turn, building.Builds, initialising, writing, mu, building.Graphs.
+// Of the store's own, a Build runs under none, and an initialiser under initialising alone.
 type store struct {
 	dtype tensor.Dtype
 
@@ -47,7 +51,8 @@ type store struct {
 	damaged map[string]bool // the tensors whose numbers are unknown, until a Load reads them
 	damage  error           // why
 
-	arena arenaSize
+	arena     arenaSize
+	callbacks callbacks
 }
 
 // entry is one tensor of a Weights.
@@ -137,14 +142,28 @@ func failure(method string, err error) error {
 }
 
 // Names lists the tensors, sorted. A weight is among them once a graph has asked for it.
-func (w *Weights) Names() []string {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	return slices.Sorted(maps.Keys(w.entries))
+func (w *Weights) Names() (names []string) {
+	_ = building.Graphs.Without(func() error { // it cannot fail
+		if _, holdsMu := w.callbacks.here(); !holdsMu {
+			w.mu.RLock()
+			defer w.mu.RUnlock()
+		}
+		names = slices.Sorted(maps.Keys(w.entries))
+		return nil
+	})
+	return names
 }
 
 // Get returns a copy of a tensor. It is on the host, and belongs to the caller's scope.
 func (w *Weights) Get(name string) (d *tensor.Dense, err error) {
+	err = w.use("Get", func() (err error) {
+		d, err = w.get(name)
+		return err
+	})
+	return d, err
+}
+
+func (w *store) get(name string) (d *tensor.Dense, err error) {
 	var e *entry
 	find := func() error {
 		if e = w.entries[name]; e == nil {
@@ -163,7 +182,7 @@ func (w *Weights) Get(name string) (d *tensor.Dense, err error) {
 			return err
 		})
 	}
-	return d, failure("Get", err)
+	return d, err
 }
 
 func (w *store) missing(name string) error {
@@ -189,43 +208,54 @@ func (e *entry) hostCopy() (*tensor.Dense, error) {
 // Once a graph has asked for a name, t must have its type, and its shape but for axes of length 1.
 // Any other name takes a tensor of any shape, of real numbers or bools, and keeps it in that type.
 func (w *Weights) Set(name string, t tensor.Tensor) error {
-	return failure("Set", w.changing(func() error {
-		if err := checkName(name); err != nil {
+	return w.use("Set", func() error {
+		return w.changing(func() error { return w.set(name, t) })
+	})
+}
+
+// set is Set for a caller that holds writing and mu.
+func (w *store) set(name string, t tensor.Tensor) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	if err := checkTensor(t); err != nil {
+		return fmt.Errorf("%q: %w", name, err)
+	}
+	form := bridge.Form{Dtype: t.Dtype(), Shape: t.Shape().Clone()}
+	e := w.entries[name]
+	if e != nil && e.isFixed {
+		if err := e.fits(form); err != nil {
 			return err
 		}
-		if err := checkTensor(t); err != nil {
-			return fmt.Errorf("%q: %w", name, err)
+		if e.value != nil {
+			return bridge.Invalidate(copyValue(e.value, t), "set", e.value)
 		}
-		form := bridge.Form{Dtype: t.Dtype(), Shape: t.Shape().Clone()}
-		e := w.entries[name]
-		if e != nil && e.isFixed {
-			if err := e.fits(form); err != nil {
-				return err
-			}
-			if e.value != nil {
-				return bridge.Invalidate(copyValue(e.value, t), "set", e.value)
-			}
-			form = e.Form
-		}
-		v, err := w.newTensor(purposeWeights, form)
-		if err == nil {
-			err = copyValue(v, t)
-		}
-		if err != nil {
-			free(v)
-			return err
-		}
-		w.install(name, form, v)
-		return nil
-	}))
+		form = e.Form
+	}
+	v, err := w.newTensor(purposeWeights, form)
+	if err == nil {
+		err = copyValue(v, t)
+	}
+	if err != nil {
+		free(v)
+		return err
+	}
+	w.install(name, form, v)
+	return nil
 }
 
 // checkTensor returns an error unless t is dense and usable.
 func checkTensor(t tensor.Tensor) error {
-	if d, isDense := t.(*tensor.Dense); t == nil || isDense && d == nil {
+	if isNil(t) {
 		return errors.New("the tensor is nil")
 	}
 	return checkpoint.CheckStorable(t)
+}
+
+// isNil reports whether an interface is nil, or holds a nil pointer.
+func isNil(x any) bool {
+	v := reflect.ValueOf(x)
+	return x == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // install gives a name a new tensor, and frees its last. The caller holds writing and mu.
@@ -248,7 +278,9 @@ func (e *entry) free() {
 
 // Close frees the tensors, and the gradients and the solvers' state of every trainer. It waits for the calls that are running.
 // Later uses of the weights, their functions and their trainers fail. Closing twice is harmless.
-func (w *Weights) Close() (err error) {
+func (w *Weights) Close() error { return w.use("Close", w.close) }
+
+func (w *store) close() (err error) {
 	w.writing.Lock()
 	defer w.writing.Unlock()
 	w.mu.Lock()
@@ -260,7 +292,7 @@ func (w *Weights) Close() (err error) {
 		e.free()
 	}
 	w.entries, w.pending, w.damaged, w.closed = nil, nil, nil, true
-	return failure("Close", err)
+	return err
 }
 
 // liveTrainers returns those that have not been collected. The caller holds writing.

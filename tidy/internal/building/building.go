@@ -1,4 +1,4 @@
-// Package building has the lock under which Gorgonia's builder is used, since that races on its shared constants even between graphs.
+// Package building has the locks under which Gorgonia's builder is used, since that races on its shared constants even between graphs.
 package building
 
 import (
@@ -33,5 +33,23 @@ func (l *Lock) Do(fn func() error) error {
 // IsHeldHere reports whether the calling goroutine holds the lock.
 func (l *Lock) IsHeldHere() bool { return l.holder.Load() == goid.Get() }
 
-// Graphs is held while a model's graph is built, surveyed or lowered.
+// Without calls fn with the lock released, if the calling goroutine holds it, and takes it again afterwards.
+func (l *Lock) Without(fn func() error) error {
+	if !l.IsHeldHere() {
+		return fn()
+	}
+	l.holder.Store(0)
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		l.holder.Store(goid.Get())
+	}()
+	return fn()
+}
+
+// Builds is held from the start of a model's Build until its graph is in the cache, so that no two run at once.
+var Builds Lock
+
+// Graphs is held while Gorgonia's builder is in use: while a graph is built, surveyed or lowered.
+// A run may be lowered again while it holds its weights, so the holder of Graphs must not wait for those: see [Lock.Without].
 var Graphs Lock

@@ -122,6 +122,9 @@ func (f *Function) Bytes() (arena, rest int64) {
 // Caches lists the slots that a run writes in place.
 func (f *Function) Caches() []int { return f.compiled().caches }
 
+// HasCalls reports whether a run calls any operation's Do.
+func (f *Function) HasCalls() bool { return len(f.compiled().calls) > 0 }
+
 // Size estimates the bytes that the function and its graph take on Go's heap.
 func (f *Function) Size() int64 {
 	const eachNode, eachUnit = 1200, 100

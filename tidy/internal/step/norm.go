@@ -31,15 +31,18 @@ func (n *Norm) Of(gradients []G.Value) (norm float64, notFinite int, err error) 
 		return 0, -1, err
 	}
 	// Squares may overflow, or vanish, where the gradients themselves do not. They are then measured again, times a power of two.
-	const tiny = 1e-24
-	factor, rescue := 1.0, map[ir.Type]float64{ir.Float32: 0x1p96, ir.Float64: 0x1p600}[bridge.TypeOf(gradients[0].Dtype())]
+	// That brings the type's greatest and least numbers to where their squares are normal.
+	factor, rescue, tiny := 1.0, 0x1p600, 1e-280
+	if gradients[0].Dtype() == G.Float32 {
+		rescue, tiny = 0x1p96, 1e-24
+	}
 	squares, err := n.squares(gradients, factor)
 	switch sum := total(squares); {
 	case err != nil:
 	case !(sum <= math.MaxFloat64):
 		factor = 1 / rescue
 	case sum < tiny:
-		factor = math.Sqrt(rescue)
+		factor = rescue
 	}
 	if factor != 1 {
 		squares, err = n.squares(gradients, factor)
