@@ -28,7 +28,7 @@ func (a *accelerator) Lasting(purpose string, dt tensor.Dtype, shape []int) (ten
 
 func (a *accelerator) Allocator() tracker.Allocator { return a.memory }
 func (a *accelerator) Reserves(sizes []int64) int64 { return a.memory.Reserves(sizes) }
-func (a *accelerator) HasIdle(size int64) bool      { return a.memory.HasIdle(size) }
+func (a *accelerator) Growth(sizes []int64) int64   { return a.memory.Growth(sizes) }
 
 // array is a Tensor as an offload.Array.
 type array Tensor

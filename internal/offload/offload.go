@@ -35,10 +35,10 @@ type GPU interface {
 	Lasting(purpose string, dt tensor.Dtype, shape []int) (tensor.Tensor, error)
 
 	Allocator() tracker.Allocator
-	// Reserves returns the most that the allocator takes from the driver for new buffers of these sizes.
+	// Reserves returns how much the allocator would take from the driver for new buffers of these sizes, if it had no idle block.
 	Reserves(sizes []int64) int64
-	// HasIdle reports whether a buffer of this size would need nothing from the driver.
-	HasIdle(size int64) bool
+	// Growth is Reserves with the idle blocks that it has now.
+	Growth(sizes []int64) int64
 }
 
 // Handle gives access to the GPU of the cuda.Device that embeds it, under a name that is not exported. The zero Handle is the host's.

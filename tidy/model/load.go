@@ -284,7 +284,12 @@ func (l *loader) allocate() (err error) {
 				p.gradient, p.state = old.gradient, slices.Clone(old.state)
 			}
 			p.gradient = ensure(p.gradient, purposeGradients, l.forms[name])
-			states := 0
+			l.next[name] = p
+		}
+	}
+	for _, saved := range l.Groups { // after all the gradients, since checkMemory has predicted that order
+		for _, name := range saved.Weights {
+			p, states := l.next[name], 0
 			if saved.HasStepped {
 				states = p.group.states
 			}
@@ -292,7 +297,6 @@ func (l *loader) allocate() (err error) {
 			for j := range p.state {
 				p.state[j] = ensure(p.state[j], purposeSolver, l.forms[name])
 			}
-			l.next[name] = p
 		}
 	}
 	for i := 0; err != nil && i < len(all); i++ {

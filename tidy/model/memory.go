@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -75,12 +76,14 @@ type trainee struct {
 	parameter *parameter
 }
 
-// addTrained adds the gradients and the state of the weights, which it sorts by name.
+// addTrained adds the gradients and the state of the weights, which it sorts as a step does: by group, and then by name.
 func (y *tally) addTrained(weights []trainee) {
 	for _, w := range weights {
 		y.add(&y.Gradients, w.bytes, w.parameter != nil)
 	}
-	slices.SortFunc(weights, func(a, b trainee) int { return strings.Compare(a.name, b.name) })
+	slices.SortFunc(weights, func(a, b trainee) int {
+		return cmp.Or(a.group.index-b.group.index, strings.Compare(a.name, b.name))
+	})
 	for _, w := range weights {
 		for i := range w.group.states {
 			y.add(&y.Solver, w.bytes, w.parameter != nil && i < len(w.parameter.state))
@@ -124,7 +127,7 @@ func (t *training) tallyWith(s *shape) (y tally, err error) {
 // pendingCost returns how much the process or the device will grow when the tensors that do not exist yet are made.
 func (y *tally) pendingCost() (bytes int64) {
 	if y.gpu != nil {
-		return y.gpu.Reserves(y.pending)
+		return y.gpu.Growth(y.pending)
 	}
 	for _, size := range y.pending {
 		const page, large = 4 << 10, 32 << 10
@@ -315,7 +318,7 @@ func (t *training) hasRoomFor(s *shape, gpu offload.GPU) bool {
 	if s != nil {
 		arena, _ := s.Bytes()
 		cost, outside := runCost(s)
-		if gpu == nil && t.weights.arena.isIdle(arena) || gpu != nil && gpu.HasIdle(arena) {
+		if gpu == nil && t.weights.arena.isIdle(arena) || gpu != nil && gpu.Growth([]int64{arena}) == 0 {
 			cost = outside
 		}
 		need += cost

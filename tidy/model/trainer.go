@@ -85,6 +85,7 @@ type training struct {
 // group is a Group as a trainer keeps it.
 type group struct {
 	Group
+	index    int  // among the groups
 	isCustom bool // its solver is the user's own
 	states   int  // how many tensors of state its solver has for each weight
 	stepper  step.Stepper
@@ -148,7 +149,7 @@ func (t *training) configure(config Training) error {
 			return fmt.Errorf("groups %d and %d have one Solver: give each its own", j, i)
 		}
 		solver, isStock := stock.SolverOf(g.Solver)
-		t.groups = append(t.groups, &group{Group: g, isCustom: !isStock, states: solver.States()})
+		t.groups = append(t.groups, &group{Group: g, index: i, isCustom: !isStock, states: solver.States()})
 	}
 	t.seed, t.groupOf = t.firstSeed(), t.match
 	if config.Memory > 0 {

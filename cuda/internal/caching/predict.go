@@ -3,8 +3,23 @@ package caching
 import "slices"
 
 // Reserves returns how much a would take from the driver for buffers of the given sizes, in that order, if it had no idle block.
-func (a *Allocator) Reserves(sizes []int64) (total int64) {
-	gaps := map[*freeList][]int64{} // what would be left of each segment, sorted
+func (a *Allocator) Reserves(sizes []int64) int64 { return a.simulate(sizes, map[*freeList][]int64{}) }
+
+// Growth is Reserves with the idle blocks that a has now.
+func (a *Allocator) Growth(sizes []int64) int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	gaps := map[*freeList][]int64{}
+	for _, list := range []*freeList{&a.small, &a.large} {
+		for _, b := range list.blocks {
+			gaps[list] = append(gaps[list], b.size)
+		}
+	}
+	return a.simulate(sizes, gaps)
+}
+
+// simulate places buffers as a would, and returns the bytes of the new segments. gaps has the sizes of each list's idle blocks, sorted.
+func (a *Allocator) simulate(sizes []int64, gaps map[*freeList][]int64) (total int64) {
 	for _, size := range sizes {
 		size = roundUp(size, granule)
 		if a.config.NoCache {
@@ -24,13 +39,4 @@ func (a *Allocator) Reserves(sizes []int64) (total int64) {
 		}
 	}
 	return total
-}
-
-// HasIdle reports whether an idle block would serve a request of the given size.
-func (a *Allocator) HasIdle(size int64) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	size = roundUp(size, granule)
-	list := a.listFor(size)
-	return !a.config.NoCache && list.search(size, 0) < len(list.blocks)
 }

@@ -1,0 +1,97 @@
+package model_test
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"math"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	G "gorgonia.org/gorgonia"
+
+	"github.com/tensortidy/tensortidy/internal/testkit"
+	"github.com/tensortidy/tensortidy/tidy/graph"
+)
+
+// These tests pass files between releases, and between a trainer and a graph.Machine.
+
+const format1 = "../graph/testdata/format1.safetensors"
+
+// stored returns the float32 tensors of a file, by name.
+func stored(path string) map[string][]float64 {
+	header, data := split(must(os.ReadFile(path)))
+	var entries map[string]struct {
+		Dtype   string
+		Offsets [2]int `json:"data_offsets"`
+	}
+	must(0, json.Unmarshal([]byte(header), &entries))
+	all := map[string][]float64{}
+	for name, e := range entries {
+		for at := e.Offsets[0]; e.Dtype == "F32" && at < e.Offsets[1]; at += 4 {
+			all[name] = append(all[name], float64(math.Float32frombits(binary.LittleEndian.Uint32(data[at:]))))
+		}
+	}
+	return all
+}
+
+func TestTheFileOfTheFirstFormatResumes(t *testing.T) {
+	f, file := onHost(t), stored(format1)
+	f.dt = G.Float32
+	weights, trainer := f.trainer(linear("v0"), by(G.NewAdamSolver(G.WithLearnRate(0.01))))
+	require.NoError(t, trainer.Load(format1))
+	require.Equal(t, 2, trainer.Steps())
+	require.Equal(t, []string{"average", "v0", "v1", "v1.running_mean", "v1.running_var", "v2", "v3", "v4"}, weights.Names())
+	require.NoError(t, trainer.Step())
+	for _, name := range weights.Names() {
+		want := file[name]
+		for i, g := range file[name+".grad"] {
+			m, v := 0.9*file[name+".solver.0"][i]+0.1*g, 0.999*file[name+".solver.1"][i]+0.001*g*g
+			want[i] -= 0.01 * m / (1 - 0.9*0.9*0.9) / (math.Sqrt(v/(1-0.999*0.999*0.999)) + 1e-8)
+		}
+		f.near(want, f.get(weights, name), name)
+	}
+}
+
+func TestATrainerGoesOnFromAMachinesFileWithTheSameBits(t *testing.T) {
+	f := onHost(t)
+	x, path := dense(f.dt, draw(3, 20), 5, 4), f.file()
+	for _, name := range solverNames {
+		for stop := range 6 { // runs and steps take turns
+			solver := solvers[name]()
+			vm, nodes := f.machine(x)
+			weights, trainer := f.trainer(machineBuild, by(solvers[name]()))
+			for stage := range 8 {
+				if stage == stop {
+					require.NoError(t, errors.Join(vm.Save(path, solver, nodes), trainer.Load(path)))
+					require.Equal(t, map[string]int{"Adam": stop / 2, "AdamW": stop / 2}[name], trainer.Steps())
+				}
+				if stage%2 == 0 {
+					require.NoError(t, vm.RunAll())
+				} else {
+					require.NoError(t, graph.Step(solver, G.NodesToValueGrads(nodes)))
+				}
+				if stage >= stop && stage%2 == 0 {
+					f.run(trainer, x)
+				} else if stage >= stop {
+					require.NoError(t, trainer.Step())
+				}
+			}
+			require.Equal(t, map[string]string{"a": testkit.Bits(nodes[0].Value()), "b": testkit.Bits(nodes[1].Value())}, f.contents(weights), "%s after %d", name, stop)
+		}
+	}
+}
+
+func TestAMachineLoadsTheWeightsOfATrainersFile(t *testing.T) {
+	f := onHost(t)
+	x, path := dense(f.dt, draw(3, 20), 5, 4), f.file()
+	weights, trainer := f.trainer(machineBuild, by(G.NewAdamSolver()))
+	f.train(trainer, x)
+	f.run(trainer, x)
+	vm, nodes := f.machine(x)
+	require.NoError(t, trainer.Save(path))
+	require.ErrorContains(t, vm.Load(path, G.NewAdamSolver(), nodes), "it is a model.Trainer's")
+	require.NoError(t, vm.Load(path, nil, nodes))
+	require.Equal(t, f.contents(weights), map[string]string{"a": testkit.Bits(nodes[0].Value()), "b": testkit.Bits(nodes[1].Value())})
+}
