@@ -1,8 +1,6 @@
 package model
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -79,9 +77,7 @@ func (l *loader) has(name string) bool {
 func (l *loader) readHeader() (err error) {
 	l.gradientName, l.stateName, l.names = gradientName, stateName, l.file.Names()
 	if text, isTrainers := l.file.TrainerDescription(); isTrainers {
-		if err := json.Unmarshal([]byte(text), &l.description); err != nil || l.Steps < 0 || l.Steps > math.MaxInt || l.Waiting < 0 {
-			return errors.New("its metadata is damaged")
-		}
+		err = l.parse(text)
 	} else if l.file.HasSolver() {
 		err = l.readMachinesHeader()
 	} else {
@@ -288,7 +284,12 @@ func (l *loader) allocate() (err error) {
 				p.gradient, p.state = old.gradient, slices.Clone(old.state)
 			}
 			p.gradient = ensure(p.gradient, purposeGradients, l.forms[name])
-			states := 0
+			l.next[name] = p
+		}
+	}
+	for _, saved := range l.Groups { // after all the gradients, since checkMemory has predicted that order
+		for _, name := range saved.Weights {
+			p, states := l.next[name], 0
 			if saved.HasStepped {
 				states = p.group.states
 			}
@@ -296,7 +297,6 @@ func (l *loader) allocate() (err error) {
 			for j := range p.state {
 				p.state[j] = ensure(p.state[j], purposeSolver, l.forms[name])
 			}
-			l.next[name] = p
 		}
 	}
 	for i := 0; err != nil && i < len(all); i++ {
@@ -347,10 +347,10 @@ func (l *loader) read() (err error) {
 		}
 	}
 	if err != nil {
-		w.markDamaged(err, l.names)
+		l.markDamaged(err, l.names)
 		return err
 	}
-	w.damaged = nil
+	w.damaged, l.damage = nil, nil
 	return nil
 }
 
