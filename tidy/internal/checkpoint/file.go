@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,7 +10,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/archive"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
@@ -19,11 +18,12 @@ import (
 
 // Named is one tensor of a file that is being written.
 type Named struct {
-	Name  string
-	Value G.Value
+	Name   string
+	Value  G.Value
+	Stored *archive.Tensor // if set, its type, shape and bytes are copied in place of Value
 }
 
-// Write streams values to path, which it replaces atomically. Each has passed [CheckStorable].
+// Write streams values to path, which it replaces atomically. Each Value has passed [CheckStorable].
 func Write(path string, metadata map[string]string, values []Named) error {
 	return new(exporter).writeFile(path, metadata, values)
 }
@@ -45,45 +45,45 @@ func (r File) HasSolver() bool { return r.Metadata[solverKey] != "" && r.Metadat
 func (r File) Names() []string { return slices.Sorted(maps.Keys(r.Tensors)) }
 
 // FormOf returns the type and the shape of one of the file's tensors, and checks them. With asInt, 64-bit integers are of the type Int.
-func (r File) FormOf(name string, asInt bool) (f bridge.Form, err error) {
+func (r File) FormOf(name string, asInt bool) (bridge.Form, error) {
 	t := r.Tensors[name]
+	if t == nil {
+		return bridge.Form{}, errMissing(name)
+	}
+	var found tensor.Dtype
 	for dt, stored := range dtypeNames {
 		if stored == t.Dtype && (stored != "I64" || asInt == (dt == tensor.Int)) {
-			f.Dtype = dt
+			found = dt
 		}
 	}
-	shape, fits := t.IntShape()
-	switch f.Shape = shape; {
-	case f.Dtype.Type == nil:
-		return f, fmt.Errorf("%.100q is of the type %.20q, which cannot be read", name, t.Dtype)
-	case !fits:
-		return f, fmt.Errorf("%.100q is too large for this machine", name)
-	case f.Dtype == tensor.Int64 && r.Metadata[formatKey] != "" && t.Bytes() < storedBytes(f.Dtype, shape):
-		f.Dtype = tensor.Int // see checkTensor
-	}
-	return f, r.checkTensor(name, f)
+	return r.checkedForm(t, found)
 }
 
-// Read streams a tensor into a dense value of the form that FormOf gave, on the host or a GPU.
-func (r File) Read(name string, into G.Value) error {
-	t, a := r.Tensors[name], offload.ArrayOf(into)
-	if t.Bytes() == 0 {
-		return nil
+// FormAs is FormOf, except that every type of float in the file gives the type floats, which Read converts to.
+func (r File) FormAs(name string, floats tensor.Dtype, asInt bool) (bridge.Form, error) {
+	t := r.Tensors[name]
+	if t == nil {
+		return bridge.Form{}, errMissing(name)
 	}
-	if a == nil {
-		return r.readTensor(t, into)
+	if _, isFloat := t.FloatType(); isFloat {
+		return r.checkedForm(t, floats)
 	}
-	from, buffer := io.NewSectionReader(r.file, r.Start+t.Offsets[0], t.Bytes()), make([]byte, min(partBytes, t.Bytes()))
-	for at := int64(0); at < t.Bytes(); at += partBytes {
-		part := buffer[:min(partBytes, t.Bytes()-at)]
-		if _, err := io.ReadFull(from, part); err != nil {
-			return err
-		}
-		if err := a.WriteAt(part, int(at)); err != nil {
-			return err
-		}
+	return r.FormOf(name, asInt)
+}
+
+// checkedForm returns the form that t has as a value of the type dt.
+func (r File) checkedForm(t *archive.Tensor, dt tensor.Dtype) (bridge.Form, error) {
+	shape, fits := t.IntShape()
+	f := bridge.Form{Dtype: dt, Shape: shape}
+	switch {
+	case dt.Type == nil:
+		return f, fmt.Errorf("%.100q is of the type %.20q, which cannot be read", t.Name, t.Dtype)
+	case !fits:
+		return f, fmt.Errorf("%.100q is too large for this machine", t.Name)
+	case dt == tensor.Int64 && r.Metadata[formatKey] != "" && t.Bytes() < storedBytes(dt, shape):
+		f.Dtype = tensor.Int // see checkTensor
 	}
-	return nil
+	return f, r.checkTensor(t.Name, f)
 }
 
 var errIsATrainers = errors.New("it is a model.Trainer's: Load it with a Trainer, or give this Load a nil solver, for the weights alone")

@@ -73,7 +73,7 @@ func (l *loader) checkHeader() error {
 				return err
 			}
 		} else if it.role == weight || it.role == statistic || it.role == target && it.current != nil {
-			return fmt.Errorf("it has no tensor named %q", it.name)
+			return errMissing(it.name)
 		}
 	}
 	if l.solver == nil {
@@ -91,7 +91,7 @@ func (l *loader) checkHeader() error {
 func (l *loader) read() (err error) {
 	l.staged = make([]G.Value, len(l.items))
 	for i, it := range l.items {
-		t, ok := l.file.Tensors[it.name]
+		_, ok := l.file.Tensors[it.name]
 		if !ok && !l.needsZeros(it) {
 			continue
 		}
@@ -100,10 +100,10 @@ func (l *loader) read() (err error) {
 		} else if l.staged[i], err = bridge.Lasting(purposes[it.role], form); err != nil {
 			return err
 		}
-		if t.Bytes() == 0 {
+		if !ok {
 			continue
 		}
-		if err := l.file.readTensor(t, l.staged[i]); err != nil {
+		if err := l.file.Read(it.name, l.staged[i]); err != nil {
 			return fmt.Errorf("reading %q: %w", it.name, err)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,42 +16,37 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
-	"github.com/tensortidy/tensortidy/internal/safetensors"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/shapes"
+	"github.com/tensortidy/tensortidy/tidy/internal/archive"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 )
 
-// File is an open file whose header has been read.
-type File struct {
-	*safetensors.Header
-	file *os.File
+// File is an open safetensors file, or a set of shards, whose headers have been read.
+type File struct{ *archive.Archive }
+
+// Open opens what [archive.Open] does, and checks its version. The caller closes it.
+func Open(path string) (File, error) {
+	a, err := archive.Open(path)
+	if err != nil {
+		return File{}, err
+	}
+	text, isOurs := a.Metadata[formatKey]
+	if version, err := strconv.Atoi(text); isOurs && (err != nil || version < 1 || version > trainerVersion) {
+		_ = a.Close() // it was only read
+		return File{}, fmt.Errorf("its format is version %.20q, and this release reads up to %d: upgrade tensortidy", text, trainerVersion)
+	}
+	return File{a}, nil
 }
 
-// Read opens a file, checks its header and its version, and calls use before closing it.
+// Read calls use between opening a file and closing it.
 func Read(path string, use func(File) error) error {
-	info, err := os.Stat(path) // before Open, which would wait on a named pipe
-	if err != nil {
-		return err
-	} else if !info.Mode().IsRegular() {
-		return errNotPlain
-	}
-	f, err := os.Open(path)
+	file, err := Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = f.Close() }()      // it is only read
-	if info, err = f.Stat(); err != nil { // a Save may have replaced it since
-		return err
-	}
-	h, err := safetensors.Read(f, info.Size())
-	if err != nil {
-		return err
-	}
-	text, isOurs := h.Metadata[formatKey]
-	if version, err := strconv.Atoi(text); isOurs && (err != nil || version < 1 || version > trainerVersion) {
-		return fmt.Errorf("its format is version %.20q, and this release reads up to %d: upgrade tensortidy", text, trainerVersion)
-	}
-	return use(File{h, f})
+	defer func() { _ = file.Close() }() // it is only read
+	return use(file)
 }
 
 // Training parses the metadata, which must be that of a solver of the given kind. If countsSteps is set, its progress must be a count.
@@ -80,11 +74,12 @@ func (r File) Training(solver string, countsSteps bool) (t Training, err error) 
 	return t, nil
 }
 
-// checkTensor checks that one of the file's tensors has the type and shape of f, and the size that those need.
+// checkTensor checks that one of the file's tensors has the shape of f, its type or another that Read converts, and the size that those need.
 func (r File) checkTensor(name string, f bridge.Form) error {
 	t := r.Tensors[name]
 	shape, fits := t.IntShape()
-	if f.Kind == bridge.Boxed || t.Dtype != dtypeNames[f.Dtype] || !fits || !ir.Congruent(shape, f.Shape) {
+	stored, isConverted := convertsFrom(t, f.Dtype)
+	if f.Kind == bridge.Boxed || t.Dtype != dtypeNames[f.Dtype] && !isConverted || !fits || !ir.Congruent(shape, f.Shape) {
 		lengths := strings.Trim(fmt.Sprint(t.Shape[:min(len(t.Shape), 16)]), "[]")
 		return fmt.Errorf("%q is a %.20q of shape (%s) in the file, and a %v of shape %v here",
 			name, t.Dtype, strings.ReplaceAll(lengths, " ", ", "), f.Dtype, tensor.Shape(f.Shape))
@@ -93,6 +88,9 @@ func (r File) checkTensor(name string, f bridge.Form) error {
 		return fmt.Errorf("%q: %w", name, err)
 	}
 	want := storedBytes(f.Dtype, f.Shape)
+	if isConverted {
+		want = int64(ir.Size(f.Shape)) * int64(stored.Size)
+	}
 	// On a 32-bit machine, an earlier release wrote ints of 4 bytes as "I64".
 	hasNarrowInts := f.Dtype == tensor.Int && r.Metadata[formatKey] != "" && t.Bytes() == want/2
 	if t.Bytes() != want && !hasNarrowInts {
@@ -101,9 +99,90 @@ func (r File) checkTensor(name string, f bridge.Form) error {
 	return nil
 }
 
-// readTensor fills a plain value on the host from a tensor that is not empty, and has passed checkTensor.
-func (r File) readTensor(t safetensors.Tensor, into G.Value) error {
-	part, raw := io.NewSectionReader(r.file, r.Start+t.Offsets[0], t.Bytes()), bridge.Bytes(into)
+// convertsFrom returns the type of t, and whether that and dt are different types of float.
+func convertsFrom(t *archive.Tensor, dt tensor.Dtype) (ir.Type, bool) {
+	stored, isFloat := t.FloatType()
+	return stored, isFloat && (dt == tensor.Float32 || dt == tensor.Float64) && t.Dtype != dtypeNames[dt]
+}
+
+// Read streams a tensor into a dense value, on the host or a GPU, of the form that FormOf or FormAs gave.
+// It converts between types of float. A value of the type Uint16 gets the bits of a float16 or a bfloat16.
+func (r File) Read(name string, into G.Value) error {
+	t, a := r.Tensors[name], offload.ArrayOf(into)
+	if t == nil {
+		return errMissing(name)
+	}
+	switch _, isConverted := convertsFrom(t, into.Dtype()); {
+	case t.Bytes() == 0:
+		return nil
+	case isConverted && into.Dtype() == tensor.Float32:
+		return readConverted[float32](t, into)
+	case isConverted:
+		return readConverted[float64](t, into)
+	case a != nil:
+		return eachPart(t, partBytes, a.WriteAt)
+	}
+	return readToHost(t, into)
+}
+
+func errMissing(name string) error { return fmt.Errorf("it has no tensor named %q", name) }
+
+// eachPart gives visit t's bytes, at most size at a time, with their offset.
+func eachPart(t *archive.Tensor, size int64, visit func(part []byte, at int) error) error {
+	from, buffer := t.Section(), make([]byte, min(size, t.Bytes()))
+	for at := int64(0); at < t.Bytes(); at += size {
+		part := buffer[:min(size, t.Bytes()-at)]
+		if _, err := io.ReadFull(from, part); err != nil {
+			return err
+		}
+		if err := visit(part, int(at)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readConverted fills a value whose elements are of the type T from floats of another type.
+func readConverted[T kernel.Float](t *archive.Tensor, into G.Value) error {
+	const partElements = partBytes / 8
+	stored, _ := t.FloatType()
+	width, a := int(stored.Size), offload.ArrayOf(into)
+	var elements []T // the value's own, or a buffer on the way to a GPU
+	if a == nil {
+		elements = kernel.Elements[T](bridge.Bytes(into))
+	} else {
+		elements = make([]T, min(partElements, ir.Size(into.Shape())))
+	}
+	return eachPart(t, partElements*int64(width), func(part []byte, at int) error {
+		first, count := at/width, len(part)/width
+		if stored == ir.Float64 {
+			if err := checkFitFloat32(kernel.Elements[float64](part)); err != nil {
+				return err
+			}
+		}
+		if a == nil {
+			kernel.ReadFloats(elements[first:first+count], part, stored)
+			return nil
+		}
+		kernel.ReadFloats(elements[:count], part, stored)
+		return a.WriteAt(kernel.Bytes(elements[:count]), first*int(into.Dtype().Size()))
+	})
+}
+
+// checkFitFloat32 returns an error if a finite number would round to an infinite float32.
+func checkFitFloat32(numbers []float64) error {
+	const leastThatOverflows = 0x1p128 - 0x1p103 // halfway from the largest float32 to the next power of two
+	for _, x := range numbers {
+		if math.Abs(x) >= leastThatOverflows && !math.IsInf(x, 0) {
+			return fmt.Errorf("it holds %g, which is too large for a float32: use float64", x)
+		}
+	}
+	return nil
+}
+
+// readToHost fills a plain value from a tensor that is not empty, and needs no conversion between floats.
+func readToHost(t *archive.Tensor, into G.Value) error {
+	part, raw := t.Section(), bridge.Bytes(into)
 	if into.Dtype() == tensor.Int {
 		return readInts(part, kernel.Elements[int](raw))
 	}

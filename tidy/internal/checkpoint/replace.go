@@ -10,11 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/tensortidy/tensortidy/tidy/internal/archive"
 )
 
 // This file replaces a file atomically, so that a crash leaves either the old one or the new one whole.
-
-var errNotPlain = errors.New("it is not a plain file")
 
 // replaceFile writes a new file beside the old, and renames it once it is on the disk.
 func replaceFile(path string, write func(io.Writer) error) (err error) {
@@ -66,7 +66,7 @@ func checkReplaceable(path string) (fs.FileInfo, error) {
 	case err != nil:
 		return nil, err
 	case !old.Mode().IsRegular():
-		return nil, errNotPlain
+		return nil, archive.ErrNotPlain
 	case old.Mode().Perm()&0o222 == 0:
 		return nil, fmt.Errorf("%w: it is read-only: make it writable, or choose another name", fs.ErrPermission)
 	}

@@ -28,7 +28,7 @@ func (s *State) Save(path string) error {
 			return fmt.Errorf("%q is a %v of shape %v, and its weight a %v of shape %v: list the weights in the order that graph.Step is given",
 				it.name, v.Dtype(), v.Shape(), f.Dtype, tensor.Shape(f.Shape))
 		}
-		values = append(values, Named{it.name, it.current})
+		values = append(values, Named{Name: it.name, Value: it.current})
 	}
 	var t *Training
 	if c.solver != nil {

@@ -2,7 +2,9 @@ package checkpoint
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -20,10 +22,9 @@ import (
 // It sorts values so that wider elements come first, which keeps every tensor aligned.
 func (e *exporter) writeFile(path string, metadata map[string]string, values []Named) error {
 	h := safetensors.Header{Metadata: metadata}
-	slices.SortStableFunc(values, func(a, b Named) int { return storedWidth(b.Value.Dtype()) - storedWidth(a.Value.Dtype()) })
+	slices.SortStableFunc(values, func(a, b Named) int { return b.alignment() - a.alignment() })
 	for _, v := range values {
-		dt, shape := v.Value.Dtype(), v.Value.Shape()
-		if err := h.Add(v.Name, dtypeNames[dt], shape, storedBytes(dt, shape)); err != nil {
+		if err := v.addTo(&h); err != nil {
 			return err
 		}
 	}
@@ -32,12 +33,40 @@ func (e *exporter) writeFile(path string, metadata map[string]string, values []N
 			return err
 		}
 		for _, v := range values {
-			if err := e.each(v.Value, func(part []byte) error { return writeElements(w, v.Value.Dtype(), part) }); err != nil {
+			if err := e.writeData(w, v); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// alignment returns a power of two that divides the tensor's size, and is a multiple of its elements' width.
+func (v Named) alignment() int {
+	if v.Stored == nil {
+		return storedWidth(v.Value.Dtype())
+	}
+	return 1 << min(3, bits.TrailingZeros64(uint64(v.Stored.Bytes()))) // this needs no knowledge of its type
+}
+
+func (v Named) addTo(h *safetensors.Header) error {
+	if v.Stored == nil {
+		dt, shape := v.Value.Dtype(), v.Value.Shape()
+		return h.Add(v.Name, dtypeNames[dt], shape, storedBytes(dt, shape))
+	}
+	shape, fits := v.Stored.IntShape()
+	if !fits {
+		return fmt.Errorf("%.100q is too large for this machine", v.Name)
+	}
+	return h.Add(v.Name, v.Stored.Dtype, shape, v.Stored.Bytes())
+}
+
+func (e *exporter) writeData(w io.Writer, v Named) error {
+	if v.Stored == nil {
+		return e.each(v.Value, func(part []byte) error { return writeElements(w, v.Value.Dtype(), part) })
+	}
+	_, err := io.Copy(w, v.Stored.Section())
+	return err
 }
 
 // writeElements writes elements of the type dt in their stored form, which differs from memory only for int.
