@@ -62,6 +62,9 @@ func (f *Func) Call(ctx context.Context, inputs ...tensor.Tensor) (outputs []ten
 func (f *Func) try(ctx context.Context, inputs []tensor.Tensor) (outputs []tensor.Tensor, err error) {
 	s, err := f.shapeFor(inputs, nil)
 	if err == nil {
+		err = f.weights.fetch(s, false)
+	}
+	if err == nil {
 		err = f.weights.initialise(false, s.entries...)
 	}
 	if err != nil {

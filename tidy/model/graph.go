@@ -172,7 +172,9 @@ func (w *store) register(asked []*request) ([]*entry, error) {
 			w.pending = append(w.pending, w.entries[r.name])
 		}
 		entries[i] = w.entries[r.name]
-		entries[i].isFixed = true
+		if e := entries[i]; !e.isFixed { // a run may be reading one that is
+			e.Dtype, e.isFixed = w.dtype, true
+		}
 	}
 	return entries, nil
 }

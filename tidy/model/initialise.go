@@ -20,11 +20,10 @@ import (
 //
 // What an initialiser returns is garbage as large as the weight, so it is collected now and then. With frugally, that is every few MiB.
 func (w *store) initialise(frugally bool, entries ...*entry) error {
-	hasNoValue := func(e *entry) bool { return e.value == nil }
 	next := func() (e *entry, asked entry, err error) { // asked is a copy of e, which a Set may change meanwhile
 		err = w.reading(func() error {
-			if slices.ContainsFunc(entries, hasNoValue) {
-				e = w.pending[slices.IndexFunc(w.pending, hasNoValue)]
+			if slices.ContainsFunc(entries, (*entry).isPending) {
+				e = w.pending[slices.IndexFunc(w.pending, (*entry).isPending)]
 				asked = *e
 			}
 			return nil

@@ -18,6 +18,8 @@ import (
 // to the Weights are made, and no initialiser runs for a weight that the file has. A tensor that the file lacks stays as it is,
 // unless the trainer trains it, which is an error.
 //
+// A tensor that is not trained, and is the same as in the file of [Open], stays where it is. Floats of 16 bits are otherwise widened.
+//
 // It also reads what a graph.Machine saved, into a trainer of one group. [Trainer.Steps] is then the solver's
 // count, or 0 if it has none. From a file of weights alone, such as [Weights.Save] writes, the training starts afresh.
 //
@@ -38,7 +40,7 @@ func (t *Trainer) Load(path string) error {
 			defer w.writing.Unlock()
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			for _, stage := range []func() error{w.checkOpen, l.checkTensors, l.checkMemory, l.allocate} {
+			for _, stage := range []func() error{w.checkOpen, l.skipUnchanged, l.checkTensors, l.checkMemory, l.allocate} {
 				if err := stage(); err != nil {
 					return err
 				}
@@ -175,13 +177,33 @@ func (l *loader) checkGroup(i int, isOfTraining map[string]bool) error {
 	return nil
 }
 
-// checkTensors checks the types and shapes in the file against the weights'. It and the later stages have writing and mu held.
+// skipUnchanged leaves in the open file each tensor that is the same in this one, and is not trained.
+// It and the later stages have writing and mu held.
+func (l *loader) skipUnchanged() error {
+	isTrained := map[string]bool{}
+	for _, saved := range l.Groups {
+		for _, name := range saved.Weights {
+			isTrained[name] = true
+		}
+	}
+	l.names = slices.DeleteFunc(l.names, func(name string) bool {
+		e := l.weights.entries[name]
+		if e == nil || e.source == nil || isTrained[name] {
+			return false
+		}
+		isSame, err := e.source.Equal(l.file.Tensors[name])
+		return isSame && err == nil // if the open file can no longer be read, this one mends the weights
+	})
+	return nil
+}
+
+// checkTensors checks the types and shapes in the file against the weights'.
 func (l *loader) checkTensors() error {
 	w := l.weights
 	l.forms = map[string]bridge.Form{}
 	for _, name := range l.names {
 		e := w.entries[name]
-		form, err := l.file.FormOf(name, slices.Contains(l.Ints, name) || e != nil && e.Dtype == tensor.Int)
+		form, err := w.formIn(l.file, name, slices.Contains(l.Ints, name) || e != nil && e.Dtype == tensor.Int)
 		if err != nil {
 			return err
 		}
@@ -232,7 +254,7 @@ func (l *loader) checkTrained(weight string) error {
 // canReadInPlace reports whether the weights have a tensor that the file's can be read into.
 func (l *loader) canReadInPlace(name string) bool {
 	e := l.weights.entries[name]
-	return e != nil && isUsable(e.value) && e.Equal(l.forms[name])
+	return e != nil && e.source == nil && isUsable(e.value) && e.Equal(l.forms[name])
 }
 
 func isUsable(v G.Value) bool { return bridge.Err(v) == nil }

@@ -24,7 +24,7 @@ import (
 
 // Footprint is the memory of a training run at its steady peak, in bytes.
 type Footprint struct {
-	Weights     int64 // all the tensors of the Weights
+	Weights     int64 // the tensors of the Weights, but of those in the files of Open only the ones that the run reads
 	Gradients   int64
 	Solver      int64 // the state of all the solvers
 	Activations int64 // of one run
@@ -100,7 +100,17 @@ func (t *training) tallyWith(s *shape) (y tally, err error) {
 		y.gpu = w.gpu
 		for _, e := range w.entries {
 			if e.value != nil && offload.Where(e.value) == w.gpu {
-				y.add(&y.Weights, e.bytes(), true)
+				y.add(&y.Weights, e.heldBytes(), true)
+			} else if e.isResident {
+				y.add(&y.Weights, e.source.Bytes(), true)
+			}
+		}
+		for i := 0; s != nil && i < len(s.entries); i++ {
+			if form, isNeeded := s.formToFetch(i); isNeeded {
+				y.add(&y.Weights, sizeOf(form), false)
+			} else if e := s.entries[i]; e.isReadInPlace(w.gpu) && !e.isResident {
+				e.releasePages() // or those that other runs have read would count twice
+				y.add(&y.Weights, e.source.Bytes(), false)
 			}
 		}
 		for _, e := range w.pending {

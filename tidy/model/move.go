@@ -10,6 +10,8 @@ import (
 
 // Move takes the weights to d, which may be the host, with the gradients and the solvers' state of their trainers. Their functions and
 // trainers then run there. Tensors of another type than the weights' stay on the host. After an error nothing has moved.
+//
+// A tensor that is unchanged since [Open] goes to a GPU when a run first needs it, and stays in 16 bits if it was.
 func (w *Weights) Move(d graph.Device) error {
 	gpu, err := offload.GPUOf(d)
 	if err != nil {
@@ -24,7 +26,7 @@ func (w *Weights) Move(d graph.Device) error {
 func (w *store) moveTo(gpu offload.GPU) error {
 	m := mover{to: gpu}
 	for _, e := range w.entries {
-		if e.value != nil && w.placeOf(e.Form, gpu) != offload.Where(e.value) {
+		if e.value != nil && e.source == nil && w.placeOf(e.Form, gpu) != offload.Where(e.value) {
 			m.add(purposeWeights, &e.value, e.isShared)
 		}
 	}
@@ -36,10 +38,17 @@ func (w *store) moveTo(gpu offload.GPU) error {
 			}
 		}
 	}
-	if m.finish() == nil {
-		w.gpu = gpu
+	if m.finish() != nil || w.gpu == gpu {
+		return m.err
 	}
-	return m.err
+	w.gpu = gpu
+	for _, e := range w.entries {
+		if e.source != nil { // the next run that needs it fetches it
+			e.free()
+			e.releasePages()
+		}
+	}
+	return nil
 }
 
 // mover holds the copies of a move until all are made. It keeps the first error.

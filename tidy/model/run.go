@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"gorgonia.org/tensor"
@@ -19,12 +20,24 @@ import (
 // run runs a shape on the inputs, in a scope of its own. The caller holds mu or writing, and has set the call's
 // Context and RandomKey. If isFrugal is not set, a profile sees each buffer of the run, and not one arena.
 func (w *store) run(s *shape, inputs []tensor.Tensor, call executor.Invocation, isFrugal bool) (outputs []tensor.Tensor, err error) {
-	if s.Graph.GPU != w.gpu {
+	if s.Graph.GPU != w.gpu || s.isStale() {
 		return nil, errMoved
 	}
 	if err := checkCaches(s, inputs); err != nil {
 		return nil, err
 	}
+	if !slices.ContainsFunc(s.entries, func(e *entry) bool { return e.isReadInPlace(w.gpu) }) {
+		return w.runInScope(s, inputs, call, isFrugal)
+	}
+	call.CheckInputs = w.file.Check
+	err = w.readingFile(func() (err error) {
+		outputs, err = w.runInScope(s, inputs, call, isFrugal)
+		return err
+	})
+	return outputs, err
+}
+
+func (w *store) runInScope(s *shape, inputs []tensor.Tensor, call executor.Invocation, isFrugal bool) (outputs []tensor.Tensor, err error) {
 	scope := new(tracker.Scope)
 	scope.Enter(nil)
 	defer scope.Unwind(&err)
@@ -54,12 +67,11 @@ func (s *shape) slots(inputs []tensor.Tensor) ([]backend.Memory, error) {
 		slots = append(slots, bridge.MemoryOf(t))
 	}
 	for _, e := range s.entries {
-		if s.Graph.GPU != nil {
-			if err := bridge.Err(e.value); err != nil {
-				return nil, fmt.Errorf("%q: %w", e.name, err)
-			}
+		memory, err := e.memory(s.Graph.GPU)
+		if err != nil {
+			return nil, err
 		}
-		slots = append(slots, bridge.MemoryOf(e.value))
+		slots = append(slots, memory)
 	}
 	return slots, nil
 }

@@ -69,6 +69,9 @@ func stateName(weight string, i int) string {
 func (t *Trainer) Save(path string) error {
 	return t.inTurn("Save", func() error {
 		err := t.refuseCustomSolvers("it")
+		if err == nil {
+			err = t.weights.letReplace(path)
+		}
 		if err == nil && t.memory > 0 {
 			err = t.makeRoom(nil)
 		}
@@ -88,18 +91,23 @@ func (t *Trainer) Save(path string) error {
 func (t *training) save(path string) (isSaved bool, err error) {
 	t.weights.mu.RLock()
 	values, isComplete := t.weights.values()
+	var ints []string
+	for i, v := range values {
+		e := t.weights.entries[v.Name]
+		if e.Dtype == tensor.Int {
+			ints = append(ints, e.name)
+		}
+		if e.value != nil && e.value.Dtype() == e.Dtype { // Load does not convert between Float32 and Float64
+			values[i] = checkpoint.Named{Name: e.name, Value: e.value}
+		}
+	}
 	t.weights.mu.RUnlock()
 	if !isComplete {
 		return false, nil
 	}
 	d := description{
 		Steps: t.steps.Load(), Waiting: t.waiting, Seed: t.seed, Runs: t.runs, GradNorm: t.gradNorm.Load(),
-		IsFixed: t.admits != nil, Admits: slices.Sorted(maps.Keys(t.admits)),
-	}
-	for _, v := range values {
-		if v.Value.Dtype() == tensor.Int {
-			d.Ints = append(d.Ints, v.Name)
-		}
+		Ints: ints, IsFixed: t.admits != nil, Admits: slices.Sorted(maps.Keys(t.admits)),
 	}
 	for _, g := range t.groups {
 		solver, _ := stock.SolverOf(g.Solver)
@@ -122,12 +130,14 @@ func (t *training) save(path string) (isSaved bool, err error) {
 	return true, write(path, checkpoint.TrainerMetadata(string(text)), values)
 }
 
-// Save writes the tensors to a plain safetensors file, atomically. [Trainer.Load] reads it, as do other tools.
+// Save writes the tensors to a plain safetensors file, atomically. [Open] and [Trainer.Load] read it, as do other tools, such as
+// transformers' from_pretrained. A tensor that is unchanged since Open keeps the type that it had there. path may be the file that is open.
 func (w *Weights) Save(path string) error {
 	return w.use("Save", func() error { return w.save(path) })
 }
 
 func (w *store) save(path string) (err error) {
+	err = w.letReplace(path)
 	for isSaved := false; err == nil && !isSaved; {
 		if err = w.initialiseAll(false); err == nil {
 			err = w.reading(func() error {
@@ -145,17 +155,18 @@ func (w *store) save(path string) (err error) {
 // values returns the tensors, sorted by name, and whether all have a value. The caller holds mu.
 func (w *store) values() (values []checkpoint.Named, isComplete bool) {
 	for _, name := range slices.Sorted(maps.Keys(w.entries)) {
-		if w.entries[name].value == nil {
+		e := w.entries[name]
+		if e.isPending() {
 			return nil, false
 		}
-		values = append(values, checkpoint.Named{Name: name, Value: w.entries[name].value})
+		values = append(values, checkpoint.Named{Name: name, Value: e.value, Stored: e.source})
 	}
 	return values, true
 }
 
 func write(path string, metadata map[string]string, values []checkpoint.Named) error {
 	for _, v := range values {
-		if err := bridge.Err(v.Value); err != nil {
+		if err := bridge.Err(v.Value); err != nil && v.Stored == nil {
 			return fmt.Errorf("%q: %w", v.Name, err)
 		}
 	}

@@ -27,7 +27,9 @@ type shape struct {
 	executor.Function
 	entries []*entry
 	groups  []*group // by entry: the one that trains it, or nil
-	states  []*entry // those that a run may set
+	writes  []bool   // by entry: it is trained, or a run sets it
+	states  []*entry // those that a run sets
+	narrow  []*entry // those that it reads in a narrow type
 
 	key       string
 	size      int64           // roughly, on Go's heap, without the constants
@@ -118,13 +120,19 @@ func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) er
 	key := room[:0]
 	err = c.weights.reading(func() (err error) {
 		gpu = c.weights.gpu
-		key, err = keyOf(key, inputs, gpu)
+		if key, err = keyOf(key, inputs, gpu); err == nil {
+			s = c.cached(key, gpu)
+		}
+		if s != nil && s.isStale() {
+			c.keepOnly(func(other *shape) bool { return !other.isStale() })
+			s = nil
+		}
 		return errors.Join(c.err, err)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if s = c.cached(key, gpu); s != nil {
+	if s != nil {
 		return s, c.compile(s)
 	}
 	build := func() error {
@@ -162,12 +170,10 @@ func (c *compiler) newShape(key string, inputs []tensor.Tensor, gpu offload.GPU)
 	if s.entries, err = c.weights.register(g.asked); err != nil {
 		return nil, err
 	}
-	for i, r := range g.asked {
+	for _, r := range g.asked {
 		c.isState[r.name] = r.isState
-		if r.isState {
-			s.states = append(s.states, s.entries[i])
-		}
 	}
+	c.weights.noteUses(s, g.asked)
 	for _, w := range s.Graph.Warnings {
 		logs.WarnOnce(w.Kind, w.Text)
 	}
@@ -175,6 +181,23 @@ func (c *compiler) newShape(key string, inputs []tensor.Tensor, gpu offload.GPU)
 	defer c.mu.Unlock()
 	c.shapes = slices.Insert(c.shapes, 0, s)
 	return s, nil
+}
+
+// noteUses finds which of its entries s writes, and tells its graph which it is to read as narrow.
+func (w *store) noteUses(s *shape, asked []*request) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	set := s.Graph.Assigned()
+	s.writes = make([]bool, len(asked))
+	for i, r := range asked {
+		e, slot := s.entries[i], s.Graph.Slots[r.node]
+		if s.writes[i] = s.groups[i] != nil; slot.MaySet && set[r.node] {
+			s.writes[i], s.states = true, append(s.states, e)
+		}
+		if slot.Narrow = e.narrowType(s.Graph.GPU); slot.Narrow.IsNarrow() && !s.writes[i] {
+			s.Graph.Slots[r.node], s.narrow = slot, append(s.narrow, e)
+		}
+	}
 }
 
 // survey has the Build fill g, and gives s its graph. The caller holds building.Graphs.
@@ -304,7 +327,7 @@ func (s *shape) plan() (p graph.Plan, err error) {
 	return p, err
 }
 
-// errMoved ends a try at a run whose shape is for the device that the weights were on before.
+// errMoved ends a try at a run whose shape is for the device, or the types, that the weights had before.
 var errMoved = errors.New("the weights have moved")
 
 func checkContext(ctx context.Context) error {

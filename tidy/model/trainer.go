@@ -226,6 +226,9 @@ func (t *training) try(ctx context.Context, inputs []tensor.Tensor) (outputs []t
 		err = t.makeRoom(s)
 	}
 	if err == nil {
+		err = t.weights.fetch(s, t.memory > 0)
+	}
+	if err == nil {
 		err = t.weights.initialise(t.memory > 0, s.entries...)
 	}
 	if err != nil {

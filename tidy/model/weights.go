@@ -15,6 +15,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/tidy/internal/archive"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/building"
 	"github.com/tensortidy/tensortidy/tidy/internal/checkpoint"
@@ -34,6 +35,7 @@ type Weights struct {
 // Of the store's own, a Build runs under none, and an initialiser under initialising alone.
 type store struct {
 	dtype tensor.Dtype
+	file  checkpoint.File // from Open; otherwise the zero File
 
 	initialising building.Lock
 
@@ -62,17 +64,28 @@ type entry struct {
 	value G.Value   // dense; nil until it is initialised
 	init  G.InitWFn // until then
 
+	source     *archive.Tensor // in the open file, while it is unchanged: see stored.go
+	unreadable error           // why the source has no Form, as for a type that Go lacks
+	isResident bool            // a trainer with a Memory has brought in its pages. The weights' writing guards this
+
 	isFixed  bool // a graph has asked for it or a trainer trains it, so its type and shape cannot change
 	isShared bool // a solver of the user's has had its tensor, so only the collector may free that
 }
+
+// isPending reports whether e waits for its initialiser.
+func (e *entry) isPending() bool { return e.value == nil && e.source == nil }
 
 func (e *entry) bytes() int64 { return sizeOf(e.Form) }
 
 func sizeOf(f bridge.Form) int64 { return int64(ir.Size(f.Shape)) * int64(f.Dtype.Size()) }
 
-// fits returns an error unless a tensor of the form f can stand for e's.
+// fits returns an error unless a tensor of the form f can stand for e's. Floats in the open file take the type that is first asked for.
 func (e *entry) fits(f bridge.Form) error {
-	if f.Dtype != e.Dtype || !ir.Congruent(f.Shape, e.Shape) {
+	if e.unreadable != nil {
+		return fmt.Errorf("%w as a %v of shape %v", e.unreadable, f.Dtype, tensor.Shape(f.Shape))
+	}
+	canConvert := e.source != nil && !e.isFixed && bridge.TypeOf(e.Dtype).IsFloat()
+	if f.Dtype != e.Dtype && !canConvert || !ir.Congruent(f.Shape, e.Shape) {
 		return fmt.Errorf("%q is a %v of shape %v, not a %v of shape %v", e.name, e.Dtype, tensor.Shape(e.Shape), f.Dtype, tensor.Shape(f.Shape))
 	}
 	return nil
@@ -96,7 +109,7 @@ func (w *store) checkOpen() error {
 	case w.closed:
 		return errors.New("the weights are closed")
 	case w.dtype != tensor.Float32 && w.dtype != tensor.Float64:
-		return errors.New("the weights must come from model.New, of gorgonia.Float32 or Float64")
+		return errors.New("the weights must come from model.New or Open, of gorgonia.Float32 or Float64")
 	}
 	return nil
 }
@@ -154,7 +167,7 @@ func (w *Weights) Names() (names []string) {
 	return names
 }
 
-// Get returns a copy of a tensor. It is on the host, and belongs to the caller's scope.
+// Get returns a copy of a tensor. It is on the host, and belongs to the caller's scope. Floats of 16 bits come in the weights' type.
 func (w *Weights) Get(name string) (d *tensor.Dense, err error) {
 	err = w.use("Get", func() (err error) {
 		d, err = w.get(name)
@@ -177,7 +190,7 @@ func (w *store) get(name string) (d *tensor.Dense, err error) {
 	if err == nil {
 		err = w.reading(func() (err error) {
 			if err = find(); err == nil {
-				d, err = e.hostCopy()
+				d, err = w.hostCopy(e)
 			}
 			return err
 		})
@@ -185,16 +198,17 @@ func (w *store) get(name string) (d *tensor.Dense, err error) {
 	return d, err
 }
 
-func (w *store) missing(name string) error {
-	return fmt.Errorf("there is no tensor named %q among the %d", name, len(w.entries))
-}
-
-func (e *entry) hostCopy() (*tensor.Dense, error) {
+func (w *store) hostCopy(e *entry) (*tensor.Dense, error) {
+	if e.unreadable != nil {
+		return nil, e.unreadable
+	}
 	if e.bytes() == 0 {
 		return bridge.Untracked(e.Form).(*tensor.Dense), nil
 	}
 	d, err := engine.Result(e.Dtype, e.Shape, true)
-	if err == nil {
+	if err == nil && e.source != nil {
+		err = w.file.Read(e.name, d)
+	} else if err == nil {
 		err = copyValue(d, e.value)
 	}
 	if err != nil {
@@ -227,7 +241,7 @@ func (w *store) set(name string, t tensor.Tensor) error {
 		if err := e.fits(form); err != nil {
 			return err
 		}
-		if e.value != nil {
+		if e.value != nil && e.source == nil {
 			return bridge.Invalidate(copyValue(e.value, t), "set", e.value)
 		}
 		form = e.Form
@@ -266,6 +280,7 @@ func (w *store) install(name string, form bridge.Form, v G.Value) {
 		w.entries[name] = e
 	}
 	e.free()
+	e.dropSource()
 	e.Form, e.value, e.init = form, v, nil
 }
 
@@ -276,7 +291,7 @@ func (e *entry) free() {
 	e.value, e.isShared = nil, false
 }
 
-// Close frees the tensors, and the gradients and the solvers' state of every trainer. It waits for the calls that are running.
+// Close frees the tensors, and the gradients and the solvers' state of every trainer, and closes the files of [Open]. It waits for the calls that are running.
 // Later uses of the weights, their functions and their trainers fail. Closing twice is harmless.
 func (w *Weights) Close() error { return w.use("Close", w.close) }
 
@@ -290,6 +305,9 @@ func (w *store) close() (err error) {
 	}
 	for _, e := range w.entries {
 		e.free()
+	}
+	if w.isOpened() {
+		err = errors.Join(err, w.file.Close())
 	}
 	w.entries, w.pending, w.damaged, w.closed = nil, nil, nil, true
 	return err

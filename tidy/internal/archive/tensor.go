@@ -3,6 +3,7 @@ package archive
 import (
 	"bytes"
 	"io"
+	"runtime"
 	"slices"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
@@ -64,4 +65,21 @@ func (t *Tensor) Equal(other *Tensor) (bool, error) {
 		}
 	}
 	return true, nil
+}
+
+// IsAligned reports whether its elements, which are of the given type, can be read in place.
+func (t *Tensor) IsAligned(element ir.Type) bool {
+	return element.Size > 0 && t.start%int64(element.Size) == 0
+}
+
+// Touch is the reverse of Release: it reads a byte of each of its pages. That is a fault if the file has been cut short.
+func (t *Tensor) Touch() error {
+	const page = 4096
+	data, err := t.Map()
+	var sum byte
+	for i := 0; i < len(data); i += page {
+		sum += data[i] + data[len(data)-1]
+	}
+	runtime.KeepAlive(sum)
+	return err
 }

@@ -49,6 +49,9 @@ type Invocation struct {
 	RandomKey        uint64
 	Arena            backend.Arena // see backend.Runner
 
+	// CheckInputs, unless it is nil, is called after the last step. It fails the run if what that has read cannot be trusted.
+	CheckInputs func() error
+
 	// BeforeSet is called, if the function sets any state, once nothing but a fault of a GPU can stop it from doing so.
 	BeforeSet func()
 }
@@ -279,6 +282,11 @@ func (r *functionRun) Call(step int) error {
 func (r *functionRun) BeforeCommit() error {
 	if err := cmp.Or(r.checkContext(), r.program.Err); err != nil {
 		return err
+	}
+	if r.CheckInputs != nil {
+		if err := r.CheckInputs(); err != nil {
+			return err
+		}
 	}
 	if last := r.program.Deliveries[len(r.program.Deliveries)-1]; last.Action == lower.SetVariable {
 		r.BeforeSet()

@@ -7,6 +7,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/internal/compile/layer"
 	"github.com/tensortidy/tensortidy/tidy/internal/nnop"
 	"github.com/tensortidy/tensortidy/tidy/internal/stock"
 )
@@ -73,6 +74,21 @@ func (c *Graph) Statistics() (variables G.Nodes) {
 		variables = append(variables, nnop.ChildrenFor(v.node, nnop.Statistic)...)
 	}
 	return variables
+}
+
+// Assigned says which variables a run in training mode may set: the targets, and the statistics of the batch norms that are not frozen.
+func (c *Graph) Assigned() map[*G.Node]bool {
+	assigned := map[*G.Node]bool{}
+	for _, n := range c.Targets() {
+		assigned[n] = true
+	}
+	for _, v := range c.all {
+		for _, n := range nnop.ChildrenFor(v.node, nnop.Statistic) {
+			norm, _ := v.node.Op().(*nnop.Op).Layer.(layer.BatchNorm)
+			assigned[n] = assigned[n] || !norm.Frozen
+		}
+	}
+	return assigned
 }
 
 // Accumulated says which nodes a run adds gradients to.
