@@ -6405,6 +6405,37 @@ row:
 	VZEROUPPER
 	RET
 
+// func widenFloat16(dst *float32, src *uint16, vectors int)
+TEXT ·widenFloat16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ vectors+16(FP), CX
+vector:
+	VCVTPH2PS (SI), Y0
+	VMOVUPS Y0, (DI)
+	ADDQ $16, SI
+	ADDQ $32, DI
+	DECQ CX
+	JNZ vector
+	VZEROUPPER
+	RET
+
+// func widenBFloat16(dst *float32, src *uint16, vectors int)
+TEXT ·widenBFloat16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ vectors+16(FP), CX
+vector:
+	VPMOVZXWD (SI), Y0
+	VPSLLD $16, Y0, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ $16, SI
+	ADDQ $32, DI
+	DECQ CX
+	JNZ vector
+	VZEROUPPER
+	RET
+
 DATA x0<>(SB)/8, $0x0
 GLOBL x0<>(SB), RODATA|NOPTR, $8
 DATA x10000000000000<>(SB)/8, $0x10000000000000

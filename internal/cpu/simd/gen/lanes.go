@@ -126,6 +126,7 @@ TEXT ·lanes(SB), NOSPLIT, $0-48
 	transposition(out, 4)
 	transposition(out, 8)
 	columns(out)
+	widenings(out)
 	out.WriteByte('\n')
 	for _, bits := range slices.Sorted(maps.Keys(out.constants)) {
 		out.printf("DATA x%[1]s<>(SB)/8, $0x%[1]s\nGLOBL x%[1]s<>(SB), RODATA|NOPTR, $8\n", bits)
