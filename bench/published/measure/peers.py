@@ -13,6 +13,7 @@ import os
 import struct
 import sys
 import time
+import warnings
 from pathlib import Path
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -148,6 +149,7 @@ def export_gpt2(net, file):
         def __init__(self):
             super().__init__()
             self.net = net
+            self.register_buffer("zeros", torch.zeros(net.config.vocab_size))
 
         def forward(self, ids, positions, *cache):
             h = net.wte(ids) + net.wpe(positions)
@@ -161,11 +163,13 @@ def export_gpt2(net, file):
                 h = h + block.attn.c_proj((scores.softmax(3) @ v).transpose(1, 2).reshape(1, -1, heads * width))
                 h = h + block.mlp(block.ln_2(h))
                 longer += [k, v]
-            return F.linear(net.ln_f(h[:, -1]), net.wte.weight), *longer
+            # With no bias, the exporter would store the table a second time, transposed.
+            return F.linear(net.ln_f(h[:, -1]), net.wte.weight, self.zeros), *longer
 
     names = [f"cache{i}" for i in range(2 * len(net.h))]
     inputs = (torch.tensor([[1, 2]]), torch.tensor([3, 4]), *(torch.zeros(1, heads, 3, width) for _ in names))
     axes = {"ids": {1: "time"}, "positions": {0: "time"}} | {name: {2: "past"} for name in names}
+    warnings.simplefilter("ignore", DeprecationWarning)  # of this exporter
     torch.onnx.export(Step().eval(), inputs, file, input_names=["ids", "positions", *names], dynamic_axes=axes,
                       opset_version=17, dynamo=False)
 
