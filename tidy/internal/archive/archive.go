@@ -97,7 +97,7 @@ func (a *Archive) Close() error {
 	return errors.Join(errs...)
 }
 
-// Check returns an error if a mapped file has changed its size. Reading a mapping past its file's end is a fault,
+// Check returns an error if a mapped file has changed its size or its time of modification. Reading a mapping past its file's end is a fault,
 // or gives zeros in the last page, so call it before and after using one. It costs one fstat for each mapped shard.
 func (a *Archive) Check() error {
 	for _, s := range a.shards {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/edsrzf/mmap-go"
 )
@@ -24,8 +25,9 @@ var ErrNotPlain = errors.New("it is not a plain file")
 //	detached  data is a copy on the heap, and the file is closed; detachIfSame moves either of those here
 //	closed    neither is set
 type shard struct {
-	path string
-	size int64 // when it was opened
+	path     string
+	size     int64     // when it was opened
+	modified time.Time // then too
 
 	mu   sync.RWMutex // held for reading during each use of file or data, and for writing to change the state
 	file *os.File
@@ -52,7 +54,7 @@ func openShard(path string) (_ *shard, start []byte, err error) {
 		_ = f.Close() // it was only read
 		return nil, nil, err
 	}
-	return &shard{path: path, size: info.Size(), file: f}, start, nil
+	return &shard{path: path, size: info.Size(), modified: info.ModTime(), file: f}, start, nil
 }
 
 func (s *shard) isMapped() bool { return s.file != nil && s.data != nil }
@@ -79,7 +81,12 @@ func (s *shard) ReadAt(p []byte, offset int64) (int, error) {
 func (s *shard) readFileAt(p []byte, offset int64) (int, error) {
 	n, err := s.file.ReadAt(p, offset)
 	if errors.Is(err, io.EOF) {
-		err = s.errCutShort()
+		return n, s.errCutShort()
+	}
+	if err == nil {
+		if err = s.checkUnchanged(); err != nil {
+			return 0, err // with a full count, io.ReadFull would drop the error
+		}
 	}
 	return n, err
 }
@@ -102,7 +109,7 @@ func (s *shard) bytes() ([]byte, error) {
 	case s.size > math.MaxInt:
 		return nil, fmt.Errorf("%q has %d bytes, which are too many to map on this machine", s.path, s.size)
 	}
-	if err := s.checkSize(); err != nil {
+	if err := s.checkUnchanged(); err != nil {
 		return nil, err
 	}
 	data, err := mmap.MapRegion(s.file, int(s.size), mmap.RDONLY, 0, 0)
@@ -119,17 +126,17 @@ func (s *shard) check() error {
 	if !s.isMapped() {
 		return nil
 	}
-	return s.checkSize()
+	return s.checkUnchanged()
 }
 
-func (s *shard) checkSize() error {
+func (s *shard) checkUnchanged() error {
 	switch info, err := s.file.Stat(); {
 	case err != nil:
 		return err
 	case info.Size() < s.size:
 		return s.errCutShort()
-	case info.Size() > s.size: // it was most likely written anew, with its tensors in other places
-		return fmt.Errorf("%q grew while it was open, from %d bytes: to replace a file that is in use, rename a new one over it", s.path, s.size)
+	case info.Size() > s.size || !info.ModTime().Equal(s.modified):
+		return fmt.Errorf("%q was written over while it was open: to replace a file that is in use, rename a new one over it", s.path)
 	}
 	return nil
 }
