@@ -145,7 +145,7 @@ func (r *runState) compare(s *sample, random *rand.Rand) error {
 	return nil
 }
 
-// fill writes floats from 0.25 to 2, and integers below sampleRows.
+// fill writes floats from 0.25 to 2, narrow ones that are finite, and integers below sampleRows.
 func fill(t ir.Type, raw []byte, random *rand.Rand) {
 	for i := range len(raw) / int(t.Size) {
 		x := 0.25 + 1.75*random.Float64()
@@ -154,6 +154,9 @@ func fill(t ir.Type, raw []byte, random *rand.Rand) {
 			kernel.Elements[float32](raw)[i] = float32(x)
 		case ir.Float64:
 			kernel.Elements[float64](raw)[i] = x
+		case ir.Float16, ir.BFloat16:
+			const topOfExponent = 0x4000
+			kernel.Elements[uint16](raw)[i] = uint16(random.Uint32()) &^ topOfExponent
 		default:
 			kernel.Elements[int64](raw)[i] = random.Int64N(sampleRows)
 		}

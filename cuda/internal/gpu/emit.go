@@ -56,6 +56,7 @@ func unsupported(why string) error { return fmt.Errorf("%w: %s", errors.ErrUnsup
 var (
 	errTooLarge = unsupported("it has 2³¹ elements or more")
 	errTypes    = unsupported("it is not on floats")
+	errNarrow   = unsupported("cuBLAS takes no operand of 16 bits beside wider ones")
 )
 
 // emitters has a row for each kind of instruction that the GPU runs.
@@ -83,6 +84,8 @@ func (e *emitter) emit(step int, in *ir.Instr) error {
 		return unsupported("it is a call")
 	case !backend.SupportsTypes(e.Values, in):
 		return errTypes
+	case e.mustWiden(in):
+		return errNarrow
 	case row.emit == nil:
 		return unsupported(fmt.Sprintf("there is no kernel for %T", in.Op))
 	case !row.anySize && (!isIndexable(in.In...) || !isIndexable(in.Out...)):
@@ -98,6 +101,16 @@ func (e *emitter) emit(step int, in *ir.Instr) error {
 		e.commands, e.links = e.commands[:before], nil
 	}
 	return err
+}
+
+// mustWiden reports whether in would have to widen an operand as it reads it. A GPU's Capabilities have the planner widen those first.
+func (e *emitter) mustWiden(in *ir.Instr) bool {
+	for i, v := range in.In {
+		if in.MayWiden(i) && e.TypeOf(v).IsNarrow() {
+			return true
+		}
+	}
+	return false
 }
 
 // zeroOutputs fills each Zeroed output with zeros, unless in overwrites all of it. That one may share an input's buffer.

@@ -18,6 +18,7 @@ var bytesTypes = map[uint8]kernels.Type{1: kernels.Bytes1, 2: kernels.Bytes2, 4:
 // numberTypes gives the type as which an element is converted, or read as an index.
 var numberTypes = map[ir.Type]kernels.Type{
 	ir.Float32: kernels.Float32, ir.Float64: kernels.Float64, ir.Int32: kernels.Int32, ir.Int64: kernels.Int64, ir.Bool: kernels.Bool,
+	ir.Float16: kernels.Float16, ir.BFloat16: kernels.BFloat16,
 }
 
 func (e *emitter) copy(in *ir.Instr) error {

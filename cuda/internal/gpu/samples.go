@@ -84,6 +84,8 @@ func (s *sample) moves() {
 	s.add(ir.Copy{}, []int{3, 9, 40}, x.Permute([]int{2, 0, 1}))
 	s.add(ir.Convert{}, []int{5}, s.input(ir.Int64, 5))
 	s.Instrs = append(s.Instrs, s.NewInstr(ir.Convert{}, []ir.View{s.result(ir.Int32, x.Shape...)}, x))
+	s.add(ir.Convert{}, []int{99}, s.input(ir.Float16, 100).Slice(0, 1, 99, 1))
+	s.add(ir.Convert{}, []int{5}, s.input(ir.BFloat16, 5))
 }
 
 func (s *sample) gather() {

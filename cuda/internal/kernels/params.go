@@ -159,6 +159,8 @@ const (
 	Bytes2
 	Bytes4
 	Bytes8
+	Float16 // this and BFloat16 are only loaded, for conversion to Float32 or Float64
+	BFloat16
 	Float32
 	Float64
 	Int32

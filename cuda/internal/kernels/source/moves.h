@@ -4,7 +4,7 @@ HELPER u64 load(u32 type, u64 address, u32 i) {
 	switch (type) {
 	case NOTHING: return 0;
 	case BYTES1: return AT(u8, address, i);
-	case BYTES2: return AT(unsigned short, address, i);
+	case BYTES2: case FLOAT16: case BFLOAT16: return AT(unsigned short, address, i);
 	case BYTES4: case FLOAT32: case INT32: return AT(u32, address, i);
 	}
 	return AT(u64, address, i);
@@ -36,6 +36,16 @@ RARE u64 convert(u32 to, u32 from, u64 bits, i64 ofNaN, i64 ofHigh, i64 ofLow) {
 	return x != x ? ofNaN : x >= bound ? ofHigh : trunc(x) < -bound ? ofLow : (i64)x;
 }
 
+// widen returns the bits of the float32 that equals a float16 or a bfloat16. Like the host, it makes a float16's NaN quiet.
+HELPER u32 widen(u32 type, u32 bits) {
+	if (type == BFLOAT16) return bits << 16;
+	const u32 infinity = 0x7c00, leastNormal = 0x0400;
+	u32 size = bits & 0x7fff, wide = (size << 13) + ((127 - 15) << 23); // the exponent's bias changes
+	if (size < leastNormal) wide = __float_as_uint((float)size * (1.0f / (1 << 24)));
+	if (size >= infinity) wide = size << 13 | (size > infinity ? 0x7fc00000 : 0x7f800000);
+	return (bits & 0x8000) << 16 | wide;
+}
+
 KERNEL(move, Move) {
 	u32 first = blockIdx.x * blockDim.x * V + threadIdx.x, index[V], from[V], to[V];
 	u64 bits[V];
@@ -44,7 +54,12 @@ KERNEL(move, Move) {
 	LOCATE(from, index, p.shape, p.from)
 	LOCATE(to, index, p.shape, p.to)
 	LANES bits[v] = load(p.fromType, p.from.address, from[v]);
-	if (p.fromType >= FLOAT32) LANES bits[v] = convert(p.toType, p.fromType, bits[v], p.ofNaN, p.ofHigh, p.ofLow);
+	u32 type = p.fromType; // of bits
+	if (type == FLOAT16 || type == BFLOAT16) {
+		LANES bits[v] = widen(type, (u32)bits[v]);
+		type = p.toType == FLOAT32 ? BYTES4 : FLOAT32;
+	}
+	if (type >= FLOAT32) LANES bits[v] = convert(p.toType, type, bits[v], p.ofNaN, p.ofHigh, p.ofLow);
 	LANES if (first + v * blockDim.x < p.count) store(p.toType, p.to.address, to[v], bits[v]);
 }
 

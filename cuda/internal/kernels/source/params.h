@@ -36,7 +36,7 @@ typedef struct {
 	Step steps[MOST_STEPS];
 } Pass;
 
-enum { NOTHING, BYTES1, BYTES2, BYTES4, BYTES8, FLOAT32, FLOAT64, INT32, INT64, BOOL };
+enum { NOTHING, BYTES1, BYTES2, BYTES4, BYTES8, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, INT32, INT64, BOOL };
 static_assert(NOTHING < FLOAT32 && BYTES1 < FLOAT32 && BYTES2 < FLOAT32 && BYTES4 < FLOAT32 && BYTES8 < FLOAT32, "type >= FLOAT32 must mean a number");
 static_assert(FLOAT32 < FLOAT64 && FLOAT64 < INT32 && INT32 < INT64, "among numbers, type >= INT32 must mean an integer");
 typedef struct { Operand to, from; i64 ofNaN, ofHigh, ofLow; u32 count, toType, fromType; Shape shape; } Move;
