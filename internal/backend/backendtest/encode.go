@@ -19,11 +19,16 @@ func Encode(t ir.Type, numbers []float64) []byte {
 		kernel.Convert(kernel.Elements[int64](raw), numbers)
 	case ir.Bool:
 		kernel.NonZero(kernel.Elements[bool](raw), numbers)
+	case ir.Float16, ir.BFloat16:
+		format, patterns := narrowFormats[t], kernel.Elements[uint16](raw)
+		for i, x := range numbers {
+			patterns[i] = format.bits(x)
+		}
 	}
 	return raw
 }
 
-// decode is the reverse of Encode.
+// decode is the reverse of Encode, for the types that a result can have.
 func decode(t ir.Type, raw []byte) []float64 {
 	numbers := make([]float64, len(raw)/int(t.Size))
 	switch t {

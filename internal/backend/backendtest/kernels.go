@@ -66,7 +66,7 @@ var unknownTypes = []ir.Type{{Class: ir.Float, Size: 2}, {Class: ir.Signed, Size
 func (k Kernels) otherStorageTypes(t *testing.T) {
 	k.eachSample(func(values []ir.Value, in *ir.Instr) {
 		for _, v := range slices.Concat(in.In, in.Out) {
-			for _, other := range append([]ir.Type{ir.Float32, ir.Float64, ir.Int32, ir.Int64, ir.Bool}, unknownTypes...) {
+			for _, other := range slices.Concat(floatTypes, narrowTypes, []ir.Type{ir.Int32, ir.Int64, ir.Bool}, unknownTypes) {
 				changed := &ir.Program{Values: slices.Clone(values), Instrs: []ir.Instr{*in}}
 				changed.Values[v.Value].Type = other
 				for _, input := range in.In {

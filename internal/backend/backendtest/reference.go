@@ -97,6 +97,8 @@ func round(t ir.Type, x float64) float64 {
 	switch t {
 	case ir.Float32:
 		return float64(float32(x))
+	case ir.Float16, ir.BFloat16:
+		return narrowFormats[t].number(narrowFormats[t].bits(x))
 	case ir.Int32, ir.Int64:
 		return float64(int64(x))
 	case ir.Bool:

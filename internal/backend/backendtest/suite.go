@@ -42,6 +42,7 @@ func Run(t *testing.T, b backend.Backend) {
 	t.Run("accumulation", s.accumulation)
 	t.Run("several blocks", s.severalBlocks)
 	t.Run("bad labels and positions", s.badLabelsAndPositions)
+	t.Run("narrow values", s.narrowValues)
 }
 
 // RequireComplete ends the test, and names each file to edit, if this package lacks a row of ir's tables.

@@ -66,6 +66,7 @@ func TestTheManualListsThePassesInOrder(t *testing.T) {
 // TestPassesGiveTheExpectedPrograms runs each pass alone. A case may have these arguments:
 //
 //	lacks=NAME   the back end lacks that instruction
+//	widens       it reads narrow operands
 //	maxinputs=N  it cannot run a fused instruction with more inputs
 //	budget=N     in bytes
 func TestPassesGiveTheExpectedPrograms(t *testing.T) {
@@ -100,6 +101,8 @@ func optionsOf(t *testing.T, args irtest.Args) (o Options) {
 			for kind := range ir.NumKinds {
 				o.Target.Lacks[kind] = kind.String() == value
 			}
+		case "widens":
+			o.Target.Widens = true
 		case "maxinputs":
 			o.Fits = func(_ []ir.Value, in *ir.Instr) bool { return len(in.In) <= n }
 		case "budget":

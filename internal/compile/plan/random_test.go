@@ -62,6 +62,17 @@ func TestPassesChangeNoResultOfAnyKindOfInstruction(t *testing.T) {
 	requireExercised(t, changes)
 }
 
+func TestPassesChangeNoResultOfNarrowValues(t *testing.T) {
+	changes := map[string]int{}
+	for seed := range uint64(100) {
+		target := ir.Capabilities{NoMinusZero: true, Widens: seed%2 == 0}
+		program, inputs := backendtest.RandomProgram(testkit.Seed(t)+seed, target)
+		_, narrow := backendtest.Narrowed(seed, program, inputs)
+		requireSameResults(t, narrow.Program, narrow.Inputs, plan.Options{Target: target, Budget: 1}, changes)
+	}
+	requireExercised(t, changes)
+}
+
 // updatingProgram returns a program that writes to its external values among its other work, as a solver that works in place does.
 // Like a backward pass, its second half reads the values of its first.
 func updatingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data) {
@@ -126,6 +137,8 @@ func TestEveryPassChangesSomeRandomProgram(t *testing.T) {
 	for seed := uint64(0); seed < 100 && len(idle) > 0; seed++ {
 		program, inputs := backendtest.RandomProgram(testkit.Seed(t)+seed, target)
 		requireSameResults(t, program, inputs, plan.Options{Target: target, Budget: 1}, changes)
+		_, narrow := backendtest.Narrowed(seed, program, inputs)
+		requireSameResults(t, narrow.Program, narrow.Inputs, plan.Options{Target: target}, changes)
 		program, inputs = updatingProgram(t, r)
 		requireSameResults(t, program, inputs, plan.Options{Budget: 1 + 32*r.Int64N(4)}, changes)
 		idle = slices.DeleteFunc(idle, func(name string) bool { return changes[name] > 0 })

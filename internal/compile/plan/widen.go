@@ -14,8 +14,14 @@ func widen(p *planner) bool {
 		return false
 	}
 	w := widener{planner: p, kept: p.spareInstrs, converts: map[ir.ID]ir.Instr{}, isStored: map[ir.ID]bool{}}
+	isWritten := make([]bool, len(p.Values))
 	for _, in := range p.Instrs {
-		if w.isWholeWidening(in) {
+		for _, out := range in.Out {
+			isWritten[out.Value] = true
+		}
+	}
+	for _, in := range p.Instrs {
+		if w.isWholeWidening(in) && !isWritten[in.In[0].Value] { // a later read might find other numbers
 			w.converts[in.Out[0].Value] = in
 		} else {
 			w.add(in)
@@ -78,7 +84,7 @@ func (w *widener) add(in ir.Instr) {
 
 // convertPart widens the elements that a view lies among, and returns it over those. They keep their alignment, on which the order of a sum may depend.
 func (w *widener) convertPart(v ir.View, to ir.Type, source ir.Source) ir.View {
-	const aligned = 16
+	const aligned = 64 // float32s in 256 bytes, the greatest alignment that a back end gives
 	start := v.Offset / aligned * aligned
 	wide := w.Temp(to, []int{v.Span() - start})
 	w.convert(wide, ir.View{Value: v.Value, Offset: start, Shape: wide.Shape, Strides: wide.Strides}, source)
