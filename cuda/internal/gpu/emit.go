@@ -56,7 +56,6 @@ func unsupported(why string) error { return fmt.Errorf("%w: %s", errors.ErrUnsup
 var (
 	errTooLarge = unsupported("it has 2³¹ elements or more")
 	errTypes    = unsupported("it is not on floats")
-	errNarrow   = unsupported("cuBLAS takes no operand of 16 bits beside wider ones")
 )
 
 // emitters has a row for each kind of instruction that the GPU runs.
@@ -84,8 +83,6 @@ func (e *emitter) emit(step int, in *ir.Instr) error {
 		return unsupported("it is a call")
 	case !backend.SupportsTypes(e.Values, in):
 		return errTypes
-	case e.mustWiden(in):
-		return errNarrow
 	case row.emit == nil:
 		return unsupported(fmt.Sprintf("there is no kernel for %T", in.Op))
 	case !row.anySize && (!isIndexable(in.In...) || !isIndexable(in.Out...)):
@@ -95,6 +92,9 @@ func (e *emitter) emit(step int, in *ir.Instr) error {
 	e.step, e.compute = step, in.Compute
 	err := e.zeroOutputs(in)
 	if err == nil {
+		in, err = e.withWideOperands(in)
+	}
+	if err == nil {
 		err = row.emit(e, in)
 	}
 	if err != nil {
@@ -103,14 +103,22 @@ func (e *emitter) emit(step int, in *ir.Instr) error {
 	return err
 }
 
-// mustWiden reports whether in would have to widen an operand as it reads it. A GPU's Capabilities have the planner widen those first.
-func (e *emitter) mustWiden(in *ir.Instr) bool {
+// withWideOperands widens each narrow operand of a product or a convolution into scratch, since cuBLAS takes no mixed types.
+// It returns the instruction that reads those copies. The planner has usually widened them already.
+func (e *emitter) withWideOperands(in *ir.Instr) (*ir.Instr, error) {
 	for i, v := range in.In {
-		if in.MayWiden(i) && e.TypeOf(v).IsNarrow() {
-			return true
+		if !in.MayWiden(i) || !e.TypeOf(v).IsNarrow() {
+			continue
+		}
+		in = new(*in)
+		in.In = slices.Clone(in.In)
+		var convert ir.Instr
+		convert, in.In[i] = e.Widening(v, e.compute)
+		if err := e.convert(&convert); err != nil {
+			return nil, err
 		}
 	}
-	return false
+	return in, nil
 }
 
 // zeroOutputs fills each Zeroed output with zeros, unless in overwrites all of it. That one may share an input's buffer.

@@ -1,8 +1,8 @@
 package gpu_test
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/cuda"
+	"github.com/tensortidy/tensortidy/cuda/internal/gpu"
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
@@ -44,21 +45,25 @@ func runOnResident(t *testing.T, d *cuda.Device, text string, numbers []float64)
 	return append(result, kernel.Elements[float32](r.Memory[p.Results[0]].Bytes)...), len(e.FallbackSteps())
 }
 
-func TestANarrowOperandIsWidenedFirstOrLeftToTheHost(t *testing.T) {
+func TestAResidentNarrowValueIsReadOnTheGPUAndByAStepOnTheHost(t *testing.T) {
 	gputest.Need(t)
-	d, numbers, square := gputest.Open(t), []float64{9, 1, 2, 3, -0.5}, []float32{7, 1, 1.5, 6.25}
+	d := gputest.Open(t)
+	require.NoError(t, start(d))
+	gpu.Shrink(t)
 	for _, narrow := range []ir.Type{ir.Float16, ir.BFloat16} {
-		declaration := fmt.Sprintf("v0: %v[5] external\n", narrow)
-		got, fallbacks := runOnResident(t, d, declaration+"v1: f32[5] = convert(v0)\nv2: f32[1,2,2] = product(v1[1,2,2]+1, v1[1,2,2]+1)\nresults v2", numbers)
-		require.Equal(t, square, got)
-		require.Zero(t, fallbacks)
-
-		direct := declaration + "v1: f32[1,2,2] = product(v0[1,2,2]+1, v0[1,2,2]+1)\nresults v1"
-		got, fallbacks = runOnResident(t, d, direct, numbers)
-		require.Equal(t, square, got)
-		require.Equal(t, 1, fallbacks)
-		_, err := offload.Behind(d).Backend().Compile(backend.Job{Program: irtest.MustParse(t, direct)})
-		require.ErrorIs(t, err, errors.ErrUnsupported)
+		for length, wantFallbacks := range map[int]int{4: 0, 1600: 1} {
+			numbers := append([]float64{9}, slices.Repeat([]float64{-1.5}, length)...)
+			for _, factor := range []string{"v0", "v1"} { // as it is stored, and widened
+				text := fmt.Sprintf(`
+					v0: %v[%d] external
+					v1: f32[%[2]d] = convert(v0)
+					v2: f32[1,1,1] = product(%s[1,1,%d]+1, %[3]s[1,%d,1]+1)
+					results v2`, narrow, 1+length, factor, length)
+				got, fallbacks := runOnResident(t, d, text, numbers)
+				require.Equal(t, []float32{2.25 * float32(length)}, got, text)
+				require.Equal(t, wantFallbacks, fallbacks, text)
+			}
+		}
 	}
 }
 

@@ -119,6 +119,17 @@ func (p *Program) NewInstr(op Op, out []View, in ...View) Instr {
 	return Instr{Op: op, In: in, Out: out, Compute: p.ComputeTypeOf(op, out, in)}
 }
 
+// Widening returns a Convert of the range of narrow elements that v spans to a new temporary, and v over that. It does not add the Convert.
+// The elements keep their alignment, on which the order of a sum may depend.
+func (p *Program) Widening(v View, to Type) (convert Instr, wide View) {
+	const aligned = 64 // float32s in 256 bytes, the greatest alignment that a back end gives
+	start := v.Offset / aligned * aligned
+	out := p.Temp(to, []int{v.Span() - start})
+	in := View{v.Value, start, out.Shape, out.Strides}
+	v.Value, v.Offset = out.Value, v.Offset-start
+	return p.NewInstr(Convert{}, []View{out}, in), v
+}
+
 // ComputeTypeOf returns the usual Instr.Compute: if op does arithmetic, the type of its first operand of floats, taking outputs before inputs.
 func (p *Program) ComputeTypeOf(op Op, out, in []View) Type {
 	for _, views := range [...][]View{out, in} {

@@ -76,20 +76,11 @@ func (w *widener) add(in ir.Instr) {
 		case w.Target.Widens && in.MayWiden(i):
 			in.In[i] = narrow
 		default:
-			in.In[i] = w.convertPart(narrow, w.TypeOf(v), in.Source)
+			convert, in.In[i] = w.Widening(narrow, w.TypeOf(v))
+			w.convert(convert.Out[0], convert.In[0], in.Source)
 		}
 	}
 	w.kept = append(w.kept, in)
-}
-
-// convertPart widens the elements that a view lies among, and returns it over those. They keep their alignment, on which the order of a sum may depend.
-func (w *widener) convertPart(v ir.View, to ir.Type, source ir.Source) ir.View {
-	const aligned = 64 // float32s in 256 bytes, the greatest alignment that a back end gives
-	start := v.Offset / aligned * aligned
-	wide := w.Temp(to, []int{v.Span() - start})
-	w.convert(wide, ir.View{Value: v.Value, Offset: start, Shape: wide.Shape, Strides: wide.Strides}, source)
-	v.Value, v.Offset = wide.Value, v.Offset-start
-	return v
 }
 
 func (w *widener) convert(to, from ir.View, source ir.Source) {
