@@ -24,11 +24,16 @@ func (m *Machine) Save(path string, s G.Solver, model G.Nodes) error {
 // GPU. The solver must be of the same kind. Its settings, such as the learning rate, stay as they are.
 //
 // With a nil solver it loads the weights and statistics alone, and passes over the rest of the file. That
-// also reads one that another tool wrote. If there is no file, the error wraps fs.ErrNotExist.
+// also reads what another tool wrote: a safetensors file, an index of shards, or a folder from save_pretrained.
+// Floats of 16, 32 or 64 bits are converted to each node's type. The statistics of a norm whose scale is named
+// "bn1.weight" may have PyTorch's names, "bn1.running_mean" and "bn1.running_var".
+//
+// If there is nothing at path, the error wraps fs.ErrNotExist.
 // Nodes that share memory, as tied weights do, must have the same numbers in the file.
 //
 // After an error nothing has changed, so for a moment it holds a second copy of what it loads. Only a
 // fault of a GPU can come too late for that, and then the values on it fail wherever they are used.
+// To use published weights with no copy, see model.Open.
 func (m *Machine) Load(path string, s G.Solver, model G.Nodes) error {
 	return m.withCheckpoint("Load", path, s, model, (*checkpoint.State).Load)
 }

@@ -242,7 +242,7 @@ func TestABadFileNamesItsCauseAndChangesNothing(t *testing.T) {
 		"ends within its header":              raw(whole[:100]),
 		"truncated: it has":                   raw(whole[:len(whole)-1]),
 		"1 bytes after its last":              raw(whole + "\n"),
-		"not a plain file":                    t.TempDir(),
+		"no safetensors file: it is empty":    t.TempDir(),
 		"header is damaged":                   edited(`"shape":[`, `"shape":[[`),
 		"a tensor's entry has":                edited(`4,3]`, strings.Repeat("1,", 100_000)+`4,3]`),
 		`it has "v0" twice`:                   edited(`"v1":`, `"v0":`),

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	G "gorgonia.org/gorgonia"
 
@@ -27,6 +28,7 @@ func (s *State) Load(path string) error {
 				return err
 			}
 		}
+		l.usePyTorchNames()
 		for _, stage := range []func() error{l.checkHeader, l.read, l.checkSharedGradients, l.checkSharedMemory, l.place, l.write} {
 			if err := stage(); err != nil {
 				for _, v := range l.replacements {
@@ -50,6 +52,26 @@ type loader struct {
 	// These are by item, and hold nil where they do not apply.
 	staged       []G.Value // what was read, on the host, to be written over the current value
 	replacements []G.Value // what is to be bound in place of the current value
+}
+
+// usePyTorchNames renames each statistic that the file has only under PyTorch's name for it.
+func (l *loader) usePyTorchNames() {
+	for i, it := range l.items {
+		if it.role != statistic || l.file.Tensors[it.name] != nil {
+			continue
+		}
+		name, ok := pyTorchName(it.name)
+		if ok && l.file.Tensors[name] != nil && !slices.ContainsFunc(l.items, func(other item) bool { return other.name == name }) {
+			l.items[i].name = name
+		}
+	}
+}
+
+// pyTorchName returns PyTorch's name for a statistic whose scale is named as in PyTorch: "bn1.running_mean" for "bn1.weight.running_mean".
+func pyTorchName(statistic string) (string, bool) {
+	dot := strings.LastIndexByte(statistic, '.')
+	module, ok := strings.CutSuffix(statistic[:dot], "weight")
+	return module + statistic[dot+1:], ok && (module == "" || strings.HasSuffix(module, "."))
 }
 
 // checkHeader checks the file's names, types and shapes against the items, before any data is read.
