@@ -13,6 +13,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/gc"
+	"github.com/tensortidy/tensortidy/internal/cpu/team"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/pool"
 	"github.com/tensortidy/tensortidy/internal/units"
@@ -194,10 +195,20 @@ func (t *training) allowance(y *tally, run int64) int64 {
 		return 2 << 20 // one small segment, for a step's arena
 	}
 	if t.hasRun {
-		return garbageRoom
+		return garbageRoom + scratchToCome(y, run)
+	}
+	return garbageRoom + scratchToCome(y, run) + codeRoom
+}
+
+// scratchToCome returns the room that the threads' scratch may yet take, in a run of the given cost.
+// Any run may need it anew, since the collector frees what is idle.
+func scratchToCome(y *tally, run int64) int64 {
+	if run == 0 {
+		return 0
 	}
 	const worthAThread = 1 << 20
-	return garbageRoom + codeRoom + threadRoom*min(int64(runtime.GOMAXPROCS(0)), 1+(run+y.Weights)/worthAThread)
+	threads := min(int64(runtime.GOMAXPROCS(0)), 1+(run+y.Weights)/worthAThread)
+	return max(threads*threadRoom-team.ScratchBytes(), 0)
 }
 
 // footprint returns the footprint of the tensors and a run of s, which may be nil, given what counts against Memory now.
@@ -283,13 +294,13 @@ func (t *training) makeRoom(s *shape) error {
 		return err
 	}
 	if len(y.pending) == 0 && (s == nil || s.isFitted) {
-		if t.hasRoomFor(s, y.gpu) {
+		if t.hasRoomFor(s, &y) {
 			return nil
 		}
 		if y.gpu == nil {
 			debug.FreeOSMemory()
 		}
-		if t.hasRoomFor(s, y.gpu) {
+		if t.hasRoomFor(s, &y) {
 			return nil
 		}
 	}
@@ -310,14 +321,17 @@ func (t *training) checkRoom(y *tally) error {
 }
 
 // hasRoomFor reports whether a run of s, which may be nil, fits with no memory given back first.
-func (t *training) hasRoomFor(s *shape, gpu offload.GPU) bool {
-	var need int64
+func (t *training) hasRoomFor(s *shape, y *tally) bool {
+	gpu, need := y.gpu, int64(0)
 	if gpu == nil {
 		need = garbageRoom * 3 / 4 // less than fit leaves, so that a little garbage does not call for a collection
 	}
 	if s != nil {
 		arena, _ := s.Bytes()
 		cost, outside := runCost(s)
+		if gpu == nil {
+			need += scratchToCome(y, cost)
+		}
 		if gpu == nil && t.weights.arena.isIdle(arena) || gpu != nil && gpu.Growth([]int64{arena}) == 0 {
 			cost = outside
 		}

@@ -240,3 +240,15 @@ func TestMemoryLeavesGosOwnLimitAsItWas(t *testing.T) {
 	together(t, 3, train, train)
 	require.Equal(t, int64(limit), debug.SetMemoryLimit(-1))
 }
+
+// A small run needs no scratch on most threads, so it must not use up the room that is left for that.
+func TestASmallRunLeavesTheFootprintOfALargeOneAsItWas(t *testing.T) {
+	needRSS(t)
+	inChild(t, 1<<30, func(f *fixture, memory int64) {
+		runtime.GOMAXPROCS(32)
+		_, trainer := f.trainer(wide, within(memory))
+		before := must(trainer.Footprint(ids(mostIDs)))
+		f.train(trainer, ids(1))
+		require.InDelta(f, before.Total, must(trainer.Footprint(ids(mostIDs))).Total, 8*mib)
+	})
+}

@@ -1,6 +1,10 @@
 package team
 
-import "sync"
+import (
+	"slices"
+	"sync"
+	"weak"
+)
 
 // Scratch is one worker's temporary memory. The tracker does not count it, so no limit can refuse it.
 // A nil *Scratch has no bytes.
@@ -19,6 +23,7 @@ func Borrow(size int) *Scratch {
 	s := scratches.Get().(*Scratch)
 	if len(s.bytes) < size {
 		s.bytes = make([]byte, (size+scratchUnit-1)/scratchUnit*scratchUnit)
+		made.add(s.bytes)
 	}
 	return s
 }
@@ -36,4 +41,40 @@ func (s *Scratch) Release() {
 	if s != nil {
 		scratches.Put(s)
 	}
+}
+
+// ScratchBytes returns how much of the workers' memory the collector has not yet freed, whether it is in use, idle or outgrown.
+func ScratchBytes() (total int64) {
+	made.Lock()
+	defer made.Unlock()
+	made.prune()
+	for _, b := range made.blocks {
+		total += b.size
+	}
+	return total
+}
+
+// made lists the memory that Borrow has allocated.
+var made blockList
+
+type blockList struct {
+	sync.Mutex
+	blocks []block
+}
+
+type block struct {
+	first weak.Pointer[byte]
+	size  int64
+}
+
+func (l *blockList) add(bytes []byte) {
+	l.Lock()
+	defer l.Unlock()
+	l.prune()
+	l.blocks = append(l.blocks, block{weak.Make(&bytes[0]), int64(len(bytes))})
+}
+
+// prune drops the blocks that have been collected.
+func (l *blockList) prune() {
+	l.blocks = slices.DeleteFunc(l.blocks, func(b block) bool { return b.first.Value() == nil })
 }
