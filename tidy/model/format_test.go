@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/testkit"
 	"github.com/tensortidy/tensortidy/tidy/graph"
+	"github.com/tensortidy/tensortidy/tidy/model"
 )
 
 // These tests pass files between releases, and between a trainer and a graph.Machine.
@@ -94,4 +96,48 @@ func TestAMachineLoadsTheWeightsOfATrainersFile(t *testing.T) {
 	require.ErrorContains(t, vm.Load(path, G.NewAdamSolver(), nodes), "it is a model.Trainer's")
 	require.NoError(t, vm.Load(path, nil, nodes))
 	require.Equal(t, f.contents(weights), map[string]string{"a": testkit.Bits(nodes[0].Value()), "b": testkit.Bits(nodes[1].Value())})
+}
+
+// Never regenerate this file: every later release must be able to open it. It is of pinnedModel in float32, saved after these:
+//
+//	Set("alphabet", []int{7, 8, 9}), Run({2, -4}, 3), Step, Run({1, 8}, -1)
+const format2 = "testdata/format2.safetensors"
+
+// pinnedModel's gradients are its two inputs. It counts its runs, and its second output is random.
+func pinnedModel(g *model.Graph, in G.Nodes) (G.Nodes, error) {
+	runs := g.State("runs", G.Zeroes())
+	G.Set(runs, G.Must(G.Add(runs, G.NewConstant(float32(1)))))
+	cost := G.Must(G.Add(dot(in[0], g.Weight("adam", G.Ones(), 2)), dot(in[1], g.Weight("momentum", G.Ones()))))
+	return G.Nodes{cost, G.Must(G.Dropout(g.Weight("frozen", G.Ones(), 32), 0.5))}, nil
+}
+
+func pinnedTraining(opts ...graph.Option) model.Training {
+	return model.Training{Options: opts, Groups: []model.Group{
+		{Solver: G.NewAdamSolver(G.WithLearnRate(0.5)), Match: prefixed("adam")},
+		{Solver: G.NewMomentum(G.WithLearnRate(1), G.WithMomentum(0.5)), Match: prefixed("momentum")},
+	}}
+}
+
+func TestTheFileOfTheSecondFormatResumes(t *testing.T) {
+	f := onHost(t)
+	f.dt = G.Float32
+	weights, trainer := f.trainer(pinnedModel, pinnedTraining())
+	require.NoError(t, trainer.Load(format2))
+	require.Equal(t, 1, trainer.Steps())
+	require.InDelta(t, math.Sqrt(4+16+9), trainer.GradNorm(), 1e-6)
+	require.Equal(t, []int{7, 8, 9}, must(weights.Get("alphabet")).Data())
+	f.near([]float64{0.5, 1.5, -2, 2}, slices.Concat(f.get(weights, "adam"), f.get(weights, "momentum"), f.get(weights, "runs")))
+
+	mask := f.run(trainer, f.vector(5, 0), f.scalar(9))[1]
+	require.NoError(t, trainer.Step())
+	adam := func(w, first, second float64) float64 { // its second step, given the mean gradient of each
+		return w - 0.5*(0.09*first+0.1*second)/0.19/math.Sqrt((0.000999*first*first+0.001*second*second)/0.001999)
+	}
+	f.near([]float64{adam(0.5, 2, 3), adam(1.5, -4, 4), -2 - 1.5 - 4, 3}, slices.Concat(f.get(weights, "adam"), f.get(weights, "momentum"), f.get(weights, "runs")))
+
+	_, seeded := f.trainer(pinnedModel, pinnedTraining(graph.Seed(7)))
+	for range 2 {
+		require.NotEqual(t, mask, f.run(seeded, f.vector(0, 0), f.scalar(0))[1])
+	}
+	require.Equal(t, mask, f.run(seeded, f.vector(0, 0), f.scalar(0))[1], "the file is at the third run of the seed 7")
 }
