@@ -61,7 +61,7 @@ func inChild(t *testing.T, memory int64, body func(f *fixture, memory int64)) st
 // wide has 8 MiB of weights, so 32 MiB with their gradients and Adam's state. Its activations take about 20 KiB for each id.
 var wide = single(func(g *model.Graph, in G.Nodes) *G.Node {
 	const width = 256
-	numbered := func(dt tensor.Dtype, shape ...int) any {
+	numbered := func(_ tensor.Dtype, shape ...int) any {
 		data := make([]float32, tensor.Shape(shape).TotalSize())
 		for i := range data {
 			data[i] = float32(i%97-48) / 64
@@ -233,7 +233,7 @@ func TestMemoryLeavesGosOwnLimitAsItWas(t *testing.T) {
 	f := onHost(t)
 	const limit = 1 << 40
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
-	train := func(round int) error {
+	train := func(int) error {
 		_, trainer := f.trainer(linear("w"), within(limit/2))
 		return errors.Join(errOf(trainer.Run(ctx, f.vector(1))), trainer.Step())
 	}

@@ -186,7 +186,7 @@ func (c *compiler) survey(s *shape, g *Graph, inputs []tensor.Tensor, gpu offloa
 	})
 	g.weights = nil
 	if err = cmp.Or(g.err, err); err != nil {
-		return fmt.Errorf("Build: %w", err) //nolint:staticcheck // it is a name
+		return fmt.Errorf("Build: %w", err)
 	}
 	s.constants = largeConstantsOf(g.ExprGraph)
 	s.Graph, err = lower.Survey(g.ExprGraph, settings)
