@@ -22,5 +22,8 @@ func Make[T any](purpose string, fn func() (T, error)) (made T, err error) {
 	s.Enter(&tracker.Config{Name: purpose, Parent: outside})
 	defer s.Unwind(&err)
 	made, err = fn()
-	return made, errors.Join(err, s.Exit(made))
+	sole := soleBuffer(s, purpose)
+	err = errors.Join(err, s.Exit(made))
+	remember(sole)
+	return made, err
 }

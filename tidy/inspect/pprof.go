@@ -40,6 +40,9 @@ func (r *Recorder) WritePprof(w io.Writer) error {
 		return locations[key]
 	}
 	for _, s := range c.sites {
+		if s.isEarlier {
+			continue
+		}
 		sample := &profile.Sample{
 			Value: []int64{s.allocated.buffers, s.allocated.bytes, s.live.buffers, s.live.bytes},
 			Label: map[string][]string{"scope": {s.trace.Scope}},

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 // Profile is tidy.Tidy with a Report of what fn allocated, in its scope and those
 // below it. The Report is there even if fn fails. Profiles may nest and overlap.
 func Profile[T any](fn func(*tidy.Scope) (T, error), opts ...tidy.Option) (result T, report Report, err error) {
-	p := &profiler{scopes: table{}, ops: table{}, doubts: map[string]int64{}, live: map[*tracker.Trace]struct{}{}}
+	p := &profiler{scopes: table{}, ops: table{}, kinds: table{}, doubts: map[string]int64{}, live: map[*tracker.Trace]struct{}{}}
 	s := new(tracker.Scope)
 	s.Enter(&tracker.Config{Watch: p.hear})
 	defer s.Unwind(&err)
@@ -43,6 +44,7 @@ func heapAllocated() int64 {
 type profiler struct {
 	mu          sync.Mutex
 	scopes, ops table
+	kinds       table // of operations
 	live        map[*tracker.Trace]struct{}
 	kept        []*tracker.Trace
 	doubts      map[string]int64 // the bytes that each cause left to the collector
@@ -73,7 +75,18 @@ func (p *profiler) each(t *tracker.Trace, change func(*tally)) {
 	change(p.scopes.row(t.Scope))
 	if t.Op != "" {
 		change(p.ops.row(t.Op))
+		change(p.kinds.row(kindOf(t.Op)))
 	}
+}
+
+// kindOf returns the kind of operation in a node's label: "backward Mul" of `backward Mul #30, shape (784, 128), near "w0"`.
+// The label of a node that its author named has that name, in quotes, in place of the kind.
+func kindOf(label string) string {
+	kind, _, _ := strings.Cut(label, " #")
+	if prefix, _, isNamed := strings.Cut(kind, `"`); isNamed {
+		return prefix + "(named nodes)"
+	}
+	return kind
 }
 
 func (p *profiler) hear(e tracker.Event) {
@@ -106,6 +119,7 @@ func (p *profiler) hear(e tracker.Event) {
 		}
 	case tracker.OpDone:
 		p.ops.row(e.Op).Time += e.Elapsed
+		p.kinds.row(kindOf(e.Op)).Time += e.Elapsed
 	default:
 	}
 }
@@ -134,6 +148,7 @@ func (p *profiler) report(heap int64) Report {
 	r.Scopes = p.scopes.sorted(func(row Row) int64 { return row.NewBytes })
 	r.Ops = slices.DeleteFunc(p.ops.sorted(func(row Row) int64 { return row.NewBytes }), func(row Row) bool { return row.Buffers == 0 })
 	r.Slowest = p.ops.sorted(func(row Row) int64 { return int64(row.Time) })
+	r.kinds = p.kinds.sorted(func(row Row) int64 { return int64(row.Time) })
 	for _, row := range r.Scopes {
 		r.Buffers, r.NewBytes = r.Buffers+row.Buffers, r.NewBytes+row.NewBytes
 	}

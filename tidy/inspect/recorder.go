@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tensortidy/tensortidy/internal/unscoped"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -18,25 +19,34 @@ const (
 	mostCollections = 256
 )
 
+// otherSite is the key of the site for "(other)". The next few keys are those of the earlier buffers, and the rest are hashes.
+const otherSite = 0
+
 // Recorder follows the buffers that are allocated after Record, on every
-// goroutine. Its memory is bounded however long it runs, apart from an entry for
+// goroutine. For its timeline it also follows the weights, gradients and solver
+// state that were allocated before, and the process's RSS.
+//
+// Its memory is bounded however long it runs, apart from an entry for
 // each live buffer. It is safe across goroutines, and can be written while it runs.
 type Recorder struct {
-	stop  func()
-	start time.Time
-	seed  maphash.Seed
+	stop    func()
+	stopped chan struct{}
+	start   time.Time
+	seed    maphash.Seed
 
 	mu       sync.Mutex
 	end      time.Duration // zero while it runs
 	sites    map[uint64]*site
 	live     map[*tracker.Trace]*site
-	scopes   []string // the series of the timeline
+	earlier  []earlierBuffer
+	scopes   []string // the series of the timeline: the purposes, and then the scopes
 	bytes    []int64  // live, for each of them
 	total    int64
 	peak     int64
 	peakTime time.Duration
 	atPeak   bool // the sites have not yet noted what they hold at this peak
 	history  history
+	rss      history // only the totals of its moments are set
 	forced   []time.Duration
 	cycles   []time.Duration // Go's collections, once it has stopped
 }
@@ -46,6 +56,7 @@ type site struct {
 	trace                 *tracker.Trace // of the first
 	series                int
 	allocated, live, peak count
+	isEarlier             bool // it stands for the earlier buffers of one purpose, which have no stack
 }
 
 type count struct{ buffers, bytes int64 }
@@ -53,20 +64,30 @@ type count struct{ buffers, bytes int64 }
 func (c *count) add(sign, size int64) { c.buffers, c.bytes = c.buffers+sign, c.bytes+sign*size }
 
 // Record starts a Recorder. Each allocation then costs a few microseconds more,
-// and takes a lock that all goroutines share, until Stop.
+// and takes a lock that all goroutines share, and a goroutine samples the RSS, until Stop.
 func Record() *Recorder {
 	r := &Recorder{start: time.Now(), seed: maphash.MakeSeed(), sites: map[uint64]*site{}, live: map[*tracker.Trace]*site{}}
+	r.stopped = make(chan struct{})
+	r.scopes, r.bytes = slices.Clone(purposes[:]), make([]int64, len(purposes))
 	r.stop = tracker.Watch(r.hear)
+	lasting := unscoped.Live()
+	r.mu.Lock()
+	r.addEarlier(lasting)
+	r.mu.Unlock()
+	r.sample()
+	go r.sampleUntilStopped()
 	return r
 }
 
 // Stop ends the recording, and keeps it for writing. It is safe to repeat.
 func (r *Recorder) Stop() {
 	r.stop()
+	r.sample()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.end == 0 {
-		r.cycles, r.live = r.collections(), nil
+		close(r.stopped)
+		r.cycles, r.live, r.earlier = r.collections(), nil, nil
 		r.end = max(time.Since(r.start), 1)
 	}
 }
@@ -79,15 +100,19 @@ func (r *Recorder) hear(e tracker.Event) {
 	}
 	switch e.Kind {
 	case tracker.Allocated:
+		if r.total+e.Trace.Size > r.peak { // so that no peak counts a buffer that has gone
+			r.dropEarlier()
+		}
 		s := r.siteOf(e.Trace)
 		r.live[e.Trace] = s
 		s.allocated.add(1, e.Trace.Size)
-		r.move(s, 1, e.Trace.Size)
+		r.count(s, 1, e.Trace.Size)
+		r.plot()
 	case tracker.Disposed, tracker.Collected:
 		if s := r.live[e.Trace]; s != nil {
 			delete(r.live, e.Trace)
-			r.notePeak()
-			r.move(s, -1, e.Trace.Size)
+			r.count(s, -1, e.Trace.Size)
+			r.plot()
 		}
 	case tracker.Collection:
 		r.forced = append(r.forced[max(len(r.forced)+1-mostCollections, 0):], time.Since(r.start))
@@ -95,11 +120,20 @@ func (r *Recorder) hear(e tracker.Event) {
 	}
 }
 
-func (r *Recorder) move(s *site, sign, size int64) {
-	now := time.Since(r.start)
+// count adds a buffer to the live ones, or with a sign of -1 takes it away.
+func (r *Recorder) count(s *site, sign, size int64) {
+	if sign < 0 {
+		r.notePeak()
+	}
 	s.live.add(sign, size)
 	r.bytes[s.series] += sign * size
-	if r.total += sign * size; r.total > r.peak {
+	r.total += sign * size
+}
+
+// plot adds the present moment to the history.
+func (r *Recorder) plot() {
+	now := time.Since(r.start)
+	if r.total > r.peak {
 		r.peak, r.peakTime, r.atPeak = r.total, now, true
 	}
 	cached := tracker.HostUsage().Cached
@@ -127,8 +161,8 @@ func (r *Recorder) siteOf(t *tracker.Trace) *site {
 		maphash.WriteComparable(&h, pc)
 	}
 	key := h.Sum64()
-	if r.sites[key] == nil && len(r.sites) >= mostSites {
-		key, t = 0, &tracker.Trace{Scope: other}
+	if r.sites[key] == nil && len(r.sites) >= len(purposes)+mostSites {
+		key, t = otherSite, &tracker.Trace{Scope: other}
 	}
 	if r.sites[key] == nil {
 		series := t.Scope
@@ -145,7 +179,7 @@ func (r *Recorder) seriesOf(scope string) int {
 	switch {
 	case i >= 0:
 		return i
-	case len(r.scopes) >= mostScopes && scope != other:
+	case len(r.scopes) >= len(purposes)+mostScopes && scope != other:
 		return r.seriesOf(other)
 	}
 	r.scopes, r.bytes = append(r.scopes, scope), append(r.bytes, 0)
@@ -171,17 +205,18 @@ type recording struct {
 	peak             int64
 	sites            []site
 	scopes           []string
-	moments          []moment
+	moments, rss     []moment
 	forced, cycles   []time.Duration
 }
 
 func (r *Recorder) snapshot() recording {
+	r.sample()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.notePeak()
 	c := recording{
 		start: r.start, length: r.end, peakTime: r.peakTime, peak: r.peak,
-		scopes: slices.Clone(r.scopes), moments: r.history.moments(), forced: slices.Clone(r.forced), cycles: r.cycles,
+		scopes: slices.Clone(r.scopes), moments: r.history.moments(), rss: r.rss.moments(), forced: slices.Clone(r.forced), cycles: r.cycles,
 	}
 	if r.end == 0 {
 		c.cycles = r.collections()

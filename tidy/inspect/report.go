@@ -29,6 +29,8 @@ type Report struct {
 
 	// Doubts has a sentence for each field or call that kept buffers from being recycled, with its remedy.
 	Doubts []string
+
+	kinds []Row // by kind of operation, most time first
 }
 
 // Row is the part of a Report that one scope name or node accounts for.
@@ -39,7 +41,7 @@ type Row struct {
 	NewBytes, SurvivingBytes, PeakBytes int64
 }
 
-// String gives the totals and the tables, with the ten slowest nodes.
+// String gives the totals, first of all and then by kind of operation. The tables follow, with the ten slowest nodes.
 func (r Report) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%v: %s new in %d buffers, %s surviving, %s at the peak, %s untracked\n", r.Time.Round(time.Microsecond),
@@ -50,10 +52,10 @@ func (r Report) String() string {
 	for _, doubt := range r.Doubts {
 		fmt.Fprintf(&b, "%s.\n", printable(doubt))
 	}
-	for i, rows := range [...][]Row{r.Scopes, r.Ops, r.Slowest[:min(len(r.Slowest), 10)]} {
+	for i, rows := range [...][]Row{r.kinds, r.Scopes, r.Ops, r.Slowest[:min(len(r.Slowest), 10)]} {
 		const line = "%10v %10v %10v %8v %10v  %s\n"
 		if len(rows) > 0 {
-			fmt.Fprintf(&b, line, "new", "surviving", "peak", "buffers", "time", [...]string{"scope", "operation, by bytes", "operation, by time"}[i])
+			fmt.Fprintf(&b, line, "new", "surviving", "peak", "buffers", "time", [...]string{"kind of operation", "scope", "operation, by bytes", "operation, by time"}[i])
 		}
 		for _, row := range rows {
 			took := "-"
