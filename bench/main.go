@@ -50,7 +50,9 @@ func main() {
 	asJSON := flag.Bool("json", false, "print JSON, with every sample")
 	python := flag.String("pytorch", "", "a Python that has PyTorch, to train the networks with that too")
 	flag.Parse()
-	benchmarks := slices.Concat(chains(), trainings(*python), budgets(), costs())
+	serveModelJob()
+	models := fullModelSuite(*python, *rounds)
+	benchmarks := slices.Concat(chains(), trainings(*python), budgets(), costs(), []benchmark{models.concurrentCalls()})
 	var workloads []harness.Workload
 	for _, b := range benchmarks {
 		workloads = append(workloads, b.Workload)
@@ -88,7 +90,7 @@ func main() {
 		}
 		say("\n")
 	}
-	for _, f := range slices.Concat(policyFigures(), budgetFigures(), lstmFigures(), nnFigures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
+	for _, f := range slices.Concat(policyFigures(), budgetFigures(), lstmFigures(), nnFigures(), models.figures(), deviceFigures(), gpuFigures(*python), []figure{deepChain()}) {
 		if !match.MatchString(f.Name) {
 			continue
 		}

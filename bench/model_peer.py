@@ -1,0 +1,109 @@
+"""Does a job of model_job.go with PyTorch, and prints what it measured.
+
+Standard input is a line of JSON, and then the little-endian elements of each weight and of each batch's inputs.
+"""
+
+import json
+import resource
+import sys
+import time
+
+import torch
+import torch.nn.functional as F
+
+
+def linear(w, name, x):
+    return F.linear(x, w[name + ".weight"], w[name + ".bias"])
+
+
+def norm(w, name, x, eps=1e-5):
+    return F.layer_norm(x, x.shape[-1:], w[name + ".weight"], w[name + ".bias"], eps)
+
+
+def attend(size, qkv, **options):
+    by_head = (x.unflatten(-1, (size["Heads"], -1)).transpose(1, 2) for x in qkv)
+    return F.scaled_dot_product_attention(*by_head, **options).transpose(1, 2).flatten(2)
+
+
+def language(w, size, tokens, labels):
+    x = F.embedding(tokens, w["tokens"]) + w["positions"][: tokens.shape[1]]
+    for i in range(size["Blocks"]):
+        block = f"blocks.{i}."
+        qkv = linear(w, block + "qkv", norm(w, block + "norm1", x)).chunk(3, -1)
+        x = x + linear(w, block + "out", attend(size, qkv, is_causal=True))
+        x = x + linear(w, block + "down", F.gelu(linear(w, block + "up", norm(w, block + "norm2", x))))
+    return F.cross_entropy(F.linear(norm(w, "norm", x), w["tokens"]).flatten(0, 1), labels.flatten())
+
+
+def bert(w, size, tokens, types, mask):
+    x = F.embedding(tokens, w["embeddings.word_embeddings.weight"])
+    x = x + F.embedding(types, w["embeddings.token_type_embeddings.weight"])
+    x = x + w["embeddings.position_embeddings.weight"][: tokens.shape[1]]
+    x = norm(w, "embeddings.LayerNorm", x, 1e-12)
+    mask = ((mask - 1) * 1e9)[:, None, None, :]
+    for i in range(size["Blocks"]):
+        block = f"encoder.layer.{i}."
+        qkv = [linear(w, block + "attention.self." + name, x) for name in ("query", "key", "value")]
+        h = linear(w, block + "attention.output.dense", attend(size, qkv, attn_mask=mask))
+        x = norm(w, block + "attention.output.LayerNorm", x + h, 1e-12)
+        h = linear(w, block + "output.dense", F.gelu(linear(w, block + "intermediate.dense", x)))
+        x = norm(w, block + "output.LayerNorm", x + h, 1e-12)
+    return x
+
+
+def classify(w, h, targets):
+    return F.mse_loss(F.softmax(F.linear(h, w["classes"]), dim=-1), targets)
+
+
+def mlp(w, _, h, targets):
+    for i in range(2):
+        h = F.relu(F.linear(h, w[f"hidden.{i}"]))
+    return classify(w, h, targets)
+
+
+def convnet(w, _, h, targets):
+    for i in range(2):
+        h = F.max_pool2d(F.relu(F.conv2d(h, w[f"hidden.{i}"], padding=1)), 2)
+    return classify(w, h.flatten(1), targets)
+
+
+def read(description):
+    x = torch.empty(description["Shape"], dtype=torch.int64 if description["IsInteger"] else torch.float32)
+    raw = bytearray(sys.stdin.buffer.read(x.nbytes))
+    return x.copy_(torch.frombuffer(raw, dtype=x.dtype).view(x.shape))
+
+
+def peak_rss():
+    """On Linux this avoids getrusage, whose figure starts at the parent process's size."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    with open("/proc/self/status") as status:
+        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM:"))
+
+
+def main():
+    job = json.loads(sys.stdin.buffer.readline())
+    torch.set_num_threads(job["Threads"])
+    network = {f.__name__: f for f in (language, bert, mlp, convnet)}[job["Network"]]
+    runs_in_a_step = job["RunsInAStep"]
+    weights = {w["Name"]: read(w).requires_grad_(runs_in_a_step > 0) for w in job["Weights"]}
+    batches = [[read(x) for x in batch] for batch in job["Batches"]]
+    solver = torch.optim.Adam(weights.values(), fused=True) if runs_in_a_step else None
+    results, laps = [], []
+    for _ in range(job["Warmup"] + job["Passes"]):
+        start = time.perf_counter_ns()
+        for inputs in batches:
+            with torch.inference_mode(solver is None):
+                output = network(weights, job["Transformer"], *inputs)
+                results.append(output.flatten()[0].item())
+            if solver:
+                (output / runs_in_a_step).backward()
+                if len(results) % runs_in_a_step == 0:
+                    solver.step()
+                    solver.zero_grad()
+        laps.append(time.perf_counter_ns() - start)
+    sample = {"Time": sum(laps[job["Warmup"]:]) // job["Passes"], "PeakRSS": peak_rss()}
+    json.dump({"Sample": sample, "Results": results}, sys.stdout)
+
+
+main()
