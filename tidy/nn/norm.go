@@ -19,7 +19,7 @@ const defaultEps = 1e-5
 func LayerNorm(x, scale, bias *G.Node, eps float64) (*G.Node, error) {
 	c := call{function: "LayerNorm"}
 	shape := c.normalised(x, scale, bias, -1, eps)
-	return c.node(layer.LayerNorm{Eps: cmp.Or(eps, defaultEps)}, shape)
+	return c.node(layer.RowNorm{Eps: cmp.Or(eps, defaultEps)}, shape)
 }
 
 // RMSNorm returns x / √(mean of x² + eps) × scale, with the mean taken over the last axis. scale is a vector of
@@ -28,7 +28,7 @@ func RMSNorm(x, scale *G.Node, eps float64) (*G.Node, error) {
 	c := call{function: "RMSNorm"}
 	shape := c.normalised(x, scale, nil, -1, eps)
 	epsilons := map[tensor.Dtype]float64{tensor.Float32: 0x1p-23, tensor.Float64: 0x1p-52}
-	return c.node(layer.LayerNorm{Eps: cmp.Or(eps, epsilons[c.dtype]), RMS: true}, shape)
+	return c.node(layer.RowNorm{Eps: cmp.Or(eps, epsilons[c.dtype]), RMS: true}, shape)
 }
 
 // NormOptions are the options of [BatchNorm].

@@ -8,14 +8,14 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// LayerNorm takes x, the scale and the bias. With RMS, it subtracts no mean.
-type LayerNorm struct {
+// RowNorm is a layer norm, and takes x, the scale and the bias. With RMS, it subtracts no mean.
+type RowNorm struct {
 	Eps float64
 	RMS bool
 }
 
 // Build implements Layer.
-func (l LayerNorm) Build(c Context, in []*ir.View) (Result, error) {
+func (l RowNorm) Build(c Context, in []*ir.View) (Result, error) {
 	shape := in[0].Shape
 	last := len(shape) - 1
 	n := norm{Context: c, x: *in[0], axes: []int{last}, parameterShape: withAxes(shape[last:], len(shape))}
