@@ -28,7 +28,7 @@ type AttentionOptions struct {
 	// Keys and Values are variables of the shape (batch, heads of k, most, width), and At is a variable of one integer. Each run
 	// writes k and v into them in place, from position At on, and attends to those and to all before. If they do not fit, the run
 	// fails and writes nothing. A run that fails for another reason may have written them. The machine does not advance At.
-	// A cache serves one Attention of a machine, and has no gradient.
+	// A cache serves one Attention of a machine, whose other nodes may not use it. It has no gradient.
 	Keys, Values, At *G.Node
 }
 

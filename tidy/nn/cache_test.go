@@ -136,7 +136,7 @@ func TestAPositionOutsideTheCacheFailsTheRunAndWritesNothing(t *testing.T) {
 				}
 				for _, at := range outside {
 					f.let(d.At, at)
-					require.ErrorContains(f, vm.RunAll(), "At is "+strconv.FormatInt(int64(at), 10))
+					require.ErrorContains(f, vm.RunAll(), "a cache of 5 positions", "%v %v", dt, at)
 					require.Equal(f, before, testkit.Bits(tensor.New(tensor.WithBacking(slices.Concat(elements(d.Keys), elements(d.Values))))))
 				}
 				d.step(vm, whole, most-2)
@@ -220,14 +220,14 @@ func TestACacheThatSharesItsMemoryIsAnError(t *testing.T) {
 		place(o.Keys)
 		o.Values = f.bound(o.Keys.Value())
 		f.newDecoder(1, o)
-		require.Error(f, f.refusal(), "one tensor for Keys and Values")
+		require.ErrorContains(f, f.refusal(), "share memory", "one tensor for Keys and Values")
 
 		f = f.afresh()
 		o = f.newCache(4)
 		place(o.Keys, o.Values)
 		f.newDecoder(1, o)
 		f.newDecoder(1, o)
-		require.ErrorContains(f, f.refusal(), "another Attention")
+		require.ErrorContains(f, f.refusal(), "used by another node")
 
 		f = f.afresh()
 		o, other := f.newCache(4), f.newCache(4)
@@ -235,7 +235,23 @@ func TestACacheThatSharesItsMemoryIsAnError(t *testing.T) {
 		other.Values = f.bound(o.Values.Value())
 		f.newDecoder(1, o)
 		f.newDecoder(1, other)
-		require.Error(f, f.refusal(), "one tensor for two caches")
+		require.ErrorContains(f, f.refusal(), "share memory", "one tensor for two caches")
+	})
+}
+
+func TestACacheThatAnotherNodeReadsIsAnError(t *testing.T) {
+	everywhere(t, func(f *fixture) {
+		o := f.newCache(4)
+		k := G.Must(nn.Narrow(o.Keys, 2, 0, 2))
+		G.Must(nn.Attention(k, k, k, o))
+		require.ErrorContains(f, f.refusal(), "used by another node")
+
+		// The gradient of w would read the cache after the write, and the product before it.
+		f = f.afresh()
+		o = f.newCache(1)
+		w := f.drawn(width)
+		k = G.Must(nn.Mul(o.Values, w))
+		require.ErrorContains(f, f.refusal(graph.Backprop(G.Must(G.Sum(G.Must(nn.Attention(k, k, k, o)))), w)), "used by another node")
 	})
 }
 

@@ -113,8 +113,8 @@ func (b *builder) claimCache(of *vertex, view ir.View) error {
 	switch {
 	case i < 0 || view.Repeats():
 		return fmt.Errorf("its cache %q has no memory of its own for each element", title(of.node))
-	case b.program.Inputs[i].IsWritten:
-		return fmt.Errorf("its cache %q is another Attention's too: give each its own variables, with names that differ", title(of.node))
+	case of.users > 1: // nothing would say whether the other user, or its gradient, comes before the write or after it
+		return fmt.Errorf("its cache %q is used by another node too: give each Attention its own variables, with names that differ, and read them only between runs", title(of.node))
 	}
 	b.program.Inputs[i].IsWritten = true
 	return nil
