@@ -213,7 +213,9 @@ func TestEqualCallsMakeDifferentNodes(t *testing.T) {
 }
 
 func TestGorgoniasMachinesGiveAnErrorThatNamesOurs(t *testing.T) {
-	for _, c := range torchCases(t) {
+	cases := torchCases(t)
+	t.Chdir(t.TempDir()) // the LispMachine writes a file when it fails
+	for _, c := range cases {
 		for name, machine := range map[string]func(f *fixture, y *G.Node, wrt G.Nodes) G.VM{
 			"tape": func(f *fixture, _ *G.Node, _ G.Nodes) G.VM { return G.NewTapeMachine(f.g) },
 			"tape with gradients": func(f *fixture, y *G.Node, wrt G.Nodes) G.VM {
@@ -357,4 +359,30 @@ func TestGradOfAGradientIsAnErrorThatNamesBackprop(t *testing.T) {
 	require.NoError(t, err, "a gradient must not stop another cost's")
 	_, err = G.Grad(G.Must(G.Sum(dx)), x)
 	require.ErrorContains(t, err, "graph.Backprop")
+}
+
+// Backprop and BindDualValues then take every variable, among which are ids, masks, statistics and caches.
+func TestAMachineNeedsNoListOfVariables(t *testing.T) {
+	cases := torchCases(t)
+	everywhere(t, func(f *fixture) {
+		for _, c := range cases {
+			for _, hasGrad := range []bool{false, true} {
+				if c.Options.Eval || c.Options.Dtype != "" {
+					continue
+				}
+				f := f.afresh()
+				x := c.bind(f)
+				cost := f.weighted(G.Must(c.build(x)), c.Weights.numbers())
+				opt := graph.Backprop(cost)
+				if hasGrad {
+					must(G.Grad(cost, c.differentiated(x)...))
+					opt = graph.BindDualValues()
+				}
+				f.run(opt, graph.WithNaNWatch(), graph.WithInfWatch())
+				for name, want := range c.Gradients {
+					f.near(want.numbers(), gradient(x[name]), c.Function, name)
+				}
+			}
+		}
+	})
 }

@@ -103,7 +103,9 @@ func TestALabelOrAnIdOutOfRangeFailsTheRunAndChangesNoGradient(t *testing.T) {
 					f.let(indices, 0, 1, float64(index))
 					err := vm.RunAll()
 					require.ErrorContains(f, err, "nn."+name, "%v %d", dt, index)
-					require.ErrorContains(f, err, strconv.FormatInt(index, 10))
+					if f.device == host { // a GPU reports only that there is one
+						require.ErrorContains(f, err, strconv.FormatInt(index, 10))
+					}
 					require.Equal(f, before, gradient(x))
 				}
 				f.let(indices, 2, 0, 1)
