@@ -80,21 +80,23 @@ func (c *Graph) chooseGradients() {
 			kept = append(kept, gradient)
 		}
 	}
+	isRead := map[*vertex]bool{} // the user reads its node's value, so InPlace must leave one there
 	for _, n := range c.Outputs {
+		isRead[c.byNode[n]] = true
 		if gradient := c.gradientOf(c.byNode[n]); gradient != nil {
 			kept = append(kept, gradient)
+			isRead[gradient] = isRead[gradient] || !isAddedTo[n]
 		}
 	}
 	for _, v := range kept {
 		v.keep = keptInScope
 	}
 	for _, v := range accumulated {
-		// If a variable with no gradient of its own reads this node, a solver will overwrite it, so each run gives it a new buffer.
-		isRead := c.Trace || slices.Contains(c.Outputs, v.node)
 		v.keep = keptUnscoped
-		if c.InPlace && !isRead {
+		if c.InPlace && !c.Trace && !isRead[v] {
 			v.keep = onlyAdded
 		}
+		// If a variable with no gradient of its own reads this node, a solver will overwrite it, so each run gives it a new buffer.
 		if !v.isDuplicate && slices.ContainsFunc(v.node.DerivOf(), func(n *G.Node) bool { return n.IsVar() && !isAddedTo[n] }) {
 			v.keep = keptInScope
 		}
