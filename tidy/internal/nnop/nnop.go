@@ -98,7 +98,8 @@ func (*Gradient) DiffWRT(int) []bool { return []bool{true, true} }
 
 // SymDiff implements gorgonia.SDOp.
 func (op *Gradient) SymDiff(G.Nodes, *G.Node, *G.Node) (G.Nodes, error) {
-	return nil, fmt.Errorf("nn: gorgonia.Grad cannot differentiate the gradient of %s again: use graph.Backprop for the second derivative", op.Name)
+	return nil, fmt.Errorf("nn: gorgonia.Grad cannot differentiate the gradient of %s again: "+
+		"use graph.Backprop for a second derivative, unless it passes through Attention, LinearCrossEntropy or Conv2d", op.Name)
 }
 
 // common implements the part of gorgonia.Op that the two operations share.
