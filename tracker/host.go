@@ -26,6 +26,7 @@ func init() {
 		hostPool.Shed(excess(0))
 		return totals.host.Recent() > totals.host.Value()
 	})
+	pool.HostHas = hostPool.Has
 }
 
 // excess returns how many idle bytes must go if a new buffer of size bytes is to be made. They may

@@ -61,6 +61,20 @@ func (p *Pool[T]) Get(shard int, size int64) (item T, ok bool) {
 	return item, ok
 }
 
+// HostHas is Has for the tracker's pool of host memory, which sets it.
+var HostHas func(size int64) bool
+
+// Has reports whether Get would find a buffer.
+func (p *Pool[T]) Has(size int64) (found bool) {
+	for i := 0; i < Shards && !found; i++ {
+		s := &p.shards[i]
+		s.mu.Lock()
+		found = slices.ContainsFunc(s.stacks[Class(size)], func(e entry[T]) bool { return e.size >= size })
+		s.mu.Unlock()
+	}
+	return found
+}
+
 // GetLarger takes the least buffer of a larger class, up to twice the size of size's own.
 func (p *Pool[T]) GetLarger(shard int, size int64) (item T, ok bool) {
 	own := Class(size)

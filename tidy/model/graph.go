@@ -173,6 +173,9 @@ func (w *store) register(asked []*request) ([]*entry, error) {
 		}
 		entries[i] = w.entries[r.name]
 		entries[i].isFixed = true
+		if e := entries[i]; e.hasFailed && e.value == nil && r.init != nil {
+			e.init = r.init
+		}
 	}
 	return entries, nil
 }
@@ -183,7 +186,7 @@ func (w *store) registered(asked []*request) (entries []*entry, ok bool) {
 	defer w.mu.RUnlock()
 	for _, r := range asked {
 		e := w.entries[r.name]
-		if e == nil || !e.isFixed || e.fits(r.form) != nil {
+		if e == nil || !e.isFixed || e.hasFailed && e.value == nil || e.fits(r.form) != nil {
 			return nil, false
 		}
 		entries = append(entries, e)

@@ -18,13 +18,14 @@ import (
 // initialise gives the entries their values. Initialisers run in the order in which they were asked for, so
 // those before the last of these run too. The caller holds no lock of the weights.
 //
-// What an initialiser returns is garbage as large as the weight, so it is collected now and then. With frugally, that is every few MiB.
+// One that fails is an error only if its entry is among these. What they leave is collected now and then. With frugally, that is every few MiB.
 func (w *store) initialise(frugally bool, entries ...*entry) error {
 	hasNoValue := func(e *entry) bool { return e.value == nil }
+	isDue := func(e *entry) bool { return e.value == nil && (!e.hasFailed || slices.Contains(entries, e)) }
 	next := func() (e *entry, asked entry, err error) { // asked is a copy of e, which a Set may change meanwhile
 		err = w.reading(func() error {
 			if slices.ContainsFunc(entries, hasNoValue) {
-				e = w.pending[slices.IndexFunc(w.pending, hasNoValue)]
+				e = w.pending[slices.IndexFunc(w.pending, isDue)]
 				asked = *e
 			}
 			return nil
@@ -39,7 +40,7 @@ func (w *store) initialise(frugally bool, entries ...*entry) error {
 		var garbage, made int64
 		for {
 			e, asked, err := next()
-			if garbage >= few && (e == nil || frugally || garbage > made/4) {
+			if garbage >= few && (e == nil || frugally || garbage > made*3/4) {
 				debug.FreeOSMemory()
 				garbage = 0
 			}
@@ -47,12 +48,20 @@ func (w *store) initialise(frugally bool, entries ...*entry) error {
 				return err
 			}
 			if err := w.initialiseOne(e, asked.Form, asked.init); err != nil {
-				return fmt.Errorf("initialising %q: %w", e.name, err)
+				w.mu.Lock()
+				e.hasFailed = true
+				w.mu.Unlock()
+				if slices.Contains(entries, e) {
+					return fmt.Errorf("initialising %q: %w", e.name, err)
+				}
 			}
-			garbage, made = garbage+asked.bytes(), made+asked.bytes()
+			garbage, made = garbage+garbageOf(asked.Form), made+asked.bytes()
 		}
 	})
 }
+
+// garbageOf returns how much an initialiser allocates. Gorgonia's draw float64s, and then convert them.
+func garbageOf(f bridge.Form) int64 { return (8 + 4) * int64(ir.Size(f.Shape)) }
 
 // initialiseAll is initialise for every entry.
 func (w *store) initialiseAll(frugally bool) error {

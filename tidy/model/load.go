@@ -20,6 +20,7 @@ import (
 //
 // It also reads what a graph.Machine saved, into a trainer of one group. [Trainer.Steps] is then the solver's
 // count, or 0 if it has none. From a file of weights alone, such as [Weights.Save] writes, the training starts afresh.
+// It is then an error to train a weight that is neither in that file nor was set before.
 //
 // Load checks the file's header first, and an error in that changes nothing. It then reads each tensor in place,
 // with no second copy. If reading fails, every use of the weights fails until a Load succeeds.
@@ -57,6 +58,7 @@ type loader struct {
 	*training
 	file checkpoint.File
 	description
+	isWeightsAlone bool // the file has no training
 
 	// The file's names for a weight's gradient and state, which differ between the formats.
 	gradientName func(weight string) string
@@ -81,7 +83,8 @@ func (l *loader) readHeader() (err error) {
 	} else if l.file.HasSolver() {
 		err = l.readMachinesHeader()
 	} else {
-		l.Seed = l.firstSeed()
+		l.Seed, l.isWeightsAlone = l.firstSeed(), true
+		l.Ints, err = l.file.Ints()
 		for _, g := range l.groups {
 			l.Groups = append(l.Groups, savedGroup{Solver: solverOf(g).Name()})
 		}
@@ -308,8 +311,16 @@ func (l *loader) allocate() (err error) {
 // read takes on the file's state, and streams its tensors.
 func (l *loader) read() (err error) {
 	w := l.weights
+	var extras []string // the tensors that are new, and not trained
 	for name, v := range l.made {
+		if w.entries[name] == nil && l.next[name] == nil {
+			extras = append(extras, name)
+		}
 		w.install(name, l.forms[name], v)
+	}
+	if l.isWeightsAlone { // so that a weight that the file lacks is not silently initialised and trained
+		l.IsFixed = true
+		l.Admits = slices.DeleteFunc(slices.Collect(maps.Keys(w.entries)), func(name string) bool { return w.entries[name].value == nil })
 	}
 	err = l.replaceParameters()
 	l.waiting, l.seed, l.runs, l.admits = l.Waiting, l.Seed, l.Runs, nil
@@ -347,7 +358,11 @@ func (l *loader) read() (err error) {
 		}
 	}
 	if err != nil {
-		l.markDamaged(err, l.names)
+		for _, name := range extras { // so that a file without them can mend the weights
+			w.entries[name].free()
+			delete(w.entries, name)
+		}
+		l.markDamaged(err, slices.DeleteFunc(l.names, func(name string) bool { return w.entries[name] == nil }))
 		return err
 	}
 	w.damaged, l.damage = nil, nil

@@ -57,7 +57,8 @@ type tally struct {
 	gpu     offload.GPU
 	held    int64   // the bytes of those that exist
 	pending []int64 // the sizes of the others, in the order in which they will be made
-	largest int64   // of the weights that an initialiser has yet to make
+	garbage int64   // the most that one of the initialisers that have yet to run may allocate
+	later   int64   // the part of pending that is made after they have run
 }
 
 func (y *tally) add(part *int64, bytes int64, exists bool) {
@@ -79,6 +80,11 @@ type trainee struct {
 
 // addTrained adds the gradients and the state of the weights, which it sorts as a step does: by group, and then by name.
 func (y *tally) addTrained(weights []trainee) {
+	defer func(first int) {
+		for _, bytes := range y.pending[first:] {
+			y.later += bytes
+		}
+	}(len(y.pending))
 	for _, w := range weights {
 		y.add(&y.Gradients, w.bytes, w.parameter != nil)
 	}
@@ -107,7 +113,7 @@ func (t *training) tallyWith(s *shape) (y tally, err error) {
 		for _, e := range w.pending {
 			if e.value == nil {
 				y.add(&y.Weights, e.bytes(), false)
-				y.largest = max(y.largest, e.bytes())
+				y.garbage = max(y.garbage, garbageOf(e.Form))
 			}
 		}
 		var trained []trainee
@@ -153,9 +159,9 @@ func arenaCost(gpu offload.GPU, size int64) int64 {
 }
 
 // runCost returns the most that a run of s takes, and the part of that which lies outside its arena.
-func runCost(s *shape) (all, outside int64) {
+func (t *training) runCost(s *shape) (all, outside int64) {
 	arena, onHost := s.Bytes()
-	if s.Graph.GPU != nil {
+	if onHost += t.copied; s.Graph.GPU != nil {
 		onHost = 0
 	}
 	return arenaCost(s.Graph.GPU, arena) + onHost, onHost
@@ -216,7 +222,7 @@ func (t *training) footprint(y *tally, s *shape, now int64) Footprint {
 	f := y.Footprint
 	if s != nil {
 		arena, _ := s.Bytes()
-		cost, outside := runCost(s)
+		cost, outside := t.runCost(s)
 		f.Activations = arena + outside
 		if t.memory == 0 && y.gpu == nil { // it is seldom all resident, but a promise must allow for that
 			cost = f.Activations
@@ -224,9 +230,10 @@ func (t *training) footprint(y *tally, s *shape, now int64) Footprint {
 		f.Total = cost
 	}
 	run := f.Total
-	if t.memory > 0 && y.gpu == nil && s != nil {
-		// Planning a shape, and running an initialiser, take room too, but not while a run does.
-		f.Total = max(f.Total, 2*s.size, y.largest-f.Gradients-f.Solver)
+	if t.memory > 0 && y.gpu == nil { // running an initialiser, and planning a shape, take room too, but not while a run does
+		if f.Total = max(f.Total, y.garbage-y.later); s != nil {
+			f.Total = max(f.Total, 2*s.size)
+		}
 	}
 	f.Total += max(now, y.held) + y.pendingCost() + t.allowance(y, run)
 	f.Other = f.Total - f.Weights - f.Gradients - f.Solver - f.Activations
@@ -267,7 +274,7 @@ func (t *training) fit(s *shape) (f Footprint, err error) {
 // budgetFor returns the greatest budget with which s fits the Memory, given its footprint now. It
 // leaves a little room for the plans of other shapes, so that each new one does not have the others planned again.
 func (t *training) budgetFor(s *shape, f Footprint) int64 {
-	cost, outside := runCost(s)
+	cost, outside := t.runCost(s)
 	left := t.memory - (f.Total - cost) - outside
 	left -= min(left/16, mostShapeBytes/2)
 	const unit = 4096
@@ -328,7 +335,7 @@ func (t *training) hasRoomFor(s *shape, y *tally) bool {
 	}
 	if s != nil {
 		arena, _ := s.Bytes()
-		cost, outside := runCost(s)
+		cost, outside := t.runCost(s)
 		if gpu == nil {
 			need += scratchToCome(y, cost)
 		}
@@ -347,6 +354,7 @@ func (t *training) frugally(fn func() error) error {
 	isOnHost := t.weights.gpu == nil
 	t.weights.mu.RUnlock()
 	if t.memory == 0 || !isOnHost {
+		defer collectSoon()
 		return fn()
 	}
 	now, err := t.releaseIdle(nil)

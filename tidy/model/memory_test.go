@@ -24,6 +24,7 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/graph"
 	"github.com/tensortidy/tensortidy/tidy/model"
 	"github.com/tensortidy/tensortidy/tidy/nn"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 const mib = 1 << 20
@@ -251,4 +252,70 @@ func TestASmallRunLeavesTheFootprintOfALargeOneAsItWas(t *testing.T) {
 		f.train(trainer, ids(1))
 		require.InDelta(f, before.Total, must(trainer.Footprint(ids(mostIDs))).Total, 8*mib)
 	})
+}
+
+func TestMemoryHoldsInAwkwardUses(t *testing.T) {
+	needRSS(t)
+	const side = 2048
+	matrix := func(init G.InitWFn, rows int) model.Build {
+		return single(func(g *model.Graph, in G.Nodes) *G.Node {
+			return G.Must(G.Sum(G.Must(nn.Linear(in[0], g.Weight("w", init, rows, side), nil))))
+		})
+	}
+	uses := map[string]struct {
+		build     model.Build
+		input     func() *tensor.Dense
+		meanwhile func(f *fixture, t *model.Trainer, room int64) // after the first step
+	}{
+		"an initialiser of Gorgonia's": {build: matrix(G.GlorotN(1), side), input: func() *tensor.Dense { return dense(G.Float32, []float64{1}, 1, side) }},
+		"a transposed input": {build: matrix(G.Ones(), 1), input: func() *tensor.Dense {
+			x := dense(G.Float32, []float64{1}, side, side)
+			require.NoError(t, x.T())
+			return x
+		}},
+		"other buffers in the pool": {build: wide, input: func() *tensor.Dense { return ids(mostIDs) }, meanwhile: func(f *fixture, t *model.Trainer, room int64) {
+			tracker.TrimHost(0)
+			require.NoError(f, tidy.Do(func(*tidy.Scope) (err error) {
+				for i := int64(0); i <= room/mib && err == nil; i++ {
+					err = tidy.New(tensor.Of(G.Float32), tensor.WithShape(mib/4)).Memset(float32(1))
+				}
+				return err
+			}))
+		}},
+	}
+	for name, use := range uses {
+		t.Run(name, func(t *testing.T) {
+			inChild(t, 1, func(f *fixture, memory int64) {
+				x, training := use.input(), by(sgd(0.1))
+				training.Memory = memory
+				weights, refused := f.trainer(use.build, training)
+				training.Memory = numberAfter("the least that works is ", errOf(refused.Footprint(x)).Error())
+				trainer := must(weights.Trainer(use.build, training))
+				f.train(trainer, x)
+				if use.meanwhile != nil {
+					use.meanwhile(f, trainer, must(trainer.Plan(x)).PeakBytes*9/8)
+				}
+				f.train(trainer, x)
+				require.LessOrEqual(f, statusOf("VmHWM"), training.Memory)
+			})
+		})
+	}
+}
+
+func TestASmallCallLeavesTheLargeArenaAlone(t *testing.T) {
+	f := onHost(t)
+	f.dt = G.Float32
+	var nested func() error
+	weights := f.weights()
+	fn := weights.Func(single(func(g *model.Graph, in G.Nodes) *G.Node {
+		return G.Must(G.Sum(through(G.Must(G.Tanh(in[0])), func() error { return nested() })))
+	}))
+	nested = func() error { return nil }
+	f.call(fn, dense(f.dt, []float64{1}, mib))
+	tracker.TrimHost(0)
+	nested = func() error {
+		require.Less(t, tracker.HostUsage().Reserved, int64(mib))
+		return nil
+	}
+	f.call(fn, f.vector(1, 2))
 }

@@ -10,11 +10,15 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/offload"
+	"github.com/tensortidy/tensortidy/internal/pool"
 	"github.com/tensortidy/tensortidy/tidy/internal/bridge"
 	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 	"github.com/tensortidy/tensortidy/tidy/internal/executor"
 	"github.com/tensortidy/tensortidy/tracker"
 )
+
+// runScope names a run's memory in profiles.
+var runScope = tracker.Config{Name: "activations"}
 
 // run runs a shape on the inputs, in a scope of its own. The caller holds mu or writing, and has set the call's
 // Context and RandomKey. If isFrugal is not set, a profile sees each buffer of the run, and not one arena.
@@ -26,10 +30,14 @@ func (w *store) run(s *shape, inputs []tensor.Tensor, call executor.Invocation, 
 		return nil, err
 	}
 	scope := new(tracker.Scope)
-	scope.Enter(nil)
+	scope.Enter(&runScope)
 	defer scope.Unwind(&err)
 	if call.Slots, err = s.slots(inputs); err == nil {
-		if isFrugal || !scope.Watched() {
+		switch {
+		case scope.Watched() && !isFrugal:
+		case s.Graph.Eval:
+			call.Arena = w.arena.allocForCall
+		default:
 			call.Arena = w.arena.alloc
 		}
 		outputs, err = s.Run(scope, call)
@@ -62,6 +70,16 @@ func (s *shape) slots(inputs []tensor.Tensor) ([]backend.Memory, error) {
 		slots = append(slots, bridge.MemoryOf(e.value))
 	}
 	return slots, nil
+}
+
+// copiedBytes returns the memory of the copies that slots makes.
+func copiedBytes(inputs []tensor.Tensor) (bytes int64) {
+	for _, t := range inputs {
+		if !isDense(t) {
+			bytes += pool.Round(sizeOf(bridge.Form{Dtype: t.Dtype(), Shape: t.Shape()}))
+		}
+	}
+	return bytes
 }
 
 func isDense(t tensor.Tensor) bool { return offload.Where(t) != nil || bridge.IsContiguous(t) }

@@ -88,18 +88,14 @@ func (t *Trainer) Save(path string) error {
 func (t *training) save(path string) (isSaved bool, err error) {
 	t.weights.mu.RLock()
 	values, isComplete := t.weights.values()
+	ints := t.weights.ints()
 	t.weights.mu.RUnlock()
 	if !isComplete {
 		return false, nil
 	}
 	d := description{
 		Steps: t.steps.Load(), Waiting: t.waiting, Seed: t.seed, Runs: t.runs, GradNorm: t.gradNorm.Load(),
-		IsFixed: t.admits != nil, Admits: slices.Sorted(maps.Keys(t.admits)),
-	}
-	for _, v := range values {
-		if v.Value.Dtype() == tensor.Int {
-			d.Ints = append(d.Ints, v.Name)
-		}
+		Ints: ints, IsFixed: t.admits != nil, Admits: slices.Sorted(maps.Keys(t.admits)),
 	}
 	for _, g := range t.groups {
 		solver, _ := stock.SolverOf(g.Solver)
@@ -135,7 +131,7 @@ func (w *store) save(path string) (err error) {
 				if values, isSaved = w.values(); !isSaved {
 					return nil
 				}
-				return write(path, map[string]string{"format": "pt"}, values)
+				return write(path, checkpoint.WeightsMetadata(w.ints()), values)
 			})
 		}
 	}
@@ -151,6 +147,17 @@ func (w *store) values() (values []checkpoint.Named, isComplete bool) {
 		values = append(values, checkpoint.Named{Name: name, Value: w.entries[name].value})
 	}
 	return values, true
+}
+
+// ints lists the tensors of the type Int, which a file cannot tell from Int64. The caller holds mu.
+func (w *store) ints() (names []string) {
+	for name, e := range w.entries {
+		if e.Dtype == tensor.Int {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func write(path string, metadata map[string]string, values []checkpoint.Named) error {

@@ -141,6 +141,7 @@ func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) er
 	}
 	if around == nil {
 		err = build()
+		collectSoon()
 	} else {
 		err = around(build)
 	}

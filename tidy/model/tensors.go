@@ -87,6 +87,17 @@ func (a *arenaSize) alloc(size int64) (tracker.Buffer, []byte, error) {
 	return tracker.Alloc(tracker.Request{Size: size, Capacity: a.capacityFor(size), Dirty: true})
 }
 
+// allocForCall is alloc for a Call. Many may run at once, so one that needs much less leaves the large arena to those that need that.
+func (a *arenaSize) allocForCall(size int64) (tracker.Buffer, []byte, error) {
+	a.mu.Lock()
+	isSmall := size <= a.largest/4
+	a.mu.Unlock()
+	if isSmall {
+		return tracker.Alloc(tracker.Request{Size: size, Dirty: true})
+	}
+	return a.alloc(size)
+}
+
 func (a *arenaSize) capacityFor(size int64) int64 {
 	const recent, worthDropping = 5 * time.Second, 2 << 20
 	a.mu.Lock()
@@ -108,7 +119,7 @@ func (a *arenaSize) capacityFor(size int64) int64 {
 func (a *arenaSize) isIdle(size int64) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return size <= a.largest && a.largest <= tracker.HostUsage().Cached
+	return size <= a.largest && pool.HostHas(a.largest)
 }
 
 // drop gives the idle arenas back to the system.

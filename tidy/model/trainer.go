@@ -69,7 +69,8 @@ type training struct {
 
 	// turn is held through each method, before any other lock.
 	turn   building.Lock
-	hasRun bool // so the process holds what a first run adds to it
+	hasRun bool  // so the process holds what a first run adds to it
+	copied int64 // the bytes of the latest inputs that a run must copy
 
 	// The weights' writing guards these.
 	parameters map[string]*parameter
@@ -103,7 +104,7 @@ type parameter struct {
 // Trainer returns a trainer of the model that b builds, whose first output is the cost.
 //
 // Its weights are those that its runs have asked for by its first Step or Load, and it is an error for a later run to ask for another that is
-// to be trained. Gradients are graph.Backprop's, so a weight that a run does not use gets zeros.
+// to be trained. [Trainer.Load] says more. Gradients are graph.Backprop's, so a weight that a run does not use gets zeros.
 func (w *Weights) Trainer(b Build, t Training) (*Trainer, error) {
 	trainer := &Trainer{training{clipNorm: t.ClipNorm, memory: t.Memory, parameters: map[string]*parameter{}}}
 	err := trainer.init(w, b, t.Options)
@@ -244,11 +245,12 @@ func (t *training) prepare(inputs []tensor.Tensor) (*shape, error) {
 	if err != nil {
 		return nil, err
 	}
+	t.copied = copiedBytes(inputs)
 	return s, t.writing(func() error {
 		for i, e := range s.entries {
 			if s.groups[i] != nil && t.parameters[e.name] == nil && t.admits != nil && !t.admits[e.name] {
 				return fmt.Errorf("the weight %q is new, and the trainer's weights were fixed at its first Step or Load: "+
-					"have every Build ask for it, leave it out of the groups, or make a new Trainer", e.name)
+					"have every Build ask for it, Set it before loading weights that lack it, leave it out of the groups, or make a new Trainer", e.name)
 			}
 		}
 		return nil

@@ -62,8 +62,9 @@ type entry struct {
 	value G.Value   // dense; nil until it is initialised
 	init  G.InitWFn // until then
 
-	isFixed  bool // a graph has asked for it or a trainer trains it, so its type and shape cannot change
-	isShared bool // a solver of the user's has had its tensor, so only the collector may free that
+	hasFailed bool // its initialiser has, so it holds up no other, and the next graph may give it another
+	isFixed   bool // a graph has asked for it or a trainer trains it, so its type and shape cannot change
+	isShared  bool // a solver of the user's has had its tensor, so only the collector may free that
 }
 
 func (e *entry) bytes() int64 { return sizeOf(e.Form) }

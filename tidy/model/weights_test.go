@@ -202,3 +202,27 @@ func TestAModelThatIsNeverClosedIsCollected(t *testing.T) {
 	f.train(must(weights.Trainer(linear("w"), by(G.NewAdamSolver()))), f.vector(1, 2))
 	require.EqualValues(t, 16, testkit.Settle().Bytes, "the weights do not hold their trainers")
 }
+
+func TestABadInitialiserHoldsUpNoOtherWeightAndCanBeReplaced(t *testing.T) {
+	f := onHost(t)
+	w := f.weights()
+	weight := func(name string, init G.InitWFn) *model.Func {
+		return w.Func(single(func(g *model.Graph, _ G.Nodes) *G.Node { return g.Weight(name, init, 2) }))
+	}
+	require.NoError(t, errOf(weight("bad", G.ValuesOf("text")).Plan()))
+	require.Equal(t, [][]float64{{1, 1}}, f.call(weight("good", G.Ones())))
+	require.ErrorContains(t, errOf(weight("bad", nil).Call(ctx)), `initialising "bad"`)
+	require.Equal(t, [][]float64{{3, 3}}, f.call(weight("bad", values(3))))
+}
+
+func TestAFileOfWeightsKeepsIntsAndMustHaveWhatIsTrained(t *testing.T) {
+	f := onHost(t)
+	saved, path := f.weights(), f.file()
+	require.NoError(t, errors.Join(saved.Set("a", f.vector(5)), saved.Set("count", dense(G.Int, []float64{7}, 1)), saved.Save(path)))
+	w, trainer := f.trainer(linear("a", "b"), by(sgd(1)))
+	require.NoError(t, trainer.Load(path))
+	require.Equal(t, G.Int, must(w.Get("count")).Dtype())
+	require.ErrorContains(t, errOf(trainer.Run(ctx, f.vector(1), f.vector(1))), `the weight "b" is new`)
+	require.NoError(t, errors.Join(w.Set("b", f.vector(2)), trainer.Load(path)))
+	require.Equal(t, [][]float64{{7}}, f.run(trainer, f.vector(1), f.vector(1)))
+}

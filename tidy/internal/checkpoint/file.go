@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -26,6 +27,24 @@ type Named struct {
 // Write streams values to path, which it replaces atomically. Each has passed [CheckStorable].
 func Write(path string, metadata map[string]string, values []Named) error {
 	return new(exporter).writeFile(path, metadata, values)
+}
+
+// WeightsMetadata returns the metadata of a plain file of weights, given the names of those of the type Int. transformers needs the format.
+func WeightsMetadata(ints []string) map[string]string {
+	metadata := map[string]string{"format": "pt"}
+	if len(ints) > 0 {
+		text, _ := json.Marshal(ints) // strings cannot fail
+		metadata[intsKey] = string(text)
+	}
+	return metadata
+}
+
+// Ints returns what was given to WeightsMetadata.
+func (r File) Ints() (names []string, err error) {
+	if text, ok := r.Metadata[intsKey]; ok && json.Unmarshal([]byte(text), &names) != nil {
+		return nil, errors.New("its metadata is damaged")
+	}
+	return names, nil
 }
 
 // TrainerMetadata returns the metadata of a trainer's checkpoint, given the trainer's own description of its state.

@@ -5,6 +5,7 @@
 package checkpoint
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -25,6 +26,7 @@ const (
 	seedKey     = "tensortidy.seed"
 	runsKey     = "tensortidy.runs"
 	trainerKey  = "tensortidy.trainer"
+	intsKey     = "tensortidy.ints"
 )
 
 // The versions of the format. A graph.Machine writes the first, and a model.Trainer the second.
@@ -76,10 +78,13 @@ func CheckStorable(v G.Value) error {
 	if err := bridge.CheckCurrent(v); err != nil {
 		return err
 	}
+	if v.Dtype().Type == nil {
+		return errors.New("it has no type: make a dense tensor with tensor.New")
+	}
 	_, isDense := v.(*tensor.Dense)
 	isEmpty := isDense && isEmptyShape(v.Shape())
 	if dtypeNames[v.Dtype()] == "" || bridge.IsBoxed(v) && offload.Where(v) == nil && !isEmpty {
-		return fmt.Errorf("a file holds only dense tensors of real numbers or bools, with no mask, and this is a %T of %v", v, v.Dtype())
+		return fmt.Errorf("it is a %T of %v, and only dense tensors of real numbers or bools, with no mask, will do", v, v.Dtype())
 	}
 	return nil
 }

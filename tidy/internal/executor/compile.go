@@ -64,14 +64,15 @@ func (e *Executor) jobFor(p *lower.Program) backend.Job {
 	for i := range p.Inputs {
 		in := &p.Inputs[i]
 		e.writesInPlace = e.writesInPlace || in.IsWritten
-		if in.GPU != nil {
+		switch {
+		case in.GPU != nil:
 			job.Resident = append(job.Resident, in.ID)
-		} else if in.IsWritten {
+		case in.IsWritten:
 			job.Download = append(job.Download, in.ID)
 			if e.Graph.GPU != nil {
 				gc.Hint("cache-on-host", "a cache crosses to the GPU and back on every run: give it to graph.Move", "node", e.Graph.Label(in.Source))
 			}
-		} else if e.Graph.GPU != nil && in.IsLearned && in.Kind == bridge.Dense {
+		case e.Graph.GPU != nil && in.IsLearned && in.Kind == bridge.Dense:
 			gc.Hint("weights-on-host", "a weight crosses to the GPU and its gradient back on every run: give the weights to graph.Move", "node", e.Graph.Label(in.Source))
 		}
 	}
