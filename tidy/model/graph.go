@@ -174,6 +174,8 @@ func (w *store) register(asked []*request) ([]*entry, error) {
 		entries[i] = w.entries[r.name]
 		if e := entries[i]; !e.isFixed { // a run may be reading one that is
 			e.Dtype, e.isFixed = w.dtype, true
+		} else if e.hasFailed && e.value == nil && r.init != nil {
+			e.init = r.init
 		}
 	}
 	return entries, nil
@@ -185,7 +187,7 @@ func (w *store) registered(asked []*request) (entries []*entry, ok bool) {
 	defer w.mu.RUnlock()
 	for _, r := range asked {
 		e := w.entries[r.name]
-		if e == nil || !e.isFixed || e.fits(r.form) != nil {
+		if e == nil || !e.isFixed || e.hasFailed && e.value == nil || e.fits(r.form) != nil {
 			return nil, false
 		}
 		entries = append(entries, e)

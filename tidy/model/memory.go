@@ -13,6 +13,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/gc"
+	"github.com/tensortidy/tensortidy/internal/cpu/team"
 	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/internal/pool"
 	"github.com/tensortidy/tensortidy/internal/units"
@@ -56,7 +57,8 @@ type tally struct {
 	gpu     offload.GPU
 	held    int64   // the bytes of those that exist
 	pending []int64 // the sizes of the others, in the order in which they will be made
-	largest int64   // of the weights that an initialiser has yet to make
+	garbage int64   // the most that one of the initialisers that have yet to run may allocate
+	later   int64   // the part of pending that is made after they have run
 }
 
 func (y *tally) add(part *int64, bytes int64, exists bool) {
@@ -78,6 +80,11 @@ type trainee struct {
 
 // addTrained adds the gradients and the state of the weights, which it sorts as a step does: by group, and then by name.
 func (y *tally) addTrained(weights []trainee) {
+	defer func(first int) {
+		for _, bytes := range y.pending[first:] {
+			y.later += bytes
+		}
+	}(len(y.pending))
 	for _, w := range weights {
 		y.add(&y.Gradients, w.bytes, w.parameter != nil)
 	}
@@ -116,7 +123,7 @@ func (t *training) tallyWith(s *shape) (y tally, err error) {
 		for _, e := range w.pending {
 			if e.value == nil {
 				y.add(&y.Weights, e.bytes(), false)
-				y.largest = max(y.largest, e.bytes())
+				y.garbage = max(y.garbage, garbageOf(e.Form))
 			}
 		}
 		var trained []trainee
@@ -162,9 +169,9 @@ func arenaCost(gpu offload.GPU, size int64) int64 {
 }
 
 // runCost returns the most that a run of s takes, and the part of that which lies outside its arena.
-func runCost(s *shape) (all, outside int64) {
+func (t *training) runCost(s *shape) (all, outside int64) {
 	arena, onHost := s.Bytes()
-	if s.Graph.GPU != nil {
+	if onHost += t.copied; s.Graph.GPU != nil {
 		onHost = 0
 	}
 	return arenaCost(s.Graph.GPU, arena) + onHost, onHost
@@ -204,10 +211,20 @@ func (t *training) allowance(y *tally, run int64) int64 {
 		return 2 << 20 // one small segment, for a step's arena
 	}
 	if t.hasRun {
-		return garbageRoom
+		return garbageRoom + scratchToCome(y, run)
+	}
+	return garbageRoom + scratchToCome(y, run) + codeRoom
+}
+
+// scratchToCome returns the room that the threads' scratch may yet take, in a run of the given cost.
+// Any run may need it anew, since the collector frees what is idle.
+func scratchToCome(y *tally, run int64) int64 {
+	if run == 0 {
+		return 0
 	}
 	const worthAThread = 1 << 20
-	return garbageRoom + codeRoom + threadRoom*min(int64(runtime.GOMAXPROCS(0)), 1+(run+y.Weights)/worthAThread)
+	threads := min(int64(runtime.GOMAXPROCS(0)), 1+(run+y.Weights)/worthAThread)
+	return max(threads*threadRoom-team.ScratchBytes(), 0)
 }
 
 // footprint returns the footprint of the tensors and a run of s, which may be nil, given what counts against Memory now.
@@ -215,7 +232,7 @@ func (t *training) footprint(y *tally, s *shape, now int64) Footprint {
 	f := y.Footprint
 	if s != nil {
 		arena, _ := s.Bytes()
-		cost, outside := runCost(s)
+		cost, outside := t.runCost(s)
 		f.Activations = arena + outside
 		if t.memory == 0 && y.gpu == nil { // it is seldom all resident, but a promise must allow for that
 			cost = f.Activations
@@ -223,9 +240,10 @@ func (t *training) footprint(y *tally, s *shape, now int64) Footprint {
 		f.Total = cost
 	}
 	run := f.Total
-	if t.memory > 0 && y.gpu == nil && s != nil {
-		// Planning a shape, and running an initialiser, take room too, but not while a run does.
-		f.Total = max(f.Total, 2*s.size, y.largest-f.Gradients-f.Solver)
+	if t.memory > 0 && y.gpu == nil { // running an initialiser, and planning a shape, take room too, but not while a run does
+		if f.Total = max(f.Total, y.garbage-y.later); s != nil {
+			f.Total = max(f.Total, 2*s.size)
+		}
 	}
 	f.Total += max(now, y.held) + y.pendingCost() + t.allowance(y, run)
 	f.Other = f.Total - f.Weights - f.Gradients - f.Solver - f.Activations
@@ -266,7 +284,7 @@ func (t *training) fit(s *shape) (f Footprint, err error) {
 // budgetFor returns the greatest budget with which s fits the Memory, given its footprint now. It
 // leaves a little room for the plans of other shapes, so that each new one does not have the others planned again.
 func (t *training) budgetFor(s *shape, f Footprint) int64 {
-	cost, outside := runCost(s)
+	cost, outside := t.runCost(s)
 	left := t.memory - (f.Total - cost) - outside
 	left -= min(left/16, mostShapeBytes/2)
 	const unit = 4096
@@ -293,13 +311,13 @@ func (t *training) makeRoom(s *shape) error {
 		return err
 	}
 	if len(y.pending) == 0 && (s == nil || s.isFitted) {
-		if t.hasRoomFor(s, y.gpu) {
+		if t.hasRoomFor(s, &y) {
 			return nil
 		}
 		if y.gpu == nil {
 			debug.FreeOSMemory()
 		}
-		if t.hasRoomFor(s, y.gpu) {
+		if t.hasRoomFor(s, &y) {
 			return nil
 		}
 	}
@@ -320,14 +338,17 @@ func (t *training) checkRoom(y *tally) error {
 }
 
 // hasRoomFor reports whether a run of s, which may be nil, fits with no memory given back first.
-func (t *training) hasRoomFor(s *shape, gpu offload.GPU) bool {
-	var need int64
+func (t *training) hasRoomFor(s *shape, y *tally) bool {
+	gpu, need := y.gpu, int64(0)
 	if gpu == nil {
 		need = garbageRoom * 3 / 4 // less than fit leaves, so that a little garbage does not call for a collection
 	}
 	if s != nil {
 		arena, _ := s.Bytes()
-		cost, outside := runCost(s)
+		cost, outside := t.runCost(s)
+		if gpu == nil {
+			need += scratchToCome(y, cost)
+		}
 		if gpu == nil && t.weights.arena.isIdle(arena) || gpu != nil && gpu.Growth([]int64{arena}) == 0 {
 			cost = outside
 		}
@@ -343,6 +364,7 @@ func (t *training) frugally(fn func() error) error {
 	isOnHost := t.weights.gpu == nil
 	t.weights.mu.RUnlock()
 	if t.memory == 0 || !isOnHost {
+		defer collectSoon()
 		return fn()
 	}
 	now, err := t.releaseIdle(nil)

@@ -24,6 +24,7 @@ import (
 	"github.com/tensortidy/tensortidy/tidy/graph"
 	"github.com/tensortidy/tensortidy/tidy/model"
 	"github.com/tensortidy/tensortidy/tidy/nn"
+	"github.com/tensortidy/tensortidy/tracker"
 )
 
 const mib = 1 << 20
@@ -61,7 +62,7 @@ func inChild(t *testing.T, memory int64, body func(f *fixture, memory int64)) st
 // wide has 8 MiB of weights, so 32 MiB with their gradients and Adam's state. Its activations take about 20 KiB for each id.
 var wide = single(func(g *model.Graph, in G.Nodes) *G.Node {
 	const width = 256
-	numbered := func(dt tensor.Dtype, shape ...int) any {
+	numbered := func(_ tensor.Dtype, shape ...int) any {
 		data := make([]float32, tensor.Shape(shape).TotalSize())
 		for i := range data {
 			data[i] = float32(i%97-48) / 64
@@ -233,10 +234,88 @@ func TestMemoryLeavesGosOwnLimitAsItWas(t *testing.T) {
 	f := onHost(t)
 	const limit = 1 << 40
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
-	train := func(round int) error {
+	train := func(int) error {
 		_, trainer := f.trainer(linear("w"), within(limit/2))
 		return errors.Join(errOf(trainer.Run(ctx, f.vector(1))), trainer.Step())
 	}
 	together(t, 3, train, train)
 	require.Equal(t, int64(limit), debug.SetMemoryLimit(-1))
+}
+
+// A small run needs no scratch on most threads, so it must not use up the room that is left for that.
+func TestASmallRunLeavesTheFootprintOfALargeOneAsItWas(t *testing.T) {
+	needRSS(t)
+	inChild(t, 1<<30, func(f *fixture, memory int64) {
+		runtime.GOMAXPROCS(32)
+		_, trainer := f.trainer(wide, within(memory))
+		before := must(trainer.Footprint(ids(mostIDs)))
+		f.train(trainer, ids(1))
+		require.InDelta(f, before.Total, must(trainer.Footprint(ids(mostIDs))).Total, 8*mib)
+	})
+}
+
+func TestMemoryHoldsInAwkwardUses(t *testing.T) {
+	needRSS(t)
+	const side = 2048
+	matrix := func(init G.InitWFn, rows int) model.Build {
+		return single(func(g *model.Graph, in G.Nodes) *G.Node {
+			return G.Must(G.Sum(G.Must(nn.Linear(in[0], g.Weight("w", init, rows, side), nil))))
+		})
+	}
+	uses := map[string]struct {
+		build     model.Build
+		input     func() *tensor.Dense
+		meanwhile func(f *fixture, t *model.Trainer, room int64) // after the first step
+	}{
+		"an initialiser of Gorgonia's": {build: matrix(G.GlorotN(1), side), input: func() *tensor.Dense { return dense(G.Float32, []float64{1}, 1, side) }},
+		"a transposed input": {build: matrix(G.Ones(), 1), input: func() *tensor.Dense {
+			x := dense(G.Float32, []float64{1}, side, side)
+			require.NoError(t, x.T())
+			return x
+		}},
+		"other buffers in the pool": {build: wide, input: func() *tensor.Dense { return ids(mostIDs) }, meanwhile: func(f *fixture, t *model.Trainer, room int64) {
+			tracker.TrimHost(0)
+			require.NoError(f, tidy.Do(func(*tidy.Scope) (err error) {
+				for i := int64(0); i <= room/mib && err == nil; i++ {
+					err = tidy.New(tensor.Of(G.Float32), tensor.WithShape(mib/4)).Memset(float32(1))
+				}
+				return err
+			}))
+		}},
+	}
+	for name, use := range uses {
+		t.Run(name, func(t *testing.T) {
+			inChild(t, 1, func(f *fixture, memory int64) {
+				x, training := use.input(), by(sgd(0.1))
+				training.Memory = memory
+				weights, refused := f.trainer(use.build, training)
+				training.Memory = numberAfter("the least that works is ", errOf(refused.Footprint(x)).Error())
+				trainer := must(weights.Trainer(use.build, training))
+				f.train(trainer, x)
+				if use.meanwhile != nil {
+					use.meanwhile(f, trainer, must(trainer.Plan(x)).PeakBytes*9/8)
+				}
+				f.train(trainer, x)
+				require.LessOrEqual(f, statusOf("VmHWM"), training.Memory)
+			})
+		})
+	}
+}
+
+func TestASmallCallLeavesTheLargeArenaAlone(t *testing.T) {
+	f := onHost(t)
+	f.dt = G.Float32
+	var nested func() error
+	weights := f.weights()
+	fn := weights.Func(single(func(g *model.Graph, in G.Nodes) *G.Node {
+		return G.Must(G.Sum(through(G.Must(G.Tanh(in[0])), func() error { return nested() })))
+	}))
+	nested = func() error { return nil }
+	f.call(fn, dense(f.dt, []float64{1}, mib))
+	tracker.TrimHost(0)
+	nested = func() error {
+		require.Less(t, tracker.HostUsage().Reserved, int64(mib))
+		return nil
+	}
+	f.call(fn, f.vector(1, 2))
 }

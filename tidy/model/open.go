@@ -41,13 +41,16 @@ func Open(path string, dt tensor.Dtype) (*Weights, error) {
 }
 
 // addStored makes an entry for each tensor of the file.
-func (w *store) addStored() error {
+func (w *store) addStored() (err error) {
 	var saved description
 	text, isTrainers := w.file.TrainerDescription()
 	if isTrainers {
-		if err := saved.parse(text); err != nil {
-			return err
-		}
+		err = saved.parse(text)
+	} else {
+		saved.Ints, err = w.file.Ints()
+	}
+	if err != nil {
+		return err
 	}
 	for _, name := range w.file.Names() {
 		if isTrainers && strings.HasPrefix(name, reservedPrefix) {

@@ -91,14 +91,10 @@ func (t *Trainer) Save(path string) error {
 func (t *training) save(path string) (isSaved bool, err error) {
 	t.weights.mu.RLock()
 	values, isComplete := t.weights.values()
-	var ints []string
+	ints := t.weights.ints()
 	for i, v := range values {
-		e := t.weights.entries[v.Name]
-		if e.Dtype == tensor.Int {
-			ints = append(ints, e.name)
-		}
-		if e.value != nil && e.value.Dtype() == e.Dtype { // Load does not convert between Float32 and Float64
-			values[i] = checkpoint.Named{Name: e.name, Value: e.value}
+		if e := t.weights.entries[v.Name]; e.value != nil && e.value.Dtype() == e.Dtype { // Load does not convert between Float32 and Float64
+			values[i].Stored = nil
 		}
 	}
 	t.weights.mu.RUnlock()
@@ -145,7 +141,7 @@ func (w *store) save(path string) (err error) {
 				if values, isSaved = w.values(); !isSaved {
 					return nil
 				}
-				return write(path, map[string]string{"format": "pt"}, values)
+				return write(path, checkpoint.WeightsMetadata(w.ints()), values)
 			})
 		}
 	}
@@ -162,6 +158,17 @@ func (w *store) values() (values []checkpoint.Named, isComplete bool) {
 		values = append(values, checkpoint.Named{Name: name, Value: e.value, Stored: e.source})
 	}
 	return values, true
+}
+
+// ints lists the tensors of the type Int, which a file cannot tell from Int64. The caller holds mu.
+func (w *store) ints() (names []string) {
+	for name, e := range w.entries {
+		if e.Dtype == tensor.Int {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func write(path string, metadata map[string]string, values []checkpoint.Named) error {

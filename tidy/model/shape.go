@@ -149,6 +149,7 @@ func (c *compiler) shapeFor(inputs []tensor.Tensor, around func(func() error) er
 	}
 	if around == nil {
 		err = build()
+		collectSoon()
 	} else {
 		err = around(build)
 	}
@@ -209,7 +210,7 @@ func (c *compiler) survey(s *shape, g *Graph, inputs []tensor.Tensor, gpu offloa
 	})
 	g.weights = nil
 	if err = cmp.Or(g.err, err); err != nil {
-		return fmt.Errorf("Build: %w", err) //nolint:staticcheck // it is a name
+		return fmt.Errorf("Build: %w", err)
 	}
 	s.constants = largeConstantsOf(g.ExprGraph)
 	s.Graph, err = lower.Survey(g.ExprGraph, settings)

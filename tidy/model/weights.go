@@ -68,8 +68,9 @@ type entry struct {
 	unreadable error           // why the source has no Form, as for a type that Go lacks
 	isResident bool            // a trainer with a Memory has brought in its pages. The weights' writing guards this
 
-	isFixed  bool // a graph has asked for it or a trainer trains it, so its type and shape cannot change
-	isShared bool // a solver of the user's has had its tensor, so only the collector may free that
+	hasFailed bool // its initialiser has, so it holds up no other, and the next graph may give it another
+	isFixed   bool // a graph has asked for it or a trainer trains it, so its type and shape cannot change
+	isShared  bool // a solver of the user's has had its tensor, so only the collector may free that
 }
 
 // isPending reports whether e waits for its initialiser.
