@@ -37,7 +37,8 @@ func SupportsTypes(values []ir.Value, in *ir.Instr) bool {
 			if i < len(fixed) && fixed[i] != nil {
 				isSupported = slices.Contains(fixed[i], t)
 			}
-			if !isSupported && !(t.IsNarrow() && mayBeNarrow(i)) || t.Size == 0 {
+			isWidened := t.IsNarrow() && mayBeNarrow(i)
+			if !isSupported && !isWidened || t.Size == 0 {
 				return false
 			}
 		}
