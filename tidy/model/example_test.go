@@ -166,3 +166,24 @@ func ExampleTrainer_Save() {
 	// 3
 	// 6
 }
+
+// A server reads the weights where they lie in the file. With a nil initialiser, a name that the file lacks is an error.
+func ExampleOpen() {
+	folder := must(os.MkdirTemp("", "example"))
+	defer func() { check(os.RemoveAll(folder)) }()
+	trained := model.New(G.Float64)
+	check(trained.Set("fc.weight", tensor.New(tensor.WithShape(1, 1), tensor.WithBacking([]float64{2.5}))))
+	check(errors.Join(trained.Save(filepath.Join(folder, "model.safetensors")), trained.Close()))
+
+	weights, err := model.Open(folder, G.Float64)
+	check(err)
+	defer func() { check(weights.Close()) }()
+	predict := weights.Func(func(g *model.Graph, in G.Nodes) (G.Nodes, error) {
+		y, err := nn.Linear(in[0], g.Weight("fc.weight", nil, 1, 1), nil)
+		return G.Nodes{y}, err
+	})
+	out, err := predict.Call(context.Background(), column(1, 2))
+	check(err)
+	fmt.Println(weights.Names(), out[0].Data())
+	// Output: [fc.weight] [2.5 5]
+}
