@@ -50,7 +50,8 @@ func TestAFileThatIsCutShortGivesErrors(t *testing.T) {
 	_, readErr := io.ReadAll(b.Section())
 	_, fullErr := io.ReadFull(b.Section(), make([]byte, 2))
 	_, mapErr := b.Map()
-	_, equalErr := b.Equal(b)
+	twin := *b
+	_, equalErr := b.Equal(&twin)
 	for _, err := range []error{readErr, fullErr, mapErr, equalErr, a.detach(filepath.Join(folder, second))} {
 		require.ErrorContains(t, err, second+`" was cut short`)
 	}
