@@ -62,7 +62,7 @@ func TestCheckSeesAMappedFileChangeItsSize(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows refuses to cut a mapped file")
 	}
-	for size, cause := range map[int64]string{10: `" was cut short`, 1000: `" grew`} {
+	for size, cause := range map[int64]string{10: `" was cut short`, 1000: `" was written over`} {
 		folder := sharded(nil).write(t)
 		a := open(t, folder)
 		contents(t, a)
