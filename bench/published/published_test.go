@@ -1,6 +1,7 @@
 package published_test
 
 import (
+	"encoding/binary"
 	"math"
 	"os"
 	"path/filepath"
@@ -45,6 +46,21 @@ func TestDifferenceIsRelativeToTheLargestElement(t *testing.T) {
 	assert.Equal(t, math.Inf(1), published.Difference([]float32{float32(math.NaN()), -4}, want))
 	assert.Equal(t, math.Inf(1), published.Difference(want[:1], want))
 	assert.Equal(t, math.Inf(1), published.Difference(nil, nil))
+}
+
+func TestSavingAlignsAnUnalignedFile(t *testing.T) {
+	headerLength := func(path string) uint64 {
+		contents, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return binary.LittleEndian.Uint64(contents)
+	}
+	original, saved := "testdata/gpt2/unaligned/model.safetensors", filepath.Join(t.TempDir(), "model.safetensors")
+	weights, err := model.Open(original, G.Float32)
+	require.NoError(t, err)
+	require.NoError(t, weights.Save(saved))
+	require.NoError(t, weights.Close())
+	assert.NotZero(t, headerLength(original)%4)
+	assert.Zero(t, headerLength(saved)%4)
 }
 
 func openMiniLM(t *testing.T, folder string) (published.MiniLM, *model.Weights, published.Answers) {
@@ -95,10 +111,10 @@ func TestFineTuningGivesPyTorchsLosses(t *testing.T) {
 	}
 }
 
-// A tensor that is still mapped shows what is written to its file, and a copy does not.
+// Only a copy survives when the file is written over with zeros. Reading any other tensor fails, or gives the zeros.
 func TestFineTuningCopiesOnlyTheTunedLayers(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("other systems need not show a write to a file in its mappings")
+		t.Skip("other systems may refuse a write to a mapped file, or hide it")
 	}
 	for _, layout := range []string{"float32", "bfloat16"} {
 		t.Run(layout, func(t *testing.T) {
@@ -125,8 +141,8 @@ func TestFineTuningCopiesOnlyTheTunedLayers(t *testing.T) {
 					continue
 				}
 				weight, err := weights.Get(name)
-				require.NoError(t, err)
-				assert.Equal(t, m.IsTuned(name), weight.Float32s()[0] != 0, "whether %s is a copy", name)
+				isCopy := err == nil && weight.Float32s()[0] != 0
+				assert.Equal(t, m.IsTuned(name), isCopy, "whether %s is a copy", name)
 			}
 		})
 	}

@@ -3,7 +3,7 @@
 //
 //	go run ./bench/published/measure -python PYTHON -dir FOLDER [answers] [start] [serve] [tune]
 //
-// With no part named, it runs all four. It first makes the files that FOLDER lacks, which take 3.1 GB in all.
+// With no part named, it runs all four. It first makes the files that FOLDER lacks, which take 3 GB in all.
 // A wrong answer is a failure. A time or a size that misses its goal is marked "missed".
 package main
 
