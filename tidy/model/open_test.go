@@ -306,6 +306,29 @@ func TestAFileThatChangesUnderARunIsAnError(t *testing.T) {
 	})
 }
 
+func TestALossReadsAMappedWeightAsAProductDoes(t *testing.T) {
+	f := &fixture{t, host, G.Float32}
+	tensors := map[string]published{"head": {"F32", []int{702, 134}}, "gain": {"F32", []int{134}}}
+	var meanwhile func() error
+	loss := single(func(g *model.Graph, in G.Nodes) *G.Node {
+		x := G.Must(G.Tanh(G.Must(nn.Mul(through(in[0], func() error { return meanwhile() }), g.Weight("gain", nil, 134)))))
+		return G.Must(nn.LinearCrossEntropy(x, g.Weight("head", nil, 702, 134), in[1]))
+	})
+	inputs := []tensor.Tensor{dense(f.dt, draw(2, 2*134), 2, 134), someIDs(2)} // so few rows that Gonum multiplies them
+	trained := func(w *model.Weights) []float64 {
+		f.train(must(w.Trainer(loss, model.Training{Groups: []model.Group{{Solver: sgd(1000), Match: prefixed("gain")}}})), inputs...)
+		return f.get(w, "gain")
+	}
+	meanwhile = func() error { return nil }
+	path := f.publish(tensors, 4)
+	w := f.open(path)
+	require.Equal(t, trained(f.widened(tensors)), trained(w))
+	if runtime.GOOS != "windows" {
+		meanwhile = func() error { return os.Truncate(path, 5000) }
+		require.ErrorContains(t, errOf(w.Func(loss).Call(ctx, inputs...)), "cut short")
+	}
+}
+
 func TestOpenedWeightsAreSafeToTrainAndCloseDuringCalls(t *testing.T) {
 	f := onHost(t)
 	w := f.open(f.publish(readersIn("F16"), 0))

@@ -43,11 +43,12 @@ type lossKernel[T kernel.Float] struct {
 	op ir.LinearCrossEntropy
 	ir.LossOperands
 	blas func() product.BLAS
+	of   ir.Type // its floats
 }
 
 func prepareLinearCrossEntropy[T kernel.Float](b Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
 	op := in.Op.(ir.LinearCrossEntropy)
-	return &lossKernel[T]{op, op.Operands(in), b.BLAS}
+	return &lossKernel[T]{op, op.Operands(in), b.BLAS, in.Compute}
 }
 
 func (k *lossKernel[T]) Run(memory []backend.Memory) error {
@@ -64,13 +65,13 @@ func (k *lossKernel[T]) Run(memory []backend.Memory) error {
 // runBlock does the work of the block that begins at a row and a class.
 func (k *lossKernel[T]) runBlock(memory []backend.Memory, row, class int) error {
 	rows, classes, width := min(k.Block.Shape[0], k.X.Shape[0]-row), k.classesFrom(class), k.X.Shape[1]
-	x, w := rowsOf(dense[T](memory, k.X)[row*width:], width), rowsOf(dense[T](memory, k.W)[class*width:], width)
-	logits := rowsOf(dense[T](memory, k.Block), classes)
-	multiply := func(op ir.Product, m, n, depth int, a, b product.Matrix[T], c []T) {
-		p := product.Product[T]{Product: op, Batch: 1, M: m, N: n, K: depth, A: a, B: b, C: c[:m*n], Fast: true}
+	x, w := k.rowsFrom(memory, k.X, row), k.rowsFrom(memory, k.W, class)
+	logits := factor[T]{Matrix: rowsOf(dense[T](memory, k.Block), classes)}
+	multiply := func(op ir.Product, m, n, depth int, a, b factor[T], c []T) {
+		p := product.Product[T]{Product: op, Batch: 1, M: m, N: n, K: depth, A: a.Matrix, B: b.Matrix, StoredA: a.stored, StoredB: b.stored, C: c[:m*n], Fast: true}
 		p.Run(k.blas())
 	}
-	multiply(ir.Product{TransB: true}, rows, classes, width, x, w.Transposed(), logits.Data)
+	multiply(ir.Product{TransB: true}, rows, classes, width, x, w.transposed(), logits.Data)
 	work := workload{units: rows, cycles: 2 * rows * classes}
 	if err := work.share(k, task{memory: memory, corner: [2]int{row, class}}); err != nil {
 		return err
@@ -79,9 +80,27 @@ func (k *lossKernel[T]) runBlock(memory []backend.Memory, row, class int) error 
 		multiply(ir.Product{Accumulate: class > 0}, rows, width, classes, logits, w, dense[T](memory, k.DX)[row*width:])
 	}
 	if k.op.ToW {
-		multiply(ir.Product{TransA: true, Accumulate: row > 0 || k.op.Accumulate}, classes, width, rows, logits.Transposed(), x, dense[T](memory, k.DW)[class*width:])
+		multiply(ir.Product{TransA: true, Accumulate: row > 0 || k.op.Accumulate}, classes, width, rows, logits.transposed(), x, dense[T](memory, k.DW)[class*width:])
 	}
 	return nil
+}
+
+// factor is an operand of one of a block's products.
+type factor[T kernel.Float] struct {
+	product.Matrix[T]
+	stored *product.Stored // nil unless it is in a mapped file
+}
+
+func (f factor[T]) transposed() factor[T] { return factor[T]{f.Transposed(), f.stored} }
+
+// rowsFrom returns a dense matrix from one of its rows on.
+func (k *lossKernel[T]) rowsFrom(memory []backend.Memory, v *ir.View, row int) factor[T] {
+	width := v.Shape[1]
+	f := factor[T]{Matrix: rowsOf(dense[T](memory, v)[row*width:], width)}
+	if m := &memory[v.Value]; m.IsMapped {
+		f.stored = &product.Stored{Bytes: m.Bytes, Type: k.of, Offset: v.Offset + row*width}
+	}
+	return f
 }
 
 func (k *lossKernel[T]) classesFrom(class int) int { return min(k.Block.Shape[1], k.W.Shape[0]-class) }
