@@ -207,7 +207,7 @@ func TestADamagedHeaderIsAnErrorThatChangesNothing(t *testing.T) {
 		{`"tensortidy.grad.matrix.in":{"dtype":"F64"`, `"tensortidy.grad.matrix.in":{"dtype":"I64"`, "int64"},
 		{`"frozen":{"dtype":"F64","shape":[6]`, `"frozen":{"dtype":"F64","shape":[2,3]`, "shape (2, 3)"},
 		{`"frozen":{"dtype":"F64","shape":[6]`, `"frozen":{"dtype":"F64","shape":[7]`, ""},
-		{`"frozen":{"dtype":"F64","shape":[6]`, `"frozen":{"dtype":"F16","shape":[24]`, "F16"},
+		{`"frozen":{"dtype":"F64","shape":[6]`, `"frozen":{"dtype":"F8_E5M2","shape":[48]`, "F8_E5M2"},
 		{`"frozen":{"dtype":"F64","shape":[6]`, `"huge":{"dtype":"F64","shape":[4294967296,4294967296,6]`, ""},
 	} {
 		require.Contains(t, header, quoted.Replace(c[0]))

@@ -273,7 +273,7 @@ func TestMemoryHoldsInAwkwardUses(t *testing.T) {
 			require.NoError(t, x.T())
 			return x
 		}},
-		"other buffers in the pool": {build: wide, input: func() *tensor.Dense { return ids(mostIDs) }, meanwhile: func(f *fixture, t *model.Trainer, room int64) {
+		"other buffers in the pool": {build: wide, input: func() *tensor.Dense { return ids(mostIDs) }, meanwhile: func(f *fixture, _ *model.Trainer, room int64) {
 			tracker.TrimHost(0)
 			require.NoError(f, tidy.Do(func(*tidy.Scope) (err error) {
 				for i := int64(0); i <= room/mib && err == nil; i++ {
@@ -307,7 +307,7 @@ func TestASmallCallLeavesTheLargeArenaAlone(t *testing.T) {
 	f.dt = G.Float32
 	var nested func() error
 	weights := f.weights()
-	fn := weights.Func(single(func(g *model.Graph, in G.Nodes) *G.Node {
+	fn := weights.Func(single(func(_ *model.Graph, in G.Nodes) *G.Node {
 		return G.Must(G.Sum(through(G.Must(G.Tanh(in[0])), func() error { return nested() })))
 	}))
 	nested = func() error { return nil }

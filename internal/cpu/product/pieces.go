@@ -23,12 +23,13 @@ type pieces[T kernel.Float] struct {
 
 func (p *Product[T]) runInPieces(lib BLAS) {
 	isGemm := p.Routine == ir.Gemm
+	isInOrderOfK := isGemm && (p.TransA || !p.TransB)
 	c := &pieces[T]{
 		Product: *p, lib: lib, rows: p.M, cols: p.N, loadDepth: p.K, callDepth: p.K,
-		a: loaderOf(p.StoredA, p.A, p.TransA, !isGemm), b: loaderOf(p.StoredB, p.B, p.TransB, !isGemm || p.TransB && !p.TransA),
+		a: loaderOf(p.StoredA, p.A, p.TransA, !isGemm), b: loaderOf(p.StoredB, p.B, p.TransB, !isInOrderOfK),
 	}
 	const loadElements = 1 << 15
-	if isGemm && !hasFewBlocks(p.M, p.N) { // these are Gonum's own blocks
+	if isInOrderOfK || isGemm && !hasFewBlocks(p.M, p.N) { // these are Gonum's own blocks, or blocks make no difference
 		c.rows, c.cols, c.loadDepth, c.callDepth = min(gonumBlock, p.M), min(gonumBlock, p.N), min(loadElements/gonumBlock, p.K), gonumBlock
 	} else {
 		const group = 16 // a multiple of the rows that Gonum's Gemv takes together

@@ -43,6 +43,8 @@ func (l *loader[T]) scratchFor(rows, cols int) int {
 	}
 	if l.isTransposed {
 		rows, cols = cols, rows
+	} else if cols == 1 && l.row == 1 { // a vector, which is loaded as one line
+		rows, cols = 1, rows
 	}
 	return pitch[T](sameAlignment + rows*(pitch[T](cols)+sameAlignment))
 }
