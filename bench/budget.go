@@ -56,6 +56,7 @@ func planningTime(nodes int) (float64, error) {
 	n, plain, err := plainPeak(rnn.sized(64, nodes/nodesInAStep+1))
 	var times []float64
 	for err == nil && len(times) < 5 {
+		forgetPlans()
 		start := time.Now()
 		_, err = n.machine(true, graph.Budget(plain/5))
 		times = append(times, time.Since(start).Seconds())

@@ -11,7 +11,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/bench/harness"
+	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
+	"github.com/tensortidy/tensortidy/internal/offload"
 	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/graph"
 	"github.com/tensortidy/tensortidy/tidy/seeded"
@@ -172,6 +174,9 @@ func manyObjects(n int) func() error {
 	}
 }
 
+// forgetPlans empties the cache of plans, so that a figure for planning is not one for finding the last round's plan.
+func forgetPlans() { offload.BackendOf(nil).(*backend.Cache).Clear() }
+
 // manyNodes compiles a graph and runs it.
 func manyNodes(n int) func() error {
 	g := G.NewGraph()
@@ -187,6 +192,7 @@ func manyNodes(n int) func() error {
 		if made := len(g.AllNodes()) - 1; made != n {
 			return fmt.Errorf("the chain has %d nodes instead of %d", made, n)
 		}
+		forgetPlans()
 		m, err := graph.NewMachine(g)
 		if err != nil {
 			return err
@@ -203,6 +209,7 @@ func machines(name string, tidied bool) harness.Variant {
 			if err != nil {
 				return err
 			}
+			forgetPlans()
 			vm, err := n.machine(tidied)
 			if err != nil {
 				return err
