@@ -71,7 +71,7 @@ func TestTheTimelineShowsATrainersMemoryWheneverItWasAllocated(t *testing.T) {
 			r.Stop()
 			page := timeline(t, r)
 			require.Regexp(t, `<b>320 KiB</b> of weights, <b>256 KiB</b> of gradients, <b>512 KiB</b> of solver state, <b>[\d.]+ KiB</b> of activations`, page)
-			require.Equal(t, []string{"cached", "step/activations", "solver state", "gradients", "weights"}, legend(page))
+			require.Equal(t, []string{"cached", "step", "solver state", "gradients", "weights"}, legend(page))
 			const row = `320 KiB</td><td class="number">2</td><td>weights</td><td></td><td title="(before the recording)">`
 			require.Equal(t, stepsBefore > 0, strings.Contains(page, row))
 		})

@@ -18,9 +18,6 @@ import (
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
-// runScope names a run's memory in profiles.
-var runScope = tracker.Config{Name: "activations"}
-
 // run runs a shape on the inputs, in a scope of its own. The caller holds mu or writing, and has set the call's
 // Context and RandomKey. If isFrugal is not set, a profile sees each buffer of the run, and not one arena.
 func (w *store) run(s *shape, inputs []tensor.Tensor, call executor.Invocation, isFrugal bool) (outputs []tensor.Tensor, err error) {
@@ -43,7 +40,7 @@ func (w *store) run(s *shape, inputs []tensor.Tensor, call executor.Invocation, 
 
 func (w *store) runInScope(s *shape, inputs []tensor.Tensor, call executor.Invocation, isFrugal bool) (outputs []tensor.Tensor, err error) {
 	scope := new(tracker.Scope)
-	scope.Enter(&runScope)
+	scope.Enter(nil)
 	defer scope.Unwind(&err)
 	if call.Slots, err = s.slots(inputs); err == nil {
 		switch {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -227,6 +228,9 @@ func TestGorgoniasMachinesGiveAnErrorThatNamesOurs(t *testing.T) {
 				return G.NewLispMachine(f.g.SubgraphRoots(f.weighted(y, []float64{1})))
 			},
 		} {
+			if testkit.Race && strings.HasPrefix(name, "Lisp") {
+				continue // after an error it races with its own goroutine
+			}
 			f := onHost(t)
 			x := c.bind(f)
 			vm := machine(f, G.Must(c.build(x)), c.differentiated(x))
