@@ -207,6 +207,7 @@ func TestOpenCopiesOnlyWhatIsTrained(t *testing.T) {
 	require.Equal(t, f.get(w, "linear"), f.get(resumed, "linear"))
 	require.Equal(t, w.Names(), f.open(saved).Names(), "Open takes a checkpoint's weights alone")
 
+	require.NoError(t, resumed.Close()) // or Windows would keep its file from being replaced
 	require.NoError(t, w.Set("bias", dense(f.dt, []float64{0.3}, 200)))
 	want := typesIn(path)
 	want["linear"], want["bias"] = "F32", "F32"

@@ -129,6 +129,9 @@ func TestItFollowsADownloadCachesLinks(t *testing.T) {
 		if err := os.Symlink(filepath.Join("..", "..", "blobs", "of-"+name), filepath.Join(snapshot, name)); err != nil {
 			t.Skip(err)
 		}
+		if _, err := os.Readlink(filepath.Join(snapshot, name)); err != nil { // Wine makes none, and reports no error
+			t.Skip(err)
+		}
 	}
 	for _, name := range []string{"", indexName} {
 		a := open(t, snapshot, name)
