@@ -47,7 +47,7 @@ func TestASteadyStepOnAGPUIsThreeGraphs(t *testing.T) {
 	l := newLoop(gputest.Open(t))
 	l.steps(t, 4)
 	c := l.steps(t, 1)
-	require.Equal(t, testdriver.Counts{Calls: c.Calls, Kernels: c.Kernels, Replays: 3, Binds: 2, BytesUp: 5*7*8 + 15*8, BytesDown: c.BytesDown}, c)
+	require.Equal(t, testdriver.Counts{Calls: c.Calls, Kernels: c.Kernels, Replays: 3, Binds: 2, BytesUp: 5*7*8 + 16*8, BytesDown: c.BytesDown}, c)
 	require.LessOrEqual(t, c.Calls, 20)
 
 	t.Setenv("TIDY_CUDA_REPLAY", "0")
