@@ -22,7 +22,6 @@ func (b Backend) Capabilities() ir.Capabilities {
 		return c
 	}
 	c.OwnsProducts, c.NoMinusZero = true, true
-	// A Convolve copies a row of window positions at a time, so it is slow if the rows are short.
-	c.Convolutions = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16}
+	c.Convolutions = convolutionLimits
 	return c
 }

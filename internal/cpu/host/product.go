@@ -44,24 +44,3 @@ func operand[T kernel.Float](memory []backend.Memory, v *ir.View, t ir.Type) (a 
 	}
 	return matrix[T](memory, v), stored
 }
-
-func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
-	if !product.IsOurs(b.BLAS()) {
-		return nil
-	}
-	op := in.Op.(ir.Convolve)
-	images, filters, results := op.Operands(in)
-	storage := values[filters.Value].Type
-	return kernelFunc(func(memory []backend.Memory) error {
-		c := product.Convolution[T]{
-			Images: kernel.Images[T]{
-				Data: elements[T](memory, images)[images.Offset:], Count: images.Shape[0], Channels: images.Shape[1],
-				NextImage: images.Strides[0], NextChannel: images.Strides[1], Plane: planeOf(images), Window: op.Window,
-			},
-			Results: matrix[T](memory, results), Count: filters.Shape[1], Fast: b.Fast,
-		}
-		c.Filters, c.Stored = operand[T](memory, filters, storage)
-		c.Run(op.To)
-		return nil
-	})
-}

@@ -60,7 +60,12 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for name, text := range map[string][]byte{"ops_gen.go": names, "lanes_gen_amd64.s": lanes(), "tiles_gen_amd64.s": tiles()} {
+	files := map[string][]byte{
+		"ops_gen.go":        names,
+		"lanes_gen_amd64.s": lanes(),
+		"tiles_gen_amd64.s": tiles(),
+	}
+	for name, text := range files {
 		if err := os.WriteFile(name, text, 0o644); err != nil {
 			log.Fatal(err)
 		}
