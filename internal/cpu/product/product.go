@@ -48,7 +48,8 @@ type Product[T kernel.Float] struct {
 	A, B             Matrix[T]
 	StoredA, StoredB *Stored // nil for an operand in ordinary memory
 	C                []T
-	Fast             bool // it may add in any order, with fused multiply-add
+	Fast             bool            // it may add in any order, with fused multiply-add
+	Epilogue         kernel.Epilogue // applied to all of C, unless it is nil
 }
 
 // Run computes the product. It calls lib, unless that is Gonum and this package's own code is quicker.
@@ -59,6 +60,9 @@ func (p *Product[T]) Run(lib BLAS) {
 		p.runInPieces(lib)
 	default:
 		p.runWith(lib)
+	}
+	if p.Epilogue != nil {
+		p.finishWhole()
 	}
 }
 
