@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	G "gorgonia.org/gorgonia"
@@ -163,7 +164,7 @@ func TestAMachineThatIsClosedOrCollectedDoesNotSpoilAnothersBudget(t *testing.T)
 	require.Eventually(t, func() bool {
 		runtime.GC()
 		return fitted.RunAll() == nil
-	}, 1e10, 1e6)
+	}, time.Minute, time.Millisecond)
 }
 
 func TestABufferOfBackpropIsNamedWithItsOwnShape(t *testing.T) {

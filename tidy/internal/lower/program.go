@@ -77,7 +77,7 @@ func (p *Program) IsCurrent() bool {
 	if !p.AssumptionsHold() {
 		return false
 	}
-	if version := p.graph.Version(len(p.forOthers) > 0); version != p.version {
+	if version := p.graph.Version(); version != p.version {
 		if slices.ContainsFunc(p.discarded, p.graph.isAnOutput) || slices.ContainsFunc(p.forOthers, func(v *vertex) bool { return !p.graph.isAnOutput(v) }) {
 			return false
 		}
@@ -116,6 +116,7 @@ func (c *Graph) Lower(target func() ir.Capabilities) *Program {
 		layers: map[*vertex]*loweredLayer{}, statistics: map[*vertex]nextStatistic{}, rows: map[*G.Node][]Rows{},
 	}
 	p := b.program
+	p.version = c.Version()
 	b.Program, b.Target, b.Fast = &p.Program, target(), c.Fast
 	b.Rewriter = rewrite.Convolutions(b.Builder)
 	assumed := b.Target

@@ -5,10 +5,13 @@
 //
 // A machine's outputs count until it has been both closed and collected. Once it is one of the two, a machine that needs the
 // memory for its budget may drop them.
+//
+// The set of outputs changes only in a call that some machine makes, and never in a cleanup. So it holds still while a machine plans.
 package siblings
 
 import (
 	"runtime"
+	"runtime/metrics"
 	"sync"
 	"weak"
 
@@ -29,6 +32,9 @@ type family struct {
 	closed  map[*registration]weak.Pointer[Member] // of the machines that are closed
 	orphans map[int64]bool                         // the outputs of machines that were collected without being closed
 	version int                                    // changes whenever the set of outputs and orphans does
+
+	cycles  [1]metrics.Sample // scratch for reading how many collections have ended
+	sweptAt uint64            // that count, at the last sweep
 
 	// accumulates has an entry for each node whose own gradient a run has written: true if it was added to, and false if it was replaced.
 	accumulates map[int64]bool
@@ -113,14 +119,15 @@ func (r *registration) setCounted(isCounted bool) {
 	}
 }
 
-// collected is the cleanup of a Member.
+// collected is the cleanup of a Member. It makes orphans of an open machine's outputs, and leaves a closed machine to sweep.
 func (r *registration) collected() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, isClosed := r.closed[r]; r.isCounted && !isClosed {
-		for _, id := range r.ids {
-			r.orphans[id] = true
-		}
+	if _, isClosed := r.closed[r]; isClosed || !r.isCounted {
+		return
+	}
+	for _, id := range r.ids {
+		r.orphans[id] = true
 	}
 	r.setCounted(false)
 }
@@ -147,19 +154,34 @@ func (m *Member) IsOutput(n *G.Node) bool {
 	return m.outputs[n.ID()] > 0 || m.orphans[n.ID()]
 }
 
-// Version returns a number that changes whenever an answer of IsOutput does. With sweep, it first
-// drops the machines that are closed and collected, whose cleanups may not have run yet.
-func (m *Member) Version(sweep bool) int {
+// Version drops the machines that are closed and collected, and then returns a number that changes whenever an answer of IsOutput does.
+func (m *Member) Version() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if sweep {
-		for r, member := range m.closed {
-			if member.Value() == nil {
-				r.setCounted(false)
-			}
+	m.sweep()
+	return m.version
+}
+
+// sweep drops the machines that are closed and collected. The caller holds the lock.
+//
+// It looks only once after each collection. Reading a weak pointer while the collector marks keeps
+// its target alive, so a loop of short runs that looked every time would never let a machine go.
+func (f *family) sweep() {
+	if len(f.closed) == 0 {
+		return
+	}
+	f.cycles[0].Name = "/gc/cycles/total:gc-cycles"
+	metrics.Read(f.cycles[:])
+	cycles := f.cycles[0].Value.Uint64()
+	if cycles == f.sweptAt {
+		return
+	}
+	f.sweptAt = cycles
+	for r, member := range f.closed {
+		if member.Value() == nil {
+			r.setCounted(false)
 		}
 	}
-	return m.version
 }
 
 // NoteGradient records that a run has written n's own gradient, by replacing it or by adding to it.
