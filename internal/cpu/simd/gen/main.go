@@ -61,9 +61,10 @@ func main() {
 		log.Fatal(err)
 	}
 	files := map[string][]byte{
-		"ops_gen.go":        names,
-		"lanes_gen_amd64.s": lanes(),
-		"tiles_gen_amd64.s": tiles(),
+		"ops_gen.go":              names,
+		"lanes_gen_amd64.s":       lanes(),
+		"tiles_gen_amd64.s":       tiles(),
+		"convolution_gen_amd64.s": convolution(),
 	}
 	for name, text := range files {
 		if err := os.WriteFile(name, text, 0o644); err != nil {

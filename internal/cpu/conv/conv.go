@@ -1,0 +1,137 @@
+// Package conv computes dense convolutions and their gradients directly, with fused multiply-add and not in stock's order.
+//
+// Each is a matrix product in which one operand is the images' columns. Those are never made. A block of the images is copied
+// to a [grid], in which each row of the columns is a run of elements, and the product's tiles find the runs through a table.
+// The filters are read where they lie.
+//
+// Every sum is taken by one thread, one term after another, so no result depends on how the work is cut up.
+package conv
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/product"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+	"github.com/tensortidy/tensortidy/internal/cpu/team"
+)
+
+// Plan computes one of a convolution's three arrays from the other two. It is immutable, so many goroutines can run it at once.
+type Plan[T kernel.Float] struct {
+	to     ir.ConvolveOutput
+	passes []pass[T]
+}
+
+// pass is work that threads can share, in units that write different memory.
+type pass[T kernel.Float] interface {
+	// cycles returns the rough cost of all of it.
+	cycles() int
+	// divide sets j's units and the size of each, to suit so many workers. It returns the scratch for one worker, in bytes.
+	divide(j *job[T], workers int) int
+	// do carries out a unit.
+	do(j *job[T], unit int, scratch []byte)
+}
+
+// mostTaps bounds the size of a window, and so the scratch for one channel.
+const mostTaps = 512
+
+// NewPlan returns the plan for the shapes and strides of c, whose data it does not read.
+// It returns nil if the processor or the layout does not suit this package. Then c's own Run serves.
+func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *Plan[T] {
+	hasDenseResults := c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1
+	if simd.Best == simd.None || !hasDenseResults || c.Images.Taps() > mostTaps {
+		return nil
+	}
+	switch to {
+	case ir.ToResults:
+		return &Plan[T]{to, []pass[T]{toResults(c)}}
+	case ir.ToImages:
+		return &Plan[T]{to, toImages(c)}
+	case ir.ToFilters:
+		return &Plan[T]{to, []pass[T]{toFilters(c)}}
+	}
+	panic("conv: NewPlan lacks this ir.ConvolveOutput")
+}
+
+// Run computes the array in c, which has the shapes and strides that p was made for.
+// An epilogue, which may be nil, is for ir.ToResults only.
+func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
+	// The images' gradient multiplies the filters by zeros that are no terms of it, which is harmless only if they are finite.
+	if p.to == ir.ToImages && !hasFiniteFilters(c) {
+		c.Run(p.to)
+		return
+	}
+	pool := &jobs[simd.TypeOf[T]()]
+	j, ok := pool.Get().(*job[T])
+	if !ok {
+		j = new(job[T])
+	}
+	*j = job[T]{images: c.Images.Data, filters: c.Filters.Data, results: c.Results.Data, epilogue: epilogue}
+	if j.filters == nil {
+		j.narrow = *c.Stored
+	}
+	for _, j.pass = range p.passes {
+		cycles := j.pass.cycles()
+		workers := team.Size(cycles)
+		scratchBytes := j.pass.divide(j, workers)
+		j.parts = min(j.units, team.PartsFor(workers, cycles))
+		team.Run(j, j.parts, scratchBytes)
+	}
+	*j = job[T]{}
+	pool.Put(j)
+}
+
+// job is the state of one run. Jobs are pooled, so that a run allocates nothing.
+type job[T kernel.Float] struct {
+	images, filters, results []T
+	narrow                   product.Stored // the filters, if they have 16 bits
+	epilogue                 kernel.Epilogue
+
+	pass         pass[T]
+	units, parts int
+	inputs       int // the most channels of its source that a unit takes, if the pass divides those
+	outputs      int // the most filters, or channels of the images' gradient, that a unit takes
+}
+
+var jobs [simd.NumTypes]sync.Pool
+
+// Do implements team.Job.
+func (j *job[T]) Do(part int, scratch []byte) {
+	first, end := team.Range(part, j.parts, j.units)
+	for unit := first; unit < end; unit++ {
+		j.pass.do(j, unit, scratch)
+	}
+}
+
+// carver cuts scratch into arrays that start on cache lines. With no bytes, it only measures them.
+type carver struct {
+	bytes []byte
+	used  int
+}
+
+const cacheLine = 64
+
+func carve[E any](c *carver, length int) []E {
+	at := c.used
+	c.used += roundUp(length*sizeOf[E](), cacheLine)
+	if c.bytes == nil || length == 0 {
+		return nil
+	}
+	return unsafe.Slice((*E)(unsafe.Pointer(&c.bytes[at:c.used][0])), length)
+}
+
+func sizeOf[E any]() int {
+	var one E
+	return int(unsafe.Sizeof(one))
+}
+
+// lanes returns how many elements a vector holds.
+func lanes[T kernel.Float]() int { return simd.VectorBytes / sizeOf[T]() }
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+func roundUp(n, d int) int { return ceilDiv(n, d) * d }
+
+// evenly returns the length of the fewest equal pieces that cover n and are no longer than most.
+func evenly(n, most int) int { return ceilDiv(n, ceilDiv(n, max(most, 1))) }

@@ -1,0 +1,186 @@
+package conv
+
+import (
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/product"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
+)
+
+// correlation is the pass that slides filters over a source. It serves for a convolution's results, and for the gradient of its images.
+//
+// A unit is a block of places for a range of the output's channels. It takes a few of the source's channels at a time, and keeps
+// its sums in scratch until the last of them. A tile's rows are channels of the output, and its columns are places.
+type correlation[T kernel.Float] struct {
+	grid
+	target     target
+	isGradient bool // its source is the results and its output the images, and not the other way round
+
+	nextOutput, nextInput int         // the filters' strides, for a channel of the output and of the source
+	inputs                int         // how many of the source's channels it takes at a time
+	steps                 []simd.Step // for each of those channels and each tap
+}
+
+// target says where the output's elements lie.
+type target struct {
+	channels                                    int
+	first, nextImage, nextChannel, down, across int
+}
+
+// These size a unit, so that its sums, its grid and its part of the filters stay in the second-level cache.
+var (
+	mostOutputs = 256
+	sumsBytes   = 192 << 10
+	mostPlaces  = 512
+	mostSteps   = 144
+)
+
+// leastOutputs is the fewest channels of the output that are worth a copy of the source.
+const leastOutputs = 16
+
+// toResults returns the pass for a convolution's results.
+func toResults[T kernel.Float](c *product.Convolution[T]) pass[T] {
+	im := &c.Images
+	t := target{channels: c.Count, nextImage: im.Places(), nextChannel: c.Results.Row, down: im.Window.Places[1], across: 1}
+	return newCorrelation(c, sourceOf(im), t, false)
+}
+
+func newCorrelation[T kernel.Float](c *product.Convolution[T], s source, t target, isGradient bool) *correlation[T] {
+	p := &correlation[T]{target: t, isGradient: isGradient, nextOutput: c.Filters.Row, nextInput: c.Images.Taps() * c.Filters.Col}
+	if isGradient {
+		p.nextOutput, p.nextInput = p.nextInput, p.nextOutput
+	}
+	p.inputs = evenly(s.channels, mostSteps/s.taps())
+	places := sumsBytes / sizeOf[T]() / max(evenly(t.channels, mostOutputs), s.taps())
+	p.grid = newGrid[T](s, min(places, mostPlaces))
+	for input := range p.inputs {
+		for i, offset := range p.offsets {
+			down, across := s.down.taps[i/len(s.across.taps)], s.across.taps[i%len(s.across.taps)]
+			index := down.index*c.Images.Window.Size[1] + across.index
+			p.steps = append(p.steps, simd.Step{A: input*p.nextInput + index*c.Filters.Col, B: input*p.size + offset})
+		}
+	}
+	return p
+}
+
+func (p *correlation[T]) cycles() int {
+	return cyclesFor[T](p.target.channels+leastOutputs, p.count*p.places(), p.channels*p.taps())
+}
+
+func (p *correlation[T]) divide(j *job[T], workers int) int {
+	blocks, ranges := p.blocks(), ceilDiv(p.target.channels, mostOutputs)
+	for blocks*ranges%workers != 0 && blocks*ranges < 8*workers && p.target.channels/(ranges+1) >= leastOutputs {
+		ranges++
+	}
+	j.outputs = roundUp(ceilDiv(p.target.channels, ranges), simd.IndexedRows)
+	j.units = blocks * ceilDiv(p.target.channels, j.outputs)
+	var measure carver
+	p.carve(j, &measure)
+	return measure.used
+}
+
+// correlationScratch is one worker's memory.
+type correlationScratch[T kernel.Float] struct {
+	grid, widened []T
+	sums          product.Matrix[T]
+	starts        []int
+	epilogue      []byte
+}
+
+func (p *correlation[T]) carve(j *job[T], c *carver) (s correlationScratch[T]) {
+	s.grid = carve[T](c, p.inputs*p.size)
+	s.sums.Row = oddLines[T](p.rows * p.cols)
+	s.sums.Data = carve[T](c, j.outputs*s.sums.Row)
+	s.starts = carve[int](c, j.outputs)
+	if j.filters == nil {
+		s.widened = carve[T](c, j.outputs*len(p.steps))
+	}
+	if j.epilogue != nil {
+		s.epilogue = carve[byte](c, j.epilogue.ScratchBytes())
+	}
+	return s
+}
+
+func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
+	s := p.carve(j, &carver{bytes: scratch})
+	ranges := ceilDiv(p.target.channels, j.outputs)
+	b, first := p.block(unit/ranges), unit%ranges*j.outputs
+	outputs := min(j.outputs, p.target.channels-first)
+	src, dst := j.images, j.results
+	if p.isGradient {
+		src, dst = dst, src
+	}
+	at := p.position(b.row, b.col) + first*p.target.nextChannel
+	writesInPlace := p.isConsecutive(b) && b.places() >= panelWidth[T]() && outputs%simd.IndexedRows == 0
+
+	t := terms[T]{b: s.grid, starts: s.starts[:roundUp(outputs, simd.IndexedRows)], cols: b.places()}
+	nextOutput := p.nextOutput
+	if j.filters == nil {
+		nextOutput = len(p.steps)
+	}
+	for i := range t.starts {
+		t.starts[i] = min(i, outputs-1) * nextOutput
+	}
+	var sums product.Matrix[T]
+	for input := 0; input < p.channels; input += p.inputs {
+		inputs := min(p.inputs, p.channels-input)
+		fill(&p.grid, s.grid, src[input*p.nextChannel:], b, inputs)
+		t.steps = p.steps[:inputs*p.taps()]
+		t.a = p.filtersFrom(j, s.widened, first*p.nextOutput+input*p.nextInput, outputs, len(t.steps))
+		if writesInPlace && input+inputs == p.channels {
+			t.add(product.Matrix[T]{Data: dst[at:], Row: p.target.nextChannel}, sums, true)
+		} else {
+			t.add(s.sums, sums, false)
+		}
+		sums = s.sums
+	}
+	if !writesInPlace {
+		p.store(dst[first*p.target.nextChannel:], sums, b, outputs)
+	}
+	if j.epilogue != nil {
+		j.epilogue.Finish(kernel.Rectangle{At: at, Rows: outputs, Cols: b.places(), Pitch: p.target.nextChannel}, s.epilogue)
+	}
+}
+
+// filtersFrom returns the filters from a position on. If they are narrow, it widens a part of so many rows and columns to scratch.
+func (p *correlation[T]) filtersFrom(j *job[T], scratch []T, at, rows, cols int) []T {
+	if j.filters != nil {
+		return j.filters[at:]
+	}
+	for row := range rows {
+		offset := (j.narrow.Offset + at + row*p.nextOutput) * int(j.narrow.Type.Size)
+		kernel.ReadFloats(scratch[row*len(p.steps):][:cols], j.narrow.Bytes[offset:], j.narrow.Type)
+	}
+	return scratch
+}
+
+// position returns where a place lies in the output's first channel. Its row is counted through all the images.
+func (p *correlation[T]) position(row, col int) int {
+	t := &p.target
+	return t.first + row/p.down.places*t.nextImage + row%p.down.places*t.down + col*t.across
+}
+
+// isConsecutive reports whether a block's places are consecutive in the output.
+func (p *correlation[T]) isConsecutive(b block) bool {
+	t := &p.target
+	return t.across == 1 && t.down == p.across.places && (!p.joinsImages || t.nextImage == p.places())
+}
+
+// store copies a block's sums to so many channels of the output.
+func (p *correlation[T]) store(dst []T, sums product.Matrix[T], b block, channels int) {
+	if p.isConsecutive(b) {
+		b.rows, b.cols = 1, b.places()
+	}
+	for row := range b.rows {
+		at, across := p.position(b.row+row, b.col), p.target.across
+		for channel := range channels {
+			to, from := dst[at+channel*p.target.nextChannel:], sums.Data[channel*sums.Row+row*b.cols:][:b.cols]
+			if across == 1 {
+				copy(to, from)
+				continue
+			}
+			for i, sum := range from {
+				to[i*across] = sum
+			}
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package simd
+
+import "unsafe"
+
+// IndexedRows and IndexedVectors are the height and the greatest width of an IndexedTile.
+const IndexedRows, IndexedVectors = 4, 3
+
+// IndexedTile is a matrix product whose operands are found through tables, so that neither need be stored as a matrix:
+//
+//	To[i, j] = From[i, j] + the sum over the steps s of A[Starts[i] + s.A] × B[s.B + j]
+//
+// It adds in the order of the steps, with fused multiply-add, and no result is -0. Nothing checks its addresses.
+type IndexedTile struct {
+	A, B           unsafe.Pointer
+	From, To       unsafe.Pointer // From is nil for zeros, and may be To
+	FromRow, ToRow int            // in bytes
+	Starts         *int           // one for each row
+	Steps          *Step
+	Rows, Depth    int // how many rows and steps there are. Rows is a multiple of IndexedRows
+	Panels         int // how many tiles lie side by side
+}
+
+// Step locates the two factors of one term of an IndexedTile's sums, in elements.
+type Step struct{ A, B int }
+
+// MultiplyIndexed runs t, for panels of so many vectors of T. It needs AVX2.
+func MultiplyIndexed[T Float](t *IndexedTile, vectors int) {
+	indexedTiles(int(TypeOf[T]())*IndexedVectors+vectors-1, t)
+}
+
+// Sampling picks a rectangle of evenly spaced pixels from each of some planes. Pixels outside a plane are zero.
+type Sampling struct {
+	Planes, DstPlane, SrcPlane int // how many there are, and the distances between them
+	Height, Width              int // of a source's plane, which is dense
+	Top, Left                  int // the first pixel
+	Down, Across               int // the distances between pixels
+	Rows, Cols                 int // of a destination's plane, which is dense
+
+	dst, src unsafe.Pointer
+}
+
+// Sample carries out s. It may overwrite up to a vector beyond each plane of dst.
+func Sample[T Float](s *Sampling, dst, src []T) {
+	dst = dst[:(s.Planes-1)*s.DstPlane+s.Rows*s.Cols+VectorBytes/sizeOf[T]()]
+	src = src[:(s.Planes-1)*s.SrcPlane+s.Height*s.Width]
+	const mostColumn = 1 << 29 // the assembly counts columns in 32 bits
+	if Best == None || s.Across > 2 || max(s.Width, s.Left, -s.Left, s.Cols) > mostColumn {
+		samplePlainly(s, dst, src)
+		return
+	}
+	s.dst, s.src = start(dst), start(src)
+	sample(int(TypeOf[T]())*2+s.Across-1, s)
+}
+
+func samplePlainly[T Float](s *Sampling, dst, src []T) {
+	first := min((max(-s.Left, 0)+s.Across-1)/s.Across, s.Cols)
+	end := min((max(s.Width-s.Left, 0)+s.Across-1)/s.Across, s.Cols)
+	for plane := range s.Planes {
+		to := dst[plane*s.DstPlane:][:s.Rows*s.Cols]
+		clear(to)
+		for y := s.Top; len(to) > 0; y, to = y+s.Down, to[s.Cols:] {
+			if y < 0 || y >= s.Height {
+				continue
+			}
+			row := src[plane*s.SrcPlane+y*s.Width:][:s.Width]
+			for i := first; i < end; i++ {
+				to[i] = row[s.Left+i*s.Across]
+			}
+		}
+	}
+}
