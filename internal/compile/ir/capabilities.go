@@ -31,6 +31,9 @@ type ConvolutionLimits struct {
 	// A row of the result must have at least MinRow places. With a stride of 1 and no change of
 	// width, the rows of a plane join, and MinPlane places in the plane are enough.
 	MinRow, MinPlane int
+
+	// AllFast says that a Fast convolution is wanted whatever its size.
+	AllFast bool
 }
 
 // Accepts reports whether a convolution of images of the given shape is within the limits.

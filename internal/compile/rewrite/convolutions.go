@@ -40,9 +40,15 @@ type geometry struct {
 	window ir.Window
 }
 
+// wants reports whether the target wants a Convolve for images of the given shape.
+func (c *convolutions) wants(images []int, w ir.Window) bool {
+	limits := c.Target.Convolutions
+	return c.Fast && limits.AllFast || limits.Accepts(images, w)
+}
+
 // Unfold adds the Unfold, and notes it for a later Product. A Convolve reads channel-major images where they lie.
 func (c *convolutions) Unfold(op ir.Unfold, operand *ir.View) (ir.View, bool) {
-	if !c.Target.Convolutions.Accepts(operand.Shape, op.Window) {
+	if !c.wants(operand.Shape, op.Window) {
 		return ir.View{}, false
 	}
 	images, channelMajor := *operand, build.IsChannelMajor(*operand)
@@ -79,8 +85,7 @@ func (c *convolutions) Product(op ir.Product, left, right ir.View) (ir.View, boo
 
 // Refold matches the Refold of gradientᵀ × filters, which is the gradient of the images.
 func (c *convolutions) Refold(op ir.Refold, shape []int, columns ir.View) (ir.View, bool) {
-	limits := c.Target.Convolutions
-	if !c.Covers(columns) || !limits.Accepts(shape, op.Window) {
+	if !c.Covers(columns) || !c.wants(shape, op.Window) {
 		return ir.View{}, false
 	}
 	writer := c.writerOf(columns.Value)
@@ -89,7 +94,7 @@ func (c *convolutions) Refold(op ir.Refold, shape []int, columns ir.View) (ir.Vi
 		return ir.View{}, false
 	}
 	gradient, filters := writer.In[0], writer.In[1]
-	if filters.Shape[1] > limits.MaxDepth {
+	if filters.Shape[1] > c.Target.Convolutions.MaxDepth {
 		return ir.View{}, false
 	}
 	images := c.Images(c.TypeOf(columns), shape, c.channelMajor[geometry{[4]int(shape), op.Window}])

@@ -59,10 +59,11 @@ func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *P
 // An epilogue, which may be nil, is for ir.ToResults only.
 func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
 	// The images' gradient multiplies the filters by zeros that are no terms of it, which is harmless only if they are finite.
-	if p.to == ir.ToImages && !hasFiniteFilters(c) {
+	if p.to == ir.ToImages && !hasFiniteSum(filtersSpan(c)) {
 		c.Run(p.to)
 		return
 	}
+	check(c, p.to)
 	pool := &jobs[simd.TypeOf[T]()]
 	j, ok := pool.Get().(*job[T])
 	if !ok {
@@ -81,6 +82,27 @@ func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
 	}
 	*j = job[T]{}
 	pool.Put(j)
+}
+
+// check checks the arrays' bounds and tells the race detector about them, since the assembly does neither.
+func check[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) {
+	im := &c.Images
+	var arrays [3][]T
+	arrays[ir.ToImages] = im.Data[:(im.Count-1)*im.NextImage+(im.Channels-1)*im.NextChannel+im.Plane.Size()]
+	arrays[ir.ToResults] = c.Results.Data[:(c.Count-1)*c.Results.Row+im.Count*im.Places()]
+	if c.Filters.Data != nil {
+		arrays[ir.ToFilters] = filtersSpan(c)
+	}
+	for _, array := range arrays {
+		simd.Reads(array)
+	}
+	simd.Writes(arrays[to])
+}
+
+// filtersSpan returns the elements from the first of the filters to the last.
+func filtersSpan[T kernel.Float](c *product.Convolution[T]) []T {
+	f := c.Filters
+	return f.Data[:(c.Count-1)*f.Row+(c.Images.Channels*c.Images.Taps()-1)*f.Col+1]
 }
 
 // job is the state of one run. Jobs are pooled, so that a run allocates nothing.

@@ -60,10 +60,8 @@ func (p *clearing[T]) do(j *job[T], channel int, _ []byte) {
 	}
 }
 
-// hasFiniteFilters reports whether the sum of the filters, and of any elements between them, is finite.
-func hasFiniteFilters[T kernel.Float](c *product.Convolution[T]) bool {
-	f := c.Filters
-	x := f.Data[:(c.Count-1)*f.Row+(c.Images.Channels*c.Images.Taps()-1)*f.Col+1]
+// hasFiniteSum reports whether the sum of x is finite, which it is not if any element is not.
+func hasFiniteSum[T kernel.Float](x []T) bool {
 	var vector [simd.VectorBytes / 4]T
 	for len(x) >= len(vector) {
 		x = x[simd.Fold(simd.Total, vector[:], x):]

@@ -3,13 +3,22 @@ package host
 import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/conv"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
 )
 
 // convolutionLimits says which convolutions the host wants as one Convolve.
-// That copies a row of window positions at a time, so it is slow if the rows are short.
-var convolutionLimits = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16}
+// In stock's order that copies a row of window positions at a time, so it is slow if the rows are short.
+var convolutionLimits = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16, AllFast: true}
+
+// convolveKernel runs a Convolve: directly if it is Fast and has a plan, and otherwise through blocks of its columns.
+type convolveKernel[T kernel.Float] struct {
+	instr   *ir.Instr
+	storage ir.Type                // of the filters
+	layout  product.Convolution[T] // with no data
+	direct  *conv.Plan[T]          // may be nil
+}
 
 func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
 	if !product.IsOurs(b.BLAS()) {
@@ -17,17 +26,43 @@ func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr)
 	}
 	op := in.Op.(ir.Convolve)
 	images, filters, results := op.Operands(in)
-	storage := values[filters.Value].Type
-	return kernelFunc(func(memory []backend.Memory) error {
-		c := product.Convolution[T]{
-			Images: kernel.Images[T]{
-				Data: elements[T](memory, images)[images.Offset:], Count: images.Shape[0], Channels: images.Shape[1],
-				NextImage: images.Strides[0], NextChannel: images.Strides[1], Plane: planeOf(images), Window: op.Window,
-			},
-			Results: matrix[T](memory, results), Count: filters.Shape[1], Fast: b.Fast,
-		}
-		c.Filters, c.Stored = operand[T](memory, filters, storage)
-		c.Run(op.To)
+	k := &convolveKernel[T]{instr: in, storage: values[filters.Value].Type, layout: product.Convolution[T]{
+		Images: kernel.Images[T]{
+			Count: images.Shape[0], Channels: images.Shape[1],
+			NextImage: images.Strides[0], NextChannel: images.Strides[1], Plane: planeOf(images), Window: op.Window,
+		},
+		Filters: product.Matrix[T]{Row: filters.Strides[1], Col: filters.Strides[2]},
+		Results: product.Matrix[T]{Row: results.Strides[1], Col: results.Strides[2]},
+		Count:   filters.Shape[1], Fast: b.Fast,
+	}}
+	if b.Fast {
+		k.direct = conv.NewPlan(&k.layout, op.To)
+	}
+	return k
+}
+
+func (k *convolveKernel[T]) Run(memory []backend.Memory) error { return k.runWith(memory, nil) }
+
+// runWith is Run with an epilogue for the results, which may be nil.
+func (k *convolveKernel[T]) runWith(memory []backend.Memory, e kernel.Epilogue) error {
+	op, c := k.instr.Op.(ir.Convolve), k.layout
+	images, filters, results := op.Operands(k.instr)
+	c.Images.Data, c.Results = elements[T](memory, images)[images.Offset:], matrix[T](memory, results)
+	c.Filters, c.Stored = operand[T](memory, filters, k.storage)
+	if k.direct != nil {
+		k.direct.Run(&c, e)
 		return nil
-	})
+	}
+	c.Run(op.To)
+	if e == nil {
+		return nil
+	}
+	rows := workload{units: c.Count, cycles: results.Size() / 2, scratchBytes: e.ScratchBytes()}
+	return rows.share(k, task{epilogue: e})
+}
+
+// do applies the epilogue to some rows of the results, which are already complete.
+func (k *convolveKernel[T]) do(t task) {
+	cols, pitch := k.instr.Out[0].Shape[2], k.layout.Results.Row
+	t.epilogue.Finish(kernel.Rectangle{At: t.from * pitch, Rows: t.to - t.from, Cols: cols, Pitch: pitch}, t.scratch)
 }

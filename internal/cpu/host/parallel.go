@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/tensortidy/tensortidy/internal/backend"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
@@ -18,8 +19,9 @@ type task struct {
 	memory   []backend.Memory
 	from, to int
 	scratch  []byte
-	first    float64 // for a softmax: the input's first element, which another thread may overwrite
-	corner   [2]int  // for a loss: the first row and class of the present block
+	first    float64         // for a softmax: the input's first element, which another thread may overwrite
+	corner   [2]int          // for a loss: the first row and class of the present block
+	epilogue kernel.Epilogue // for a convolution
 }
 
 // worker is a kernel that can do any range of its units.
