@@ -27,6 +27,9 @@ type depthwiseKernel[T kernel.Float] struct {
 }
 
 func prepareDepthwise[T kernel.Float](_ Backend, _ []ir.Value, in *ir.Instr) backend.Kernel {
+	if isDirect(in) {
+		return prepareDirectDepthwise(in)
+	}
 	const bandElements, vector = 2048, 8
 	op := in.Op.(ir.Depthwise)
 	k := &depthwiseKernel[T]{op: op}

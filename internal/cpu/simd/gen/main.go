@@ -65,6 +65,7 @@ func main() {
 		"lanes_gen_amd64.s":       lanes(),
 		"tiles_gen_amd64.s":       tiles(),
 		"convolution_gen_amd64.s": convolution(),
+		"depthwise_gen_amd64.s":   depthwise(),
 	}
 	for name, text := range files {
 		if err := os.WriteFile(name, text, 0o644); err != nil {
