@@ -1,5 +1,7 @@
 // Command bench measures tensortidy against stock Gorgonia.
 // docs/performance.md gives the method and the figures.
+//
+// With "real" as its first argument, it measures real models against onnxruntime and PyTorch instead, as docs/real-models.md says.
 package main
 
 import (
@@ -45,6 +47,13 @@ type output struct {
 
 func main() {
 	log.SetFlags(0)
+	serveRealRow()
+	if len(os.Args) > 1 && os.Args[1] == "real" {
+		if err := compareRealModels(os.Stdout, os.Args[2:]); err != nil {
+			log.Fatalf("bench: %v", err)
+		}
+		return
+	}
 	rounds := flag.Int("rounds", 5, "how many processes to run for each variant")
 	pattern := flag.String("run", "", "measure only what matches this regular expression")
 	asJSON := flag.Bool("json", false, "print JSON, with every sample")

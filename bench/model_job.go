@@ -21,7 +21,7 @@ import (
 
 // modelJob is work on one model, for a fresh process to do. model_peer.py does the same with PyTorch.
 type modelJob struct {
-	Network     string          // "language", "bert", "convnet" or "mlp"
+	Network     string          // "language", "bert", "convnet", "mlp" or "resnet"
 	Transformer transformerSize // for the first two
 
 	// A pass has a run for each of the Sizes, which is a sequence's length or a batch's images.
@@ -32,6 +32,7 @@ type modelJob struct {
 	Memory        int64 // the trainer's
 	Checkpoint    bool  // it ends with a Save and a Load
 	OnlyFootprint bool  // it runs nothing, and predicts the peak for the first size
+	InTurns       bool  // PyTorch runs as many passes as it is asked for, turn by turn: see real_side.go
 }
 
 // modelOutcome is what a job measured.
@@ -52,6 +53,8 @@ func (j modelJob) network() (model.Build, func(size int) []tensor.Tensor) {
 		return convnetModel(), func(batch int) []tensor.Tensor { return classifierInputs(batch, 1, 28, 28) }
 	case "mlp":
 		return mlpModel(), func(batch int) []tensor.Tensor { return classifierInputs(batch, 784) }
+	case "resnet":
+		return smallResNet(), smallResNetInputs
 	}
 	panic("bench: no network is called " + j.Network)
 }

@@ -1,6 +1,7 @@
 """Does a job of model_job.go with PyTorch, and prints what it measured.
 
 Standard input is a line of JSON, and then the little-endian elements of each weight and of each batch's inputs.
+If the job is InTurns, the requests of real_side.go follow.
 """
 
 import json
@@ -67,6 +68,23 @@ def convnet(w, _, h, targets):
     return classify(w, h.flatten(1), targets)
 
 
+def conv_norm(w, name, x, stride=1):
+    filters = w[name + ".filters"]
+    h = F.conv2d(x, filters, stride=stride, padding=filters.shape[-1] // 2)
+    return F.batch_norm(h, *(w[f"{name}.{part}"] for part in ("running_mean", "running_var", "scale", "bias")), training=True)
+
+
+def resnet(w, _, images, labels):
+    x = F.relu(conv_norm(w, "first", images), inplace=True)
+    for i in range(6):
+        block = f"blocks.{i}."
+        stride = 2 if block + "shortcut.filters" in w else 1
+        h = conv_norm(w, block + "b", F.relu(conv_norm(w, block + "a", x, stride), inplace=True))
+        h += conv_norm(w, block + "shortcut", x, stride) if stride != 1 else x
+        x = F.relu(h, inplace=True)
+    return F.cross_entropy(linear(w, "classes", x.mean((2, 3))), labels)
+
+
 def read(description):
     x = torch.empty(description["Shape"], dtype=torch.int64 if description["IsInteger"] else torch.float32)
     raw = bytearray(sys.stdin.buffer.read(x.nbytes))
@@ -81,17 +99,24 @@ def peak_rss():
         return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM:"))
 
 
+def timed(step):
+    start = time.perf_counter_ns()
+    step()
+    return time.perf_counter_ns() - start
+
+
 def main():
     job = json.loads(sys.stdin.buffer.readline())
     torch.set_num_threads(job["Threads"])
-    network = {f.__name__: f for f in (language, bert, mlp, convnet)}[job["Network"]]
+    network = {f.__name__: f for f in (language, bert, mlp, convnet, resnet)}[job["Network"]]
     runs_in_a_step = job["RunsInAStep"]
-    weights = {w["Name"]: read(w).requires_grad_(runs_in_a_step > 0) for w in job["Weights"]}
+    weights = {w["Name"]: read(w) for w in job["Weights"]}
+    trained = [w.requires_grad_() for name, w in weights.items() if runs_in_a_step and ".running_" not in name]
     batches = [[read(x) for x in batch] for batch in job["Batches"]]
-    solver = torch.optim.Adam(weights.values(), fused=True) if runs_in_a_step else None
-    results, laps = [], []
-    for _ in range(job["Warmup"] + job["Passes"]):
-        start = time.perf_counter_ns()
+    solver = torch.optim.Adam(trained, fused=True) if trained else None
+    results = []
+
+    def one_pass():
         for inputs in batches:
             with torch.inference_mode(solver is None):
                 output = network(weights, job["Transformer"], *inputs)
@@ -101,7 +126,13 @@ def main():
                 if len(results) % runs_in_a_step == 0:
                     solver.step()
                     solver.zero_grad()
-        laps.append(time.perf_counter_ns() - start)
+
+    if job["InTurns"]:
+        for request in sys.stdin.buffer:
+            times = [timed(one_pass) for _ in range(int(request))]
+            print(json.dumps({"Times": times, "Output": results[-1:], "PeakRSS": peak_rss()}), flush=True)
+        return
+    laps = [timed(one_pass) for _ in range(job["Warmup"] + job["Passes"])]
     sample = {"Time": sum(laps[job["Warmup"]:]) // job["Passes"], "PeakRSS": peak_rss()}
     json.dump({"Sample": sample, "Results": results}, sys.stdout)
 

@@ -16,6 +16,7 @@ import (
 
 func TestMain(m *testing.M) {
 	serveModelJob()
+	serveRealRow()
 	os.Exit(m.Run())
 }
 

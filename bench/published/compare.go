@@ -80,12 +80,13 @@ func runGPT2(ctx context.Context, folder string, weights *model.Weights, answers
 	return all, nil
 }
 
-type classifier interface {
+// Classifier is the sizes of a network that classifies images.
+type Classifier interface {
 	ResNet | MobileNet
 	Logits(g *model.Graph, in G.Nodes) (G.Nodes, error)
 }
 
-func runClassifier[T classifier](ctx context.Context, folder string, weights *model.Weights, answers Answers) ([]float32, error) {
+func runClassifier[T Classifier](ctx context.Context, folder string, weights *model.Weights, answers Answers) ([]float32, error) {
 	config, err := ReadConfig[T](folder)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,7 @@
 //
 //	go run ./bench/published/measure -python PYTHON -dir FOLDER [answers] [start] [serve] [tune]
 //
-// With no part named, it runs all four. It first makes the files that FOLDER lacks, which take 3 GB in all.
+// With no part named, it runs all four. It first makes the files that FOLDER lacks, which take 4 GB in all.
 // A wrong answer is a failure. A time or a size that misses its goal is marked "missed".
 package main
 
@@ -74,19 +74,17 @@ func runParts(ctx context.Context, names []string) error {
 	return nil
 }
 
-// makeFiles has Python make the models that have no answers yet.
+// makeFiles has Python make the files that are missing. With no Python, it only checks that each model has its answers.
 func makeFiles(ctx context.Context) error {
-	for _, m := range published.Models() {
-		_, err := os.Stat(inRoot(m.Name, "answers.safetensors"))
-		if err == nil {
-			continue
-		}
-		if *python == "" {
-			return fmt.Errorf("%w: give -python to make the files", err)
-		}
+	if *python != "" {
 		cmd := peers(ctx, "real", *root)
 		cmd.Stderr = os.Stderr
 		return cmd.Run()
+	}
+	for _, m := range published.Models() {
+		if _, err := os.Stat(inRoot(m.Name, "answers.safetensors")); err != nil {
+			return fmt.Errorf("%w: give -python to make the files", err)
+		}
 	}
 	return nil
 }

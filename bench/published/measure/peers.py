@@ -1,11 +1,12 @@
 """Makes model files in their published layouts, with random weights, and records what PyTorch computes from each.
 
-    peers.py real FOLDER          the models at their real sizes, and GPT-2 for onnxruntime
+    peers.py real FOLDER          the models at their real sizes, and their exports for onnxruntime
     peers.py tiny FOLDER          the small ones in ../testdata
     peers.py start FILE THREADS   prints the time and memory that onnxruntime takes to its first token
 
 FOLDER/MODEL/LAYOUT holds the weights and a config.json. FOLDER/MODEL/answers.safetensors holds the inputs, and the
-output for each layout under that layout's name. Nothing is downloaded.
+output for each layout under that layout's name. FOLDER/MODEL/LAYOUT.onnx holds that layout's weights in float32.
+Nothing is downloaded.
 """
 
 import json
@@ -136,13 +137,52 @@ def make_gpt2(folder, tiny):
         logits = net(ids).logits[0]
         answers[layout.name] = logits[-8:].clone()
         answers[layout.name + ".first"] = logits[:1].clone()
-    if not tiny:
-        export_gpt2(pretrained(transformers.GPT2Model, layouts[0]), folder / "model.onnx")
     return answers
 
 
-def export_gpt2(net, file):
-    """Writes GPT-2 for onnxruntime, from ids, their positions and a cache to the last logits and the longer cache."""
+def export(module, inputs, axes, file):
+    """Writes a module for onnxruntime. inputs are examples by name, and axes names those of their axes that may vary."""
+    warnings.simplefilter("ignore", DeprecationWarning)  # of this exporter
+    torch.onnx.export(module.eval(), tuple(inputs.values()), file, input_names=list(inputs), dynamic_axes=axes,
+                      opset_version=17, dynamo=False)
+
+
+def export_minilm(folder, file):
+    """Writes MiniLM, from ids and a mask to the last states. onnxruntime's optimiser of transformers then fuses its attention."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    net = pretrained(transformers.BertModel, folder)
+    heads, width = net.config.num_attention_heads, net.config.hidden_size // net.config.num_attention_heads
+
+    class States(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = net
+
+        def forward(self, ids, mask):
+            hidden = (1.0 - mask[:, None, None, :].float()) * -10000.0
+            e = net.embeddings
+            h = e.word_embeddings(ids) + e.token_type_embeddings.weight[0] + e.position_embeddings.weight[: ids.shape[1]]
+            h = e.LayerNorm(h)
+            for layer in net.encoder.layer:
+                a = layer.attention.self
+                q, k, v = (f(h) for f in (a.query, a.key, a.value))
+                q, k, v = (x.view(x.shape[:-1] + (heads, width)).permute(0, 2, 1, 3) for x in (q, k, v))
+                mixed = ((q @ k.transpose(2, 3) / width**0.5 + hidden).softmax(3) @ v).permute(0, 2, 1, 3)
+                h = layer.attention.output(mixed.reshape(mixed.shape[:-2] + (heads * width,)), h)
+                h = layer.output(layer.intermediate(h), h)
+            return h
+
+    inputs = {name: torch.ones(2, 3, dtype=torch.int64) for name in ("ids", "mask")}
+    export(States(), inputs, {name: {0: "batch", 1: "time"} for name in inputs}, file)
+    fused = optimize_model(str(file), "bert", heads, heads * width, opt_level=0)  # a session does the rest, for its processor
+    assert fused.get_fused_operator_statistics()["Attention"] == len(net.encoder.layer)
+    fused.save_model_to_file(str(file))
+
+
+def export_gpt2(folder, file):
+    """Writes GPT-2, from ids, their positions and a cache to the last logits and the longer cache."""
+    net = pretrained(transformers.GPT2Model, folder)
     heads, width = net.config.n_head, net.config.n_embd // net.config.n_head
 
     class Step(torch.nn.Module):  # transformers' own forward does not trace
@@ -167,11 +207,16 @@ def export_gpt2(net, file):
             return F.linear(net.ln_f(h[:, -1]), net.wte.weight, self.zeros), *longer
 
     names = [f"cache{i}" for i in range(2 * len(net.h))]
-    inputs = (torch.tensor([[1, 2]]), torch.tensor([3, 4]), *(torch.zeros(1, heads, 3, width) for _ in names))
+    inputs = {"ids": torch.tensor([[1, 2]]), "positions": torch.tensor([3, 4])}
+    inputs |= {name: torch.zeros(1, heads, 3, width) for name in names}
     axes = {"ids": {1: "time"}, "positions": {0: "time"}} | {name: {2: "past"} for name in names}
-    warnings.simplefilter("ignore", DeprecationWarning)  # of this exporter
-    torch.onnx.export(Step().eval(), inputs, file, input_names=["ids", "positions", *names], dynamic_axes=axes,
-                      opset_version=17, dynamo=False)
+    export(Step(), inputs, axes, file)
+
+
+def export_classifier(folder, file):
+    net = {"resnet18": torchvision.models.resnet18, "mobilenetv2": torchvision.models.mobilenet_v2}[folder.parent.name]()
+    net.load_state_dict(load_file(folder / "model.safetensors"))
+    export(net, {"images": torch.zeros(2, 3, 224, 224)}, {"images": {0: "batch"}}, file)
 
 
 def make_resnet18(folder, tiny):
@@ -234,6 +279,13 @@ def make(folder, tiny):
             print("making", folder / name, file=sys.stderr)
             torch.manual_seed(0)
             save_file(maker(folder / name, tiny), file)
+    exporters = {"minilm/float32": export_minilm, "gpt2/float32": export_gpt2, "gpt2/bfloat16": export_gpt2,
+                 "resnet18/float32": export_classifier, "mobilenetv2/float32": export_classifier}
+    for layout, exporter in exporters.items():
+        file = folder / (layout + ".onnx")
+        if not tiny and not file.exists():
+            print("making", file, file=sys.stderr)
+            exporter(folder / layout, file)
 
 
 def status(key):

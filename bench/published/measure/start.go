@@ -85,7 +85,7 @@ func reportStart(ctx context.Context) error {
 		for _, row := range rows {
 			cmd := self(ctx, "start", row)
 			if row == peer {
-				cmd = peers(ctx, "start", inRoot("gpt2", "model.onnx"), fmt.Sprint(runtime.GOMAXPROCS(0)))
+				cmd = peers(ctx, "start", inRoot("gpt2", "float32.onnx"), fmt.Sprint(runtime.GOMAXPROCS(0)))
 			}
 			result, err := resultOf[start](cmd)
 			if err != nil {
