@@ -6,6 +6,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
 // mapKernel runs a Map. A unit of its work is a block.
@@ -28,13 +29,30 @@ func (k *mapKernel[T]) Run(memory []backend.Memory) error { return k.share(k, ta
 func (k *mapKernel[T]) do(t task) {
 	var f frame[T]
 	f.begin(&k.evaluator, t.memory, t.scratch)
-	size, block := k.instr.Out[0].Size(), int(k.block)
-	for position := t.from * block; position < min(t.to*block, size); position += block {
-		f.evaluate(position, min(block, size-position))
+	f.mapRange(t.from*int(k.block), min(t.to*int(k.block), k.instr.Out[0].Size()))
+}
+
+// mapRange computes and stores the elements of a Map from a position up to end.
+func (f *frame[T]) mapRange(position, end int) {
+	for ; position < end; position += f.n {
+		n := min(f.mostAtOnce(), end-position)
+		if f.chains != nil {
+			r := f.chains.rectangleAt(position, n)
+			n = r.Rows * r.Cols
+		}
+		f.evaluate(position, n)
 		for i := range f.Results {
 			f.store(i)
 		}
 	}
+}
+
+// mostAtOnce returns how many elements a block may have, if it is one rectangle.
+func (v *evaluator[T]) mostAtOnce() int {
+	if v.chains != nil && !v.chains.usesRegisters {
+		return simd.MostChained
+	}
+	return int(v.block)
 }
 
 // store copies the block of result i to its output, unless it was computed there.

@@ -18,9 +18,10 @@ func blockLength[T kernel.Float]() int { return 8 << 10 / int(unsafe.Sizeof(T(0)
 // A register is room for one block in a thread's scratch. The scratch holds the terms' registers, two spare
 // ones, and then one number for each term. A program can have thousands of evaluators, so they are kept small.
 type evaluator[T kernel.Float] struct {
-	instr *ir.Instr
-	slots []slot        // one for each term, and then one for each output of a Map
-	paths []kernel.Path // by slot, for the views that are not dense; nil if there are none
+	instr  *ir.Instr
+	slots  []slot        // one for each term, and then one for each output of a Map
+	paths  []kernel.Path // by slot, for the views that are not dense; nil if there are none
+	chains *chains       // nil if each term has a loop of its own
 
 	block, registers int32 // the elements in a block, and how many registers the terms use
 	fast             bool
@@ -82,6 +83,7 @@ func (v *evaluator[T]) compile(values []ir.Value, in *ir.Instr, outs []ir.View) 
 		}
 	}
 	v.allocateRegisters(e, lastUse)
+	v.chains = v.findChains(lastUse)
 	return cycles
 }
 
@@ -136,6 +138,7 @@ type frame[T kernel.Float] struct {
 	memory      []backend.Memory
 	scratch     []T
 	position, n int // the first element of the present block, and its length
+	done        int // while a block is computed in pieces, the elements of the earlier ones
 }
 
 // begin starts an evaluation in f, and computes the terms that are one number.
@@ -155,7 +158,25 @@ func (f *frame[T]) begin(v *evaluator[T], memory []backend.Memory, scratch []byt
 
 // evaluate computes the block of n elements that begins at a position.
 func (f *frame[T]) evaluate(position, n int) {
-	f.position, f.n = position, n
+	for f.done = 0; f.done < n; f.done += f.n {
+		f.position, f.n = position+f.done, n-f.done
+		if f.chains == nil {
+			f.runLoops()
+			continue
+		}
+		r := f.chains.rectangleAt(f.position, f.n)
+		f.n = r.Rows * r.Cols
+		if r.Cols < leastChainedCols {
+			f.runLoops()
+		} else {
+			f.runStages(r)
+		}
+	}
+	f.position, f.n, f.done = position, n, 0
+}
+
+// runLoops computes the present block with one loop for each term.
+func (f *frame[T]) runLoops() {
 	for i := range f.Terms {
 		if p := f.slots[i].place; p == inRegister || p == inOutput {
 			f.compute(i)
@@ -163,7 +184,7 @@ func (f *frame[T]) evaluate(position, n int) {
 	}
 }
 
-func (f *frame[T]) register(i int32) []T { return f.scratch[int(i)*int(f.block):][:f.n] }
+func (f *frame[T]) register(i int32) []T { return f.scratch[int(i)*int(f.block)+f.done:][:f.n] }
 
 // spareBools returns room for a block of bools.
 func (f *frame[T]) spareBools() []bool {

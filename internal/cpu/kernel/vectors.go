@@ -35,6 +35,9 @@ func exactOp[T Float](f ir.Func) simd.Op {
 	return exactOps[f]
 }
 
+// ChainOp returns the step of a simd.Chain that computes f, or zero if there is none.
+func ChainOp(f ir.Func) simd.Op { return choose(exactOps[f].Chains(), exactOps[f], 0) }
+
 // withVerifiedFunctions adds the vector Exp, Tanh and Sigmoid of float32s to t, each if it gives the scalar function's bits
 // on some samples. They repeat the arithmetic of math32, which another version of that may change. Tanh is left out
 // wherever the compiler may fuse, since that changes math32's Tanh too rarely for samples to show.

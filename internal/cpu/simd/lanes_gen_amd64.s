@@ -6276,7 +6276,7 @@ DATA operations<>+1440(SB)/8, $Greatest32<>(SB)
 DATA operations<>+1448(SB)/8, $Greatest64<>(SB)
 DATA operations<>+1488(SB)/8, $Total32<>(SB)
 DATA operations<>+1496(SB)/8, $Total64<>(SB)
-GLOBL operations<>(SB), RODATA, $1536
+GLOBL operations<>(SB), RODATA, $1632
 
 // func lanes(entry uintptr, dst, a, b unsafe.Pointer, n int) int
 TEXT ·lanes(SB), NOSPLIT, $0-48

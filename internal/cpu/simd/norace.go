@@ -2,6 +2,8 @@
 
 package simd
 
+const hasRaceDetector = false
+
 // Reads does nothing without the race detector.
 func Reads[T any]([]T) {}
 

@@ -35,7 +35,12 @@ const (
 	toBools
 	Greatest // folds a's vectors into the one of dst, ignoring NaNs
 	Total    // likewise, by adding them in any order
+	Read     // starts a Chain's value from its operand
+	Write    // copies a Chain's value to its operand
 )
 
 // binaryOps has a bit for each operation that takes two operands.
 const binaryOps uint64 = 1<<Add | 1<<Sub | 1<<Mul | 1<<Div | 1<<Min | 1<<Max | 1<<Lt | 1<<Lte | 1<<Gt | 1<<Gte | 1<<Eq | 1<<Ne | 1<<Where | 1<<AddProduct
+
+// chainOps has a bit for each that can be a step of a Chain.
+const chainOps uint64 = 1<<Add | 1<<Sub | 1<<Mul | 1<<Div | 1<<Min | 1<<Max | 1<<Lt | 1<<Lte | 1<<Gt | 1<<Gte | 1<<Eq | 1<<Ne | 1<<Where | 1<<Neg | 1<<Abs | 1<<Sqrt | 1<<Read | 1<<Write

@@ -4,6 +4,8 @@ package simd
 
 import "runtime"
 
+const hasRaceDetector = true
+
 // Reads tells the race detector, which cannot see into assembly, that s is read.
 func Reads[T any](s []T) { runtime.RaceReadRange(start(s), len(s)*sizeOf[T]()) }
 

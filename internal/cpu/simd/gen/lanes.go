@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// operation describes an elementwise operation. Exactly one of binary, unary, custom and fold is set.
+// operation describes an elementwise operation. One of binary, unary, custom and fold is set, unless only a chain has it.
 type operation struct {
 	name, doc string
 	binary    func(f *formula, x, y value) value
@@ -15,6 +15,7 @@ type operation struct {
 	custom    func(f *formula) // it loads and stores for itself
 	fold      string           // the instruction with which it accumulates vectors into one
 	only32    bool             // it is for float32 alone
+	chains    bool             // it can be a step of a chain
 }
 
 func comparison(predicate int) func(f *formula, x, y value) value {
@@ -22,26 +23,26 @@ func comparison(predicate int) func(f *formula, x, y value) value {
 }
 
 var operations = []operation{
-	{name: "Add", binary: (*formula).add},
-	{name: "Sub", binary: (*formula).sub},
-	{name: "Mul", binary: (*formula).mul},
-	{name: "Div", binary: (*formula).div},
-	{name: "Min", binary: (*formula).atMost},
-	{name: "Max", binary: (*formula).atLeast},
-	{name: "Lt", binary: comparison(less)},
-	{name: "Lte", binary: func(f *formula, x, y value) value { return comparison(atLeast)(f, y, x) }},
-	{name: "Gt", binary: comparison(greater)},
-	{name: "Gte", binary: comparison(atLeast)},
-	{name: "Eq", binary: comparison(equal)},
-	{name: "Ne", binary: comparison(notEqual)},
-	{name: "Where", binary: func(f *formula, x, y value) value { return f.and(f.is(x, notEqual, f.number(0)), y) }},
+	{name: "Add", chains: true, binary: (*formula).add},
+	{name: "Sub", chains: true, binary: (*formula).sub},
+	{name: "Mul", chains: true, binary: (*formula).mul},
+	{name: "Div", chains: true, binary: (*formula).div},
+	{name: "Min", chains: true, binary: (*formula).atMost},
+	{name: "Max", chains: true, binary: (*formula).atLeast},
+	{name: "Lt", chains: true, binary: comparison(less)},
+	{name: "Lte", chains: true, binary: func(f *formula, x, y value) value { return comparison(atLeast)(f, y, x) }},
+	{name: "Gt", chains: true, binary: comparison(greater)},
+	{name: "Gte", chains: true, binary: comparison(atLeast)},
+	{name: "Eq", chains: true, binary: comparison(equal)},
+	{name: "Ne", chains: true, binary: comparison(notEqual)},
+	{name: "Where", chains: true, binary: func(f *formula, x, y value) value { return f.and(f.is(x, notEqual, f.number(0)), y) }},
 
-	{name: "Neg", unary: func(f *formula, x value) value { return f.do("VXORP?", x, f.signBit()) }},
-	{name: "Abs", unary: func(f *formula, x value) value { return f.unless(f.signBit(), x) }},
+	{name: "Neg", chains: true, unary: func(f *formula, x value) value { return f.do("VXORP?", x, f.signBit()) }},
+	{name: "Abs", chains: true, unary: func(f *formula, x value) value { return f.unless(f.signBit(), x) }},
 	{name: "Sign", unary: func(f *formula, x value) value {
 		return f.choose(f.is(x, greater, f.number(0)), f.number(1), f.choose(f.is(x, less, f.number(0)), f.number(-1), x))
 	}},
-	{name: "Sqrt", unary: func(f *formula, x value) value { return f.do("VSQRTP?", x) }},
+	{name: "Sqrt", chains: true, unary: func(f *formula, x value) value { return f.do("VSQRTP?", x) }},
 
 	{name: "Exp", doc: "of float32s, with stock's bits; it stops at a vector with a NaN or anything over 88", only32: true, unary: func(f *formula, x value) value {
 		f.stopIf(f.is(x, notAtMost, f.number(88)))
@@ -71,6 +72,9 @@ var operations = []operation{
 
 	{name: "Greatest", doc: "folds a's vectors into the one of dst, ignoring NaNs", fold: "VMAXP?"},
 	{name: "Total", doc: "likewise, by adding them in any order", fold: "VADDP?"},
+
+	{name: "Read", doc: "starts a Chain's value from its operand", chains: true},
+	{name: "Write", doc: "copies a Chain's value to its operand", chains: true},
 }
 
 // forms are the three entries that each operation has in the table: for two vectors, a vector and a number, and a number and a vector.
@@ -79,12 +83,15 @@ var forms = []string{"", "ByNumber", "OfNumber"}
 // operationNames returns the source of ops_gen.go.
 func operationNames() []byte {
 	var b strings.Builder
-	var binary []string
+	var binary, chained []string
 	b.WriteString(banner + "package simd\n\n// The operations. Those that ir.Func has too mean the same.\nconst (\n")
 	for i, op := range operations {
 		b.WriteString(op.name)
 		if op.binary != nil {
 			binary = append(binary, "1<<"+op.name)
+		}
+		if op.chains {
+			chained = append(chained, "1<<"+op.name)
 		}
 		if i == 0 {
 			b.WriteString(" Op = iota + 1")
@@ -94,7 +101,9 @@ func operationNames() []byte {
 		}
 		b.WriteByte('\n')
 	}
-	return []byte(b.String() + ")\n\n// binaryOps has a bit for each operation that takes two operands.\nconst binaryOps uint64 = " + strings.Join(binary, " | ") + "\n")
+	b.WriteString(")\n\n// binaryOps has a bit for each operation that takes two operands.\nconst binaryOps uint64 = " + strings.Join(binary, " | ") + "\n")
+	b.WriteString("\n// chainOps has a bit for each that can be a step of a Chain.\nconst chainOps uint64 = " + strings.Join(chained, " | ") + "\n")
+	return []byte(b.String())
 }
 
 // lanes returns the assembly of the elementwise operations.
@@ -127,10 +136,7 @@ TEXT ·lanes(SB), NOSPLIT, $0-48
 	transposition(out, 8)
 	columns(out)
 	widenings(out)
-	out.WriteByte('\n')
-	for _, bits := range slices.Sorted(maps.Keys(out.constants)) {
-		out.printf("DATA x%[1]s<>(SB)/8, $0x%[1]s\nGLOBL x%[1]s<>(SB), RODATA|NOPTR, $8\n", bits)
-	}
+	out.writeConstants()
 	return out.Bytes()
 }
 
@@ -148,8 +154,10 @@ func (op operation) write(out *file, form, size int) string {
 		f.store(op.unary(f, f.load("SI", true)))
 	case op.custom != nil:
 		op.custom(f)
-	default:
+	case op.fold != "":
 		return fold(out, name, op.fold)
+	default:
+		return ""
 	}
 	return f.write(name)
 }
@@ -217,4 +225,12 @@ func transposition(f *file, size int) {
 	f.line("JNZ loop")
 	f.line("VZEROUPPER")
 	f.line("RET")
+}
+
+// writeConstants writes the numbers that the file's formulas use.
+func (f *file) writeConstants() {
+	f.WriteByte('\n')
+	for _, bits := range slices.Sorted(maps.Keys(f.constants)) {
+		f.printf("DATA x%[1]s<>(SB)/8, $0x%[1]s\nGLOBL x%[1]s<>(SB), RODATA|NOPTR, $8\n", bits)
+	}
 }

@@ -65,6 +65,7 @@ func main() {
 		"lanes_gen_amd64.s":       lanes(),
 		"tiles_gen_amd64.s":       tiles(),
 		"convolution_gen_amd64.s": convolution(),
+		"chain_gen_amd64.s":       chain(),
 		"depthwise_gen_amd64.s":   depthwise(),
 	}
 	for name, text := range files {
