@@ -59,6 +59,7 @@ func (l BatchNorm) Build(c Context, in []*ir.View) (Result, error) {
 		return c.reshaped(f.Value(sum), x.Shape[1])
 	}
 	r, unbiased := n.result(in[1], in[2]), float64(n.count())/float64(n.count()-1)
+	r.Backward = func(dy ir.View, wanted []bool) []ir.View { return n.batchGradients(dy, in[1], in[2], wanted) }
 	r.Updates = map[int]ir.View{meanOperand: moved(mean, 1, n.means...), varianceOperand: moved(variance, unbiased, batchVariance)}
 	return r, nil
 }
@@ -85,11 +86,24 @@ func (n *norm) count() int {
 	return count
 }
 
-// average returns the mean of a term along the norm's axes.
-func (n *norm) average(term func(*build.Formula) ir.Ref) ir.View {
+// sum adds a term along the norm's axes. A batch norm visits channel-major images a channel at a time, so that they stream.
+func (n *norm) sum(term func(*build.Formula) ir.Ref) ir.View {
 	f := n.Like(n.x)
-	sum := f.Sum(term(f), n.axes...)
-	f = n.Like(sum)
+	t := term(f)
+	if len(f.Shape) != 4 || n.axes[0] != 0 || !build.IsChannelMajor(n.x) {
+		return f.Sum(t, n.axes...)
+	}
+	f.PermuteInputs([]int{1, 0, 2, 3})
+	f.Shape = build.SwapBatchAndChannels(n.x).Shape
+	return n.reshaped(f.Sum(t, 1, 2, 3), n.parameterShape...)
+}
+
+// average returns the mean of a term along the norm's axes.
+func (n *norm) average(term func(*build.Formula) ir.Ref) ir.View { return n.divided(n.sum(term)) }
+
+// divided returns sums along the norm's axes, divided by the number of their terms.
+func (n *norm) divided(sum ir.View) ir.View {
+	f := n.Like(sum)
 	return f.Value(f.Div(f.Read(sum), f.Count(n.count())))
 }
 
@@ -161,4 +175,24 @@ func (n *norm) gradient(given func(*build.Formula) ir.Ref) ir.View {
 		g = f.Sub(g, f.Mul(n.normalised(f), f.Read(projection)))
 	}
 	return f.Value(f.Mul(g, f.Read(n.factor)))
+}
+
+// batchGradients is the Backward of a batch norm in training. Its scale is the same throughout each
+// sum, so the two sums that are the gradients of the bias and the scale also serve for that of x.
+func (n *norm) batchGradients(dy ir.View, scale, bias *ir.View, wanted []bool) []ir.View {
+	ofBias := n.sum(func(f *build.Formula) ir.Ref { return f.Read(dy) })
+	ofScale := n.sum(func(f *build.Formula) ir.Ref { return f.Mul(n.normalised(f), f.Read(dy)) })
+	return separately(
+		func(ir.View) ir.View {
+			f := n.Like(n.x)
+			g := f.Mul(n.normalised(f), f.Read(n.divided(ofScale)))
+			g = f.Sub(f.Read(dy), f.Add(g, f.Read(n.divided(ofBias))))
+			if scale != nil {
+				g = f.Mul(g, f.Read(n.parameter(scale)))
+			}
+			return f.Value(f.Mul(g, f.Read(n.factor)))
+		},
+		func(ir.View) ir.View { return n.reshaped(ofScale, scale.Shape...) },
+		func(ir.View) ir.View { return n.reshaped(ofBias, bias.Shape...) },
+	)(dy, wanted)
 }
