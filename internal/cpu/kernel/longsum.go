@@ -138,10 +138,14 @@ func (l *LongSums) Add(p *Path, position int, block []float32) {
 
 // addRows adds each of so many rows of x to its own sum, starting with sums[at].
 func (l *LongSums) addRows(at, rows int, x []float32) {
-	if l.accuracy != ir.Accurate {
-		addRows(false, l.sums[at:][:rows], x)
-	}
 	width := len(x) / rows
+	if l.accuracy == ir.Accurate { // nothing is checked, so neither stock's sums nor the magnitudes are needed
+		for row := range rows {
+			l.wide[at+row] += simd.SumInFloat64(x[row*width:][:width])
+		}
+		return
+	}
+	addRows(false, l.sums[at:][:rows], x)
 	for row := range rows {
 		w := wideSum{l.wide[at+row], l.magnitudes[at+row]}
 		w.addAll(x[row*width:][:width])

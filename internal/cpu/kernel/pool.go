@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
 // area is the rows and columns of a plane that a window with no dilation covers.
@@ -17,6 +18,9 @@ func areaAt(w *ir.Window, in Plane, down, across int) area {
 // MaxPool carries out ir.MaxPool for one plane. winners may be nil. As on stock, a
 // NaN loses to any number, and a window of padding alone gives the least finite one.
 func MaxPool[T Float](dst []T, winners []int32, plane []T, w *ir.Window, in Plane) {
+	if singles, ok := any(dst).([]float32); ok && maxPoolVectors(singles, winners, any(plane).([]float32), w, in) {
+		return
+	}
 	if w.Size == [2]int{2, 2} && w.Pad == [2]int{} && areaAt(w, in, w.Places[0]-1, w.Places[1]-1).size() == 4 && maxPool2x2(dst, winners, plane, w, in[1]) {
 		return
 	}
@@ -40,6 +44,19 @@ func MaxPool[T Float](dst []T, winners []int32, plane []T, w *ir.Window, in Plan
 }
 
 func (a area) size() int { return max(a.bottom-a.top, 0) * max(a.right-a.left, 0) }
+
+// maxPoolVectors is MaxPool with vector instructions. It reports false, and does nothing, if the window does not suit them.
+func maxPoolVectors(dst []float32, winners []int32, plane []float32, w *ir.Window, in Plane) bool {
+	p := simd.Pooling{Width: in[1], Left: -w.Pad[1], Cols: w.Size[1], Stride: w.Stride[1], Places: w.Places[1]}
+	if !p.Suits(w.Size[0]) {
+		return false
+	}
+	for down := range w.Places[0] {
+		a, at := areaAt(w, in, down, 0), down*p.Places
+		p.Max(dst[at:], winners[min(at, len(winners)):], plane, a.top, a.bottom)
+	}
+	return true
+}
 
 // maxPool2x2 is MaxPool for a window of 2 by 2 that never meets padding. It has no branch that depends on the
 // numbers. It reports false if one of those may be a NaN, and its results are then not to be used.

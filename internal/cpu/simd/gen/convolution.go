@@ -14,14 +14,25 @@ func convolution() []byte {
 	}
 	dispatcher(f, "indexedTiles", "IndexedTile", tiles)
 	dispatcher(f, "sample", "Sampling", samplers)
-	for _, size := range []int{4, 8} { // the number of the element that each 32 bits of a vector belong to
-		f.WriteByte('\n')
-		for i := range 8 {
-			f.printf("DATA lanes%d<>+%d(SB)/4, $%d\n", size, 4*i, 4*i/size)
-		}
-		f.printf("GLOBL lanes%d<>(SB), RODATA, $32\n", size)
-	}
+	laneNumbers(f, 4)
+	laneNumbers(f, 8)
 	return f.Bytes()
+}
+
+// laneNumbers writes a vector that holds, in each 32 bits, the number of the element of the given size that they belong to.
+func laneNumbers(f *file, size int) {
+	f.WriteByte('\n')
+	for i := range 8 {
+		f.printf("DATA lanes%d<>+%d(SB)/4, $%d\n", size, 4*i, 4*i/size)
+	}
+	f.printf("GLOBL lanes%d<>(SB), RODATA, $32\n", size)
+}
+
+// broadcast repeats a 32-bit integer throughout a vector register. It overwrites AX.
+func (f *file) broadcast(source string, register int) {
+	f.line("MOVL %s, AX", source)
+	f.line("VMOVD AX, X%d", register)
+	f.line("VPBROADCASTD X%[1]d, Y%[1]d", register)
 }
 
 // dispatcher writes a Go function that calls one of the symbols, with a pointer to its arguments in DI.
@@ -125,15 +136,10 @@ func indexedTile(f *file, vectors int) string {
 // Y0 holds the source's column for each lane. It and the width, in Y14, are offset by 2³¹, so that one signed comparison checks both ends.
 func sampler(f *file, step int) string {
 	symbol := f.text(fmt.Sprintf("sample%dBy%d", 8*f.size, step))
-	broadcast := func(source string, register int) {
-		f.line("MOVL %s, AX", source)
-		f.line("VMOVD AX, X%d", register)
-		f.line("VPBROADCASTD X%[1]d, Y%[1]d", register)
-	}
-	broadcast("$0x80000000", 12)
-	broadcast("Sampling_Left(DI)", 13)
-	broadcast("Sampling_Width(DI)", 14)
-	broadcast(fmt.Sprint("$", 32/f.size), 15)
+	f.broadcast("$0x80000000", 12)
+	f.broadcast("Sampling_Left(DI)", 13)
+	f.broadcast("Sampling_Width(DI)", 14)
+	f.broadcast(fmt.Sprint("$", 32/f.size), 15)
 	f.line("VPADDD lanes%d<>(SB), Y13, Y13", f.size)
 	f.line("VPADDD Y12, Y13, Y13")
 	f.line("VPADDD Y12, Y14, Y14")

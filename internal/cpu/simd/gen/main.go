@@ -63,6 +63,7 @@ func main() {
 	files := map[string][]byte{
 		"ops_gen.go":              names,
 		"lanes_gen_amd64.s":       lanes(),
+		"pooling_gen_amd64.s":     pooling(),
 		"tiles_gen_amd64.s":       tiles(),
 		"convolution_gen_amd64.s": convolution(),
 		"chain_gen_amd64.s":       chain(),
