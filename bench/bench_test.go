@@ -12,7 +12,7 @@ import (
 
 // BenchmarkWorkloads runs tensortidy's variants of each workload in this process, for profiling.
 func BenchmarkWorkloads(b *testing.B) {
-	for _, w := range slices.Concat(chains(), trainings(""), costs()) {
+	for _, w := range slices.Concat(chains(), arrays(""), trainings(""), costs()) {
 		for i, v := range w.Variants {
 			if i != 1 && v.Tolerance == 0 {
 				continue
@@ -33,6 +33,7 @@ func BenchmarkWorkloads(b *testing.B) {
 
 func TestEveryWorkloadGivesTheSameResultsOnEveryVariant(t *testing.T) {
 	small := []benchmark{chain{size: 1000}.benchmark("chain", 1, goal{}), chain{size: 1000, sweep: true, objects: 10}.benchmark("sweep", 1, goal{})}
+	small = append(small, kMeans(500, 8, 5).againstStock(), handWrittenMLP(16, 20, 12, 12, 5).againstStock())
 	if !testkit.Race { // under which they take minutes
 		small = append(small, trainings("")...)
 	}

@@ -58,10 +58,11 @@ func main() {
 	pattern := flag.String("run", "", "measure only what matches this regular expression")
 	asJSON := flag.Bool("json", false, "print JSON, with every sample")
 	python := flag.String("pytorch", "", "a Python that has PyTorch, to train the networks with that too")
+	numpy := flag.String("numpy", "", "a Python that has NumPy, to run the tensor code with that too")
 	flag.Parse()
 	serveModelJob()
 	models := fullModelSuite(*python, *rounds)
-	benchmarks := slices.Concat(chains(), trainings(*python), budgets(), costs(), []benchmark{models.concurrentCalls()})
+	benchmarks := slices.Concat(chains(), arrays(*numpy), trainings(*python), budgets(), costs(), []benchmark{models.concurrentCalls()})
 	var workloads []harness.Workload
 	for _, b := range benchmarks {
 		workloads = append(workloads, b.Workload)
