@@ -23,6 +23,8 @@ func Fold[T Float](f ir.Fold, fast bool, dst []T, p *Path, position int, block [
 				Fill(sums, choose(f == ir.Sum, T(math.Copysign(0, -1)), 0)) // -0 + x is x
 			}
 			addRows(fast, sums, x)
+		case r.Col == 0 && (r.Row == 1 || r.Rows == 1) && !f.IsSum():
+			foldExtremes(f, isFirst, dst[r.At:][:r.Rows], x)
 		default:
 			for row := range r.Rows {
 				foldRow(f, fast, isFirst && (row == 0 || r.Row != 0), dst[r.At+row*r.Row:][:1+(r.Cols-1)*r.Col], x[row*r.Cols:][:r.Cols], r.Col)

@@ -4,7 +4,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -35,8 +34,11 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 	if to != nil && b.Live() {
 		attachNew(b, to)
 	}
-	if to == nil || from == nil || Plain(to) && Plain(from) || strided(from) == nil {
+	if to == nil || from == nil || strided(from) == nil {
 		return std.Memcpy(dst, src)
+	}
+	if Plain(to) && Plain(from) {
+		return copyData(to, from)
 	}
 	switch caller, above := callerName(2), callerName(3); {
 	case caller == inTensor+"(*Dense).Clone" && above == inTensor+"(*Dense).TensorMul":
@@ -47,12 +49,21 @@ func (e *Engine) Memcpy(dst, src tensor.Memory) error {
 		// Transpose gives a vector a stride of 1, and moves nothing.
 		return repack(to, ir.Whole(0, from.Shape()), from.Raw, viewAs(from, from.Shape()))
 	case caller == inTensor+"(*Dense).CopyTo" || laidOutAlike(to, from): // CopyTo is meant to copy the data as it lies
-		return std.Memcpy(dst, src)
+		return copyData(to, from)
 	}
 	tracker.Scratch(int64(len(from.Raw)), func(scratch []byte) { // the two may overlap
-		copy(scratch, from.Raw)
-		kernel.Copy(int(to.Dtype().Size()), to.Raw, viewAs(to, to.Shape()), scratch, viewAs(from, to.Shape()))
+		copyBytes(scratch, from.Raw)
+		copyView(int(to.Dtype().Size()), to.Raw, viewAs(to, to.Shape()), scratch, viewAs(from, to.Shape()))
 	})
+	return nil
+}
+
+// copyData copies the data of a strided tensor as it lies. It leaves to stock whatever is unusual.
+func copyData(to, from *tensor.Dense) error {
+	if to.Dtype() != from.Dtype() || len(to.Raw) != len(from.Raw) || overlap(to, from) {
+		return std.Memcpy(to, from)
+	}
+	copyBytes(to.Raw, from.Raw)
 	return nil
 }
 
@@ -63,7 +74,7 @@ func repack(d *tensor.Dense, to ir.View, src []byte, from ir.View) error {
 	if err := back(d, int64(from.Size()*size), true); err != nil {
 		return err
 	}
-	kernel.Copy(size, d.Raw, to, src, from)
+	copyView(size, d.Raw, to, src, from)
 	old.Dispose()
 	return nil
 }

@@ -48,7 +48,7 @@ const (
 // elementwise is one call of an elementwise operation. It takes the first route that fits:
 //
 //   - onSlices, if it has a kernel and all its tensors are plain and do not clash.
-//   - onPlain, which is stock's loop, on the same terms and with options that stock gets right.
+//   - onPlain, which is stock's loop, on the same terms and with options that stock gets right, unless it is large and has a kernel.
 //   - asStock, if a tensor is masked, sparse or empty, or the operands do not match.
 //   - mapStrided, if it has a kernel.
 //   - stock's loop over strides, for arithmetic in place, which so needs no copy.
@@ -125,10 +125,9 @@ func (c *elementwise) evaluate(run stockFunc, opts []tensor.FuncOpt) (tensor.Ten
 	if x, y, to, ok := c.plainTensors(); ok {
 		hasKernel := c.kernel != none && isFloat(x)
 		switch {
-		case hasKernel && c.isWorthThreads():
-			return c.mapStrided()
 		case hasKernel && (c.family != comparison || c.resultType() == x.Dtype()) && !c.fuses():
 			return checked(c.onSlices(x, y, to))
+		case hasKernel && isLarge(c.cycles(x.Size())): // mapStrided has vector code for bools, and threads
 		case c.suitsStock(y, to):
 			return c.onPlain(run, x, to, opts)
 		}

@@ -66,7 +66,7 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 	if size == 0 {
 		return make(bareMemory, 0), nil
 	}
-	b, mem, err := tracker.Alloc(tracker.Request{Size: size})
+	b, mem, err := tracker.Alloc(tracker.Request{Size: size, Dirty: size >= leastDirty && isOverwritten()})
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +74,19 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 		noteDecoded(b, mem)
 	}
 	return bareMemory(mem), nil
+}
+
+// leastDirty is the size from which clearing a buffer takes longer than asking isOverwritten.
+const leastDirty = 64 << 10
+
+// isOverwritten reports whether the function that called Alloc, which calls this, goes on to write all of the buffer.
+func isOverwritten() bool {
+	const pastMakeArray, pastRecycledDense = 3, 5
+	if callerName(pastMakeArray) == inTensor+"(*Dense).Clone" {
+		return true
+	}
+	name := callerName(pastRecycledDense)
+	return name == inTensor+"(*Dense).MatMul" || name == inTensor+"(*Dense).SafeT"
 }
 
 // Memset fills a tensor.

@@ -105,7 +105,7 @@ func pack(d *tensor.Dense) (*tensor.Dense, error) {
 func gather(d *tensor.Dense, from ir.View, shape tensor.Shape) (*tensor.Dense, error) {
 	r, err := Result(d.Dtype(), shape, true)
 	if err == nil {
-		kernel.Copy(int(d.Dtype().Size()), r.Raw, ir.Whole(0, from.Shape), d.Raw, from)
+		copyView(int(d.Dtype().Size()), r.Raw, ir.Whole(0, from.Shape), d.Raw, from)
 	}
 	return r, err
 }

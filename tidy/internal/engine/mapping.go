@@ -5,9 +5,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
@@ -98,22 +96,5 @@ func (m *mapping) apply(op operation, a, b ir.Ref) ir.Ref {
 
 func (m *mapping) run(result ir.Ref, out ir.View) error {
 	m.Results = []ir.Ref{result}
-	values, memory := make([]ir.Value, len(m.tensors)), make([]backend.Memory, len(m.tensors))
-	for i, d := range m.tensors {
-		memory[i].Bytes = d.Raw
-		switch d.Dtype() { // Prepare refuses a value that is left with no type
-		case tensor.Float32:
-			values[i].Type = ir.Float32
-		case tensor.Float64:
-			values[i].Type = ir.Float64
-		case tensor.Bool:
-			values[i].Type = ir.Bool
-		}
-	}
-	p := ir.Program{Values: values}
-	k, err := host.Backend{}.Prepare(values, new(p.NewInstr(ir.Map{Expr: m.Expr}, []ir.View{out}, m.inputs...)))
-	if err != nil {
-		return err
-	}
-	return k.Run(memory)
+	return runOnHost(ir.Map{Expr: m.Expr}, m.tensors, out, m.inputs...)
 }

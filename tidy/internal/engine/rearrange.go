@@ -7,7 +7,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/tracker"
 )
 
@@ -31,15 +30,15 @@ func (*Engine) Transpose(a tensor.Tensor, strides []int) error {
 		// Any but the copy that tensor.Transpose has just made may outlive the current scope.
 		if callerName(2) != inTensor+"Transpose" || repack(d, to, d.Raw, from) != nil {
 			data := make([]byte, d.Size()*size)
-			kernel.Copy(size, data, to, d.Raw, from)
+			copyView(size, data, to, d.Raw, from)
 			detach(d, data)
 		}
 		markContiguous(d)
 		return nil
 	}
 	tracker.Scratch(int64(len(d.Raw)), func(scratch []byte) {
-		copy(scratch, d.Raw)
-		kernel.Copy(size, d.Raw, to, scratch, from)
+		copyBytes(scratch, d.Raw)
+		copyView(size, d.Raw, to, scratch, from)
 	})
 	return nil
 }
@@ -50,12 +49,17 @@ func interleave(shape tensor.Shape, outer int, parts []*tensor.Dense) (*tensor.D
 	if err != nil {
 		return nil, err
 	}
-	rest := r.Raw
-	for i := range outer {
-		for _, p := range parts {
-			chunk := len(p.Raw) / outer
-			rest = rest[copy(rest, p.Raw[i*chunk:(i+1)*chunk]):]
-		}
+	size := 1
+	if movable(r) {
+		size = int(r.Dtype().Size())
+	}
+	round, offset := len(r.Raw)/size/outer, 0
+	for _, p := range parts {
+		chunk := len(p.Raw) / size / outer
+		chunks := []int{outer, chunk}
+		to := ir.View{Offset: offset, Shape: chunks, Strides: []int{round, 1}}
+		copyView(size, r.Raw, to, p.Raw, ir.View{Shape: chunks, Strides: []int{chunk, 1}})
+		offset += chunk
 	}
 	return r, nil
 }
@@ -182,7 +186,7 @@ func repeat(o options, t tensor.Tensor, axis int, repeats []int) (tensor.Tensor,
 	size, inner := int(d.Dtype().Size()), ir.Size(shape[max(axis, 0)+1:])
 	if len(repeats) == 1 {
 		from := ir.View{Shape: []int{d.Size() / inner, repeats[0], inner}, Strides: []int{inner, 0, 1}}
-		kernel.Copy(size, r.Raw, ir.Whole(0, from.Shape), d.Raw, from)
+		copyView(size, r.Raw, ir.Whole(0, from.Shape), d.Raw, from)
 	} else {
 		rest, width := r.Raw, inner*size
 		for i := range d.Size() / inner {

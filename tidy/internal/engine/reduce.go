@@ -30,14 +30,14 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 	along = slices.Clone(along) // stock sorts it in place, and a graph's operation may be shared
 	axes := slices.Sorted(slices.Values(along))
 	isWhole := len(along) == 0 || len(along) == a.Dims() && slices.IsSorted(along)
-	if d, ok := a.(*tensor.Dense); ok && d != nil && isWhole && isLongSum(folds, d, d.Size()) {
+	if d, ok := a.(*tensor.Dense); ok && d != nil && isWhole && isLongSum(folds.Last, d, d.Size()) {
 		a = unmasked(a) // stock's Sum ignores a mask too
 	}
 	needsCopy := func(d *tensor.Dense) bool { return isScattered(d) && (!isWhole || d.IsMaterializable() || hasGaps(d)) }
 	return onCopies(needsCopy, nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
 		d := strided(ts[0])
-		if d != nil && isWhole && isLongSum(folds, d, d.Size()) && (len(along) == 0 || slices.Equal(along, ir.Axes(d.Dims()))) {
-			return reduceAxis(ir.Folds{First: folds.Last}, run, Over(d.Dtype(), []int{d.Size()}, d.Raw, Stock), 0)
+		if d != nil && isWhole && hasLoops(d) && (len(along) == 0 || slices.Equal(along, ir.Axes(d.Dims()))) {
+			return checked(reduceAll(folds.Last, d))
 		}
 		if contiguousMany(d) == nil || isWhole || axes[0] < 0 || axes[len(axes)-1] >= d.Dims() || len(slices.Compact(axes)) < len(along) {
 			return stock(o, func() (tensor.Tensor, error) { return run(notAView(ts[0]), along...) }, ts[0])
@@ -57,20 +57,41 @@ func reduce(folds ir.Folds, run reduceFunc, a tensor.Tensor, along []int) (tenso
 	}, a)
 }
 
+// reduceAll reduces d's data, which has no gaps, to a scalar. Like stock, it takes the elements as they lie.
+func reduceAll(fold ir.Fold, d *tensor.Dense) (*tensor.Dense, error) {
+	if isFloat(d) {
+		return reduceFloats(fold, d, []int{d.Size()}, 0)
+	}
+	r, err := Result(d.Dtype(), nil, true)
+	if err == nil {
+		orderedTypes[d.Dtype().Type].total(fold, r.Raw, d.Raw)
+	}
+	return r, err
+}
+
 func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tensor.Tensor, error) {
 	if !isFloat(d) {
 		return alongAnyAxis(d, axis, func(t tensor.Tensor, axis int) (tensor.Tensor, error) { return run(notAView(t), axis) })
 	}
-	shape := slices.Clone(d.Shape())
-	shape[axis] = 1
-	path := kernel.PathOf(ir.Whole(0, shape).Broadcast(d.Shape()))
-	r, err := Result(d.Dtype(), slices.Delete(shape, axis, axis+1), true)
+	return checked(reduceFloats(folds.Along(axis, d.Dims()), d, d.Shape(), axis))
+}
+
+// reduceFloats reduces d's data along one axis of the given shape.
+func reduceFloats(fold ir.Fold, d *tensor.Dense, shape []int, axis int) (*tensor.Dense, error) {
+	r, err := Result(d.Dtype(), slices.Concat(shape[:axis], shape[axis+1:]), true)
 	if err != nil {
 		return nil, err
 	}
-	fold := folds.Along(axis, d.Dims())
+	kept := slices.Clone(shape)
+	kept[axis] = 1
+	if isLarge(int64(d.Size())) {
+		var e ir.Expr
+		e.Results = []ir.Ref{e.Input(0)}
+		return r, runOnHost(ir.Reduce{Expr: e, Fold: fold}, []*tensor.Dense{r, d}, ir.Whole(0, kept), ir.Whole(1, shape))
+	}
+	path := kernel.PathOf(ir.Whole(0, kept).Broadcast(shape))
 	switch {
-	case isLongSum(folds, d, d.Shape()[axis]):
+	case isLongSum(fold, d, shape[axis]):
 		dst := kernel.Elements[float32](r.Raw)
 		sums := kernel.StartLongSums(fold, ir.Checked, dst, 0, len(dst), make([]byte, len(dst)*kernel.LongSumBytes))
 		sums.Add(&path, 0, kernel.Elements[float32](d.Raw))
@@ -86,8 +107,8 @@ func reduceAxis(folds ir.Folds, run reduceFunc, d *tensor.Dense, axis int) (tens
 }
 
 // isLongSum reports whether stock's sum of so many of d's elements can drift too far.
-func isLongSum(folds ir.Folds, d *tensor.Dense, terms int) bool {
-	return folds.First.IsSum() && d.Dtype() == tensor.Float32 && kernel.IsLong[float32](terms, ir.Checked)
+func isLongSum(fold ir.Fold, d *tensor.Dense, terms int) bool {
+	return fold.IsSum() && d.Dtype() == tensor.Float32 && kernel.IsLong[float32](terms, ir.Checked)
 }
 
 // alongAnyAxis runs one of stock's reductions. That steps wrongly along an axis
@@ -139,20 +160,4 @@ func notAView(t tensor.Tensor) tensor.Tensor {
 		return Over(d.Dtype(), d.Shape(), d.Raw, Stock)
 	}
 	return t
-}
-
-// Argmax is StdEng's.
-func (*Engine) Argmax(t tensor.Tensor, axis int) (tensor.Tensor, error) {
-	return position(std.Argmax, t, axis)
-}
-
-// Argmin is StdEng's.
-func (*Engine) Argmin(t tensor.Tensor, axis int) (tensor.Tensor, error) {
-	return position(std.Argmin, t, axis)
-}
-
-func position(run func(tensor.Tensor, int) (tensor.Tensor, error), t tensor.Tensor, axis int) (tensor.Tensor, error) {
-	return onPacked(nil, func(o options, ts []tensor.Tensor) (tensor.Tensor, error) {
-		return stock(o, func() (tensor.Tensor, error) { return run(ts[0], axis) }, ts[0])
-	}, t)
 }

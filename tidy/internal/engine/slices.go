@@ -25,30 +25,57 @@ func (c *elementwise) onSlices(x, y, to *tensor.Dense) (_ *tensor.Dense, err err
 	return to, nil
 }
 
-// isWorthThreads picks the long calls of a slow kernel that write to a target. mapStrided shares those out.
-func (c *elementwise) isWorthThreads() bool {
-	const long = 1 << 12
-	switch c.kernel {
-	case ir.Div, ir.Pow, ir.Exp, ir.Log, ir.Log10:
-		return (c.reuse != nil || c.incr != nil) && c.a.Size() >= long
-	}
-	return false
+// cycles is roughly what the call's kernel takes on so many elements.
+func (op operation) cycles(elements int) int64 {
+	const loadsAndStores = 8
+	return int64(elements) * int64(loadsAndStores+op.kernel.Info().Cost) / 16
 }
 
 func onSlicesOf[T kernel.Float](c *elementwise, x, y, to *tensor.Dense) {
 	dst, a, b := kernel.Elements[T](to.Raw), kernel.Elements[T](x.Raw), kernel.Elements[T](y.Raw)
-	switch c.form {
-	case numberSecond:
-		b = []T{floatOf[T](c.number)}
-	case numberFirst:
-		a = []T{floatOf[T](c.number)}
+	call := sliceCall[T]{operation: c.operation, form: c.form, adds: c.incr != nil}
+	if c.form == numberFirst || c.form == numberSecond {
+		call.number = floatOf[T](c.number)
 	}
-	if c.incr == nil {
-		compute(c.operation, dst, a, b)
+	if isLarge(c.cycles(len(dst))) {
+		call.share(dst, a, b)
 	} else {
-		accumulate(c.operation, dst, a, b)
+		call.run(dst, a, b)
 	}
 }
+
+// sliceCall is an elementwise call, less its tensors.
+type sliceCall[T kernel.Float] struct {
+	operation
+	form   form
+	adds   bool // to the target
+	number T
+}
+
+func (c *sliceCall[T]) run(dst, a, b []T) {
+	switch c.form {
+	case numberSecond:
+		b = []T{c.number}
+	case numberFirst:
+		a = []T{c.number}
+	}
+	if c.adds {
+		accumulate(c.operation, dst, a, b)
+	} else {
+		compute(c.operation, dst, a, b)
+	}
+}
+
+// share is run on several threads. They take whole blocks, so that the same elements always get vector code.
+func (c sliceCall[T]) share(dst, a, b []T) {
+	share((len(dst)+blockLength-1)/blockLength, c.cycles(len(dst)), func(from, to int) {
+		from, to = from*blockLength, min(to*blockLength, len(dst))
+		c.run(dst[from:to], a[from:to], b[from:to])
+	})
+}
+
+// blockLength is how many elements accumulate computes at a time.
+const blockLength = 512
 
 // compute sets dst to op of a and b, either of which may be one number.
 func compute[T kernel.Float](op operation, dst, a, b []T) {
@@ -64,7 +91,7 @@ func compute[T kernel.Float](op operation, dst, a, b []T) {
 
 // accumulate is compute, but adds to dst.
 func accumulate[T kernel.Float](op operation, dst, a, b []T) {
-	var block [512]T
+	var block [blockLength]T
 	for from := 0; from < len(dst); from += len(block) {
 		end := min(from+len(block), len(dst))
 		part := func(operand []T) []T {

@@ -48,8 +48,17 @@ func softmax(op ir.SoftMax, axis int, opts []tensor.FuncOpt, run func() (tensor.
 }
 
 func softmaxOf[T kernel.Float](op ir.SoftMax, r, x, grad *tensor.Dense, axis int) {
-	in := kernel.Elements[T](x.Raw)
-	kernel.SoftMax(op, false, kernel.Elements[T](r.Raw), in, kernel.Elements[T](grad.Raw), x.Shape()[axis], x.Shape()[axis+1:].TotalSize(), in[0])
+	dst, in, grads := kernel.Elements[T](r.Raw), kernel.Elements[T](x.Raw), kernel.Elements[T](grad.Raw)
+	size, inner, first := x.Shape()[axis], x.Shape()[axis+1:].TotalSize(), in[0]
+	cycles := 6 * int64(len(dst))
+	if !isLarge(cycles) {
+		kernel.SoftMax(op, false, dst, in, grads, size, inner, first)
+		return
+	}
+	share(len(dst)/(size*inner), cycles, func(from, to int) {
+		from, to = from*size*inner, to*size*inner
+		kernel.SoftMax(op, false, dst[from:to], in[from:to], grads[from:to], size, inner, first)
+	})
 }
 
 // SoftMax is StdEng's, and does not overflow.

@@ -7,7 +7,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
-	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
 // deliver puts r, a new plain tensor, where the options say. Since the result is whole
@@ -24,7 +23,7 @@ func deliver(o options, first tensor.Tensor, r *tensor.Dense) (tensor.Tensor, er
 	if o.incr != nil {
 		return alive.Add(to, r, inPlace...)
 	}
-	kernel.Copy(int(r.Dtype().Size()), to.Raw, viewAs(to, r.Shape()), r.Raw, viewAs(r, r.Shape()))
+	copyView(int(r.Dtype().Size()), to.Raw, viewAs(to, r.Shape()), r.Raw, viewAs(r, r.Shape()))
 	return to, nil
 }
 

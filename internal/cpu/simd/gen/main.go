@@ -68,6 +68,7 @@ func main() {
 		"convolution_gen_amd64.s": convolution(),
 		"chain_gen_amd64.s":       chain(),
 		"depthwise_gen_amd64.s":   depthwise(),
+		"extremes_gen_amd64.s":    extremes(),
 	}
 	for name, text := range files {
 		if err := os.WriteFile(name, text, 0o644); err != nil {
