@@ -163,7 +163,11 @@ func (g *generator) product() {
 		m, op.TransA = 1, false
 	}
 	op.NoMinusZero = g.target.NoMinusZero && op.Routine == ir.Gemm
-	g.result(op, []int{batch, m, n}, g.matrices(op.TransA, batch, m, k), g.matrices(op.TransB, batch, k, n))
+	factor := func(transposed bool, rows, cols int) ir.View {
+		isFlipped := g.target.OwnsProducts && rows > 1 && cols > 1 && g.upTo(3) == 1
+		return g.matrices(transposed != isFlipped, batch, rows, cols)
+	}
+	g.result(op, []int{batch, m, n}, factor(op.TransA, m, k), factor(op.TransB, k, n))
 }
 
 // window returns a window with a dilation of at most mostDilation, and the shape of the images that it slides over.

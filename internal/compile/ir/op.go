@@ -96,7 +96,8 @@ const (
 // (batch, k, n) and Out[0], which is dense, has (batch, m, n).
 //
 // TransA and TransB say that BLAS is to take that operand as transposed. The rows
-// that BLAS then sees are dense, and do not overlap.
+// that BLAS then sees are dense, and do not overlap. If a back end has OwnsProducts, an
+// operand may be flipped instead: its columns are dense, and the result has the bits that a dense copy of it would give.
 type Product struct {
 	Routine        Routine
 	TransA, TransB bool

@@ -167,8 +167,8 @@ func checkProduct(c *operandChecker) {
 	if op.TransB {
 		b = b.Transposed()
 	}
-	c.require(a.HasDenseRows(), a, "must give BLAS dense rows")
-	c.require(b.HasDenseRows(), b, "must give BLAS dense rows")
+	c.require(a.HasDenseRows() || a.IsFlipped(), a, "must give BLAS dense rows, or be flipped")
+	c.require(b.HasDenseRows() || b.IsFlipped(), b, "must give BLAS dense rows, or be flipped")
 }
 
 // windowed checks images against the array that a window makes of them.

@@ -48,7 +48,7 @@ func TestVerifyChecksTheOperandsOfEveryKind(t *testing.T) {
 		{"v6: f32[4] = convert(v1[4])", "f32", "half16", "must hold numbers"},
 		{"v6: half16[1,3,4] external\nv7: f32[1,2,4] = product(v0[1,2,3], v6)", "f32", "half16", "stored as f32"},
 		{"v6: f32[1,2,4] = product(v0[1,2,3], v0[1,3,4])", "[1,3,4]", "[1,2,4]", "shape [1 3 4]"},
-		{"v6: f32[1,2,4] = product(v0[1,2,3:6,1,2], v0[1,3,4]) TransA", "TransA", "", "dense rows"},
+		{"v6: f32[1,2,4] = product(v0[1,2,3:6,1,2], v0[1,3,4]) TransA", "6,1,2", "6,2,4", "dense rows"},
 		{"v6: f32[1,2,1] = product(v0[1,2,3], v0[1,3,1]) Routine=Gemv", "Gemv", "Inner", "routine"},
 		{"v6: f32[1,2,2,8] = unfold(v0[1,2,3,3])" + window, ",8]", ",4]", "shape [1 2 2 8]"},
 		{"v6: f32[1,2,3,3] = refold(v0[1,2,2,8])" + window, ",8]", ",4]", "shape [1 2 2 8]"},

@@ -156,6 +156,11 @@ func (v View) HasDenseRows() bool {
 	return (cols == 1 || v.Strides[2] == 1) && (rows == 1 || v.Strides[1] >= cols)
 }
 
+// IsFlipped reports whether a batch of matrices, which are not vectors, has dense columns instead of dense rows.
+func (v View) IsFlipped() bool {
+	return v.Shape[1] > 1 && v.Shape[2] > 1 && v.Transposed().HasDenseRows()
+}
+
 // HasDensePlanes reports whether each plane of images, which have four axes, is dense.
 func (v View) HasDensePlanes() bool { return View{Shape: v.Shape[2:], Strides: v.Strides[2:]}.Dense() }
 

@@ -15,8 +15,9 @@ type pass struct {
 // passes are run in this order. To add one, write its function, add its row, and put its cases in testdata/NAME/*.txt.
 var passes = []pass{
 	{"decompose", decompose, nil},
-	{"widen", widen, []string{"decompose"}},
-	{"prune", prune, []string{"decompose", "widen"}},
+	{"flip", flip, []string{"decompose"}},
+	{"widen", widen, []string{"decompose", "flip"}}, // a product that reads a matrix where it lies can widen it too
+	{"prune", prune, []string{"decompose", "flip", "widen"}},
 	{"order", order, []string{"prune"}},                 // a dead reader would keep a value alive
 	{"rematerialise", rematerialise, []string{"order"}}, // which would move the copies back up
 	{"fuse", fuse, []string{"prune", "rematerialise"}},  // the copies are to be fused with their readers

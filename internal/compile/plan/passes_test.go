@@ -67,6 +67,7 @@ func TestTheManualListsThePassesInOrder(t *testing.T) {
 //
 //	lacks=NAME   the back end lacks that instruction
 //	widens       it reads narrow operands
+//	flips        it takes flipped operands
 //	maxinputs=N  it cannot run a fused instruction with more inputs
 //	budget=N     in bytes
 func TestPassesGiveTheExpectedPrograms(t *testing.T) {
@@ -103,6 +104,8 @@ func optionsOf(t *testing.T, args irtest.Args) (o Options) {
 			}
 		case "widens":
 			o.Target.Widens = true
+		case "flips":
+			o.Target.OwnsProducts = true
 		case "maxinputs":
 			o.Fits = func(_ []ir.Value, in *ir.Instr) bool { return len(in.In) <= n }
 		case "budget":

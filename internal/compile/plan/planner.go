@@ -86,6 +86,17 @@ func (p *planner) dataflow() *dataflow {
 	return &p.analysis
 }
 
+// writtenValues reports for each value whether an instruction writes it.
+func (p *planner) writtenValues() []bool {
+	isWritten := make([]bool, len(p.Values))
+	for i := range p.Instrs {
+		for _, out := range p.Instrs[i].Out {
+			isWritten[out.Value] = true
+		}
+	}
+	return isWritten
+}
+
 // setInstrs replaces the program's instructions with a list that was built on p.spareInstrs.
 func (p *planner) setInstrs(instrs []ir.Instr) { p.Instrs, p.spareInstrs = instrs, p.Instrs[:0] }
 

@@ -91,7 +91,7 @@ func updatingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data)
 		}
 		operands := fmt.Sprintf("(v%d, v%d)", recent, early)
 		var temporary string
-		switch r.IntN(14) {
+		switch r.IntN(15) {
 		case 0:
 			fmt.Fprintf(&text, "v%d = map(v%[1]d, v%d) {sub($0, mul($1, 0.5))}\n", external, recent)
 		case 1:
@@ -108,6 +108,8 @@ func updatingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data)
 			temporary = "map" + operands + " {gt($0, $1)}"
 		case 9:
 			temporary = fmt.Sprintf("map(v%d[1,2,2:4,1,2]) {sin($0)}", recent)
+		case 10:
+			temporary = fmt.Sprintf("copy(v%d[1,2,2:4,1,2])", early)
 		default:
 			temporary = "map" + operands + " {tanh(add($0, $1))}"
 		}
@@ -124,7 +126,7 @@ func TestPassesKeepReadsAndWritesOfExternalValuesInOrder(t *testing.T) {
 	r, changes := rand.New(rand.NewPCG(testkit.Seed(t), 1)), map[string]int{}
 	for range testkit.Trials(600) {
 		program, inputs := updatingProgram(t, r)
-		requireSameResults(t, program, inputs, plan.Options{Budget: 1 + 32*r.Int64N(4)}, changes)
+		requireSameResults(t, program, inputs, plan.Options{Target: ir.Capabilities{OwnsProducts: true}, Budget: 1 + 32*r.Int64N(4)}, changes)
 	}
 	requireExercised(t, changes)
 }
@@ -140,7 +142,7 @@ func TestEveryPassChangesSomeRandomProgram(t *testing.T) {
 		_, narrow := backendtest.Narrowed(seed, program, inputs)
 		requireSameResults(t, narrow.Program, narrow.Inputs, plan.Options{Target: target}, changes)
 		program, inputs = updatingProgram(t, r)
-		requireSameResults(t, program, inputs, plan.Options{Budget: 1 + 32*r.Int64N(4)}, changes)
+		requireSameResults(t, program, inputs, plan.Options{Target: ir.Capabilities{OwnsProducts: true}, Budget: 1 + 32*r.Int64N(4)}, changes)
 		idle = slices.DeleteFunc(idle, func(name string) bool { return changes[name] > 0 })
 	}
 	assert.Empty(t, idle, "no random program is changed by these passes, so nothing compares their results: "+

@@ -14,12 +14,7 @@ func widen(p *planner) bool {
 		return false
 	}
 	w := widener{planner: p, kept: p.spareInstrs, converts: map[ir.ID]ir.Instr{}, isStored: map[ir.ID]bool{}}
-	isWritten := make([]bool, len(p.Values))
-	for _, in := range p.Instrs {
-		for _, out := range in.Out {
-			isWritten[out.Value] = true
-		}
-	}
+	isWritten := p.writtenValues()
 	for _, in := range p.Instrs {
 		if w.isWholeWidening(in) && !isWritten[in.In[0].Value] { // a later read might find other numbers
 			w.converts[in.Out[0].Value] = in

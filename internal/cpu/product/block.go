@@ -16,8 +16,7 @@ type Block[T kernel.Float] struct {
 // Run computes the product.
 func (p Block[T]) Run() {
 	if simd.Best != simd.None {
-		j := job[T]{set: simd.Best, fast: true, isSerial: true, accumulates: p.Accumulate, batch: 1, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: p.C}
-		j.run()
+		p.runWithVectors()
 		return
 	}
 	for i := range p.M {
@@ -31,6 +30,16 @@ func (p Block[T]) Run() {
 			p.addDots(sums, p.A.from(i, 0))
 		}
 	}
+}
+
+func (p *Block[T]) runWithVectors() {
+	if t := (thin[T]{fast: true, isSerial: true, accumulates: p.Accumulate, batch: 1, m: p.M, n: p.N, k: p.K, c: p.C}); t.useMatrix(p.A, p.B, nil, nil) {
+		t.run()
+		return
+	}
+	j := job[T]{set: simd.Best, fast: true, isSerial: true, accumulates: p.Accumulate, batch: 1, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: p.C}
+	j.exchangeIfQuicker()
+	j.run()
 }
 
 // addRows adds each dense row of B to sums, times its element of a's first row.

@@ -21,9 +21,12 @@ type job[T kernel.Float] struct {
 	batch, m, n, k int
 	a, b, c        Matrix[T]
 	loadsA, loadsB *loader[T] // nil for an operand that is read in place
+	isExchanged    bool       // it computes the transpose of C, from those of B and A
+	epilogue       kernel.Epilogue
 
 	dots       dots
 	isOneBlock bool // k is not cut into blocks
+	isFlippedB bool // the alignment that counts is that of a dense copy of B
 
 	columns    role
 	images     kernel.Images[T]
@@ -31,9 +34,10 @@ type job[T kernel.Float] struct {
 
 	rows, cols                   partition
 	batchParts                   int
-	mostM, mostN, mostK          int    // of a block
-	scratchA, scratchB, scratchC int    // elements of scratch
-	loadedA, loadedB             int    // and of scratch for the loaders
+	mostM, mostN, mostK          int // of a block
+	scratchA, scratchB, scratchC int // elements of scratch
+	loadedA, loadedB             int // and of scratch for the loaders
+	epilogueBytes                int
 	notFinite                    uint32 // set atomically, and no atomic.Bool since a job is copied
 }
 
@@ -76,6 +80,21 @@ func (j *job[T]) useDotOrder(d dots) {
 	j.dots, j.isOneBlock = d, hasFewBlocks(j.m, j.n)
 }
 
+// exchangeIfQuicker has the job compute the transpose of C, if that saves transposing much of B. Tiles then read B where it lies,
+// as a layer's weights for a few tokens. It changes no bit.
+func (j *job[T]) exchangeIfQuicker() {
+	m, n, k := int64(j.m), int64(j.n), int64(j.k)
+	if j.b.Row != 1 || j.b.Col == 1 || m*(k+n/2) >= n*k {
+		return
+	}
+	if j.dots != noDots {
+		j.dots = alignedByRows
+	}
+	j.isExchanged, j.m, j.n = true, j.n, j.m
+	j.a, j.b, j.c = j.b.Transposed(), j.a.Transposed(), j.c.Transposed()
+	j.loadsA, j.loadsB = j.loadsB.transposed(), j.loadsA.transposed()
+}
+
 func sizeOf[T kernel.Float]() int { return int(unsafe.Sizeof(T(0))) }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
@@ -89,13 +108,18 @@ func (j *job[T]) panel() (lanes, width int) {
 // jobs pools the jobs of each type, so that a product allocates nothing.
 var jobs [simd.NumTypes]sync.Pool
 
+// fromPool returns a job from a pool, or a new one.
+func fromPool[J any](pool *sync.Pool) *J {
+	if j, ok := pool.Get().(*J); ok {
+		return j
+	}
+	return new(J)
+}
+
 // run carries out the job. It reports false if an operand was not finite, and the result may then lack Gonum's bits.
 func (j *job[T]) run() bool {
 	pool := &jobs[simd.TypeOf[T]()]
-	shared, _ := pool.Get().(*job[T])
-	if shared == nil {
-		shared = new(job[T])
-	}
+	shared := fromPool[job[T]](pool)
 	*shared = *j
 	shared.check()
 	shared.divide()
@@ -151,19 +175,29 @@ func (j *job[T]) divide() {
 	}
 }
 
-// chooseBlocks chooses the sizes of the blocks, and returns the bytes of a worker's scratch. A panel of B
-// is to stay in the first-level cache, and the blocks of A and B in the second.
+// chooseBlocks chooses the sizes of the blocks, and returns the bytes of a worker's scratch. A strip of A
+// is to stay in the first-level cache, and the block of B in the second.
 func (j *job[T]) chooseBlocks() int {
-	const panelBytes, blockBytes = 16 << 10, 128 << 10
+	const blockBytes, widest = 192 << 10, 512
 	_, width := j.panel()
-	j.mostK = min(max(panelBytes/sizeOf[T]()/width, 128), j.k)
-	if j.isOneBlock {
-		j.mostK = j.k
+	deepest, tallest := 192, 96
+	if j.isExchanged { // each block of k then transposes the sums twice
+		deepest, tallest = 768, 48
+	}
+	j.mostK = j.k
+	if !j.isOneBlock && j.k > deepest+gonumBlock {
+		j.mostK = evenBlocks(j.k, deepest, gonumBlock)
 	}
 	elements := blockBytes / sizeOf[T]()
-	j.mostN = min(max(min(elements/j.mostK, 512)/width, 1)*width, roundUp(j.cols.each(), width))
-	j.mostM = min(max(min(elements/2/j.mostK, 96)/simd.MostRows, 1)*simd.MostRows, j.rows.each())
+	j.mostN = evenBlocks(j.cols.each(), max(min(elements/j.mostK, widest)/width, 1)*width, width)
+	j.mostM = min(max(min(elements/j.mostK, tallest)/simd.MostRows, 1)*simd.MostRows, j.rows.each())
 	j.scratchB, j.scratchC = j.mostK*pitch[T](j.mostN), j.mostM*width
+	if j.c.Col != 1 || j.dots == alignedByColumns {
+		j.scratchC = j.mostM * j.mostN
+	}
+	if j.epilogue != nil {
+		j.epilogueBytes = roundUp(j.epilogue.ScratchBytes(), 64)
+	}
 	if j.columns == asC {
 		j.mostM = min(max(j.mostM/j.rows.unit, 1)*j.rows.unit, j.m)
 		j.mostN = min(j.mostN, max(elements/j.mostM/width, 1)*width)
@@ -173,7 +207,12 @@ func (j *job[T]) chooseBlocks() int {
 		j.scratchA = j.mostM * pitch[T](j.mostK)
 	}
 	j.loadedA, j.loadedB = j.loadsA.scratchFor(j.mostM, j.mostK), j.loadsB.scratchFor(j.mostK, j.mostN)
-	return int(unsafe.Sizeof(fixedScratch{})) + (j.loadedA+j.loadedB+j.scratchA+j.scratchB+j.scratchC)*sizeOf[T]()
+	return int(unsafe.Sizeof(fixedScratch{})) + j.epilogueBytes + (j.loadedA+j.loadedB+j.scratchA+j.scratchB+j.scratchC)*sizeOf[T]()
+}
+
+// evenBlocks returns the size of the fewest blocks that cover a length. It is a multiple of unit, as is its bound most.
+func evenBlocks(length, most, unit int) int {
+	return partition{length, unit, (length + most - 1) / most}.each()
 }
 
 // packsA reports whether A is transposed, and used often enough to pay for copying it into rows.
@@ -200,7 +239,7 @@ func (j *job[T]) Do(part int, scratch []byte) {
 			continue
 		}
 		// An Inf or a NaN in an operand reaches a whole row or column of C, so checking one of each finds it.
-		if c := w.c.from(i0, j0); !finite(c.Data, j1-j0, 1) || !finite(c.Data, i1-i0, c.Row) {
+		if c := w.c.from(i0, j0); !finite(c.Data, j1-j0, c.Col) || !finite(c.Data, i1-i0, c.Row) {
 			atomic.StoreUint32(&j.notFinite, 1)
 		}
 	}

@@ -2,14 +2,17 @@ package product
 
 import (
 	"math"
+	"sync"
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
+	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
 )
 
-// pieces is a product with a stored operand, which Gonum computes a piece at a time, with the bits that it would give for the whole.
-// No piece is large enough for Gonum to start goroutines, on which a fault in a mapped file would end the process.
+// pieces is a product that Gonum computes a piece at a time, with the bits that it would give for the whole. So an operand may
+// be stored or flipped, and our threads share the work. No piece is large enough for Gonum to start goroutines, on which a
+// fault in a mapped file would end the process.
 type pieces[T kernel.Float] struct {
 	Product[T]
 	lib  BLAS
@@ -21,28 +24,56 @@ type pieces[T kernel.Float] struct {
 	parts      int
 }
 
+// needsPieces reports whether lib cannot take the product whole, or would take a long one on one thread.
+func (p *Product[T]) needsPieces(lib BLAS) bool {
+	const worthSharing = 1 << 16 // products of two elements
+	if p.A.Data == nil || p.B.Data == nil || p.isFlippedA() || p.isFlippedB() {
+		return true
+	}
+	isThin := p.Routine == ir.Gemv || p.Routine == ir.Gemm && min(p.M, p.N) <= mostVectors
+	return IsGonum(lib) && (p.StoredA != nil || p.StoredB != nil || isThin && int64(p.M*p.N)*int64(p.K) >= worthSharing)
+}
+
+// piecesPools pools the jobs of each type, so that a product allocates nothing.
+var piecesPools [simd.NumTypes]sync.Pool
+
 func (p *Product[T]) runInPieces(lib BLAS) {
 	isGemm := p.Routine == ir.Gemm
 	isInOrderOfK := isGemm && (p.TransA || !p.TransB)
-	c := &pieces[T]{
+	c := fromPool[pieces[T]](&piecesPools[simd.TypeOf[T]()])
+	*c = pieces[T]{
 		Product: *p, lib: lib, rows: p.M, cols: p.N, loadDepth: p.K, callDepth: p.K,
 		a: loaderOf(p.StoredA, p.A, p.TransA, !isGemm), b: loaderOf(p.StoredB, p.B, p.TransB, !isInOrderOfK),
 	}
-	const loadElements = 1 << 15
-	if isInOrderOfK || isGemm && !hasFewBlocks(p.M, p.N) { // these are Gonum's own blocks, or blocks make no difference
-		c.rows, c.cols, c.loadDepth, c.callDepth = min(gonumBlock, p.M), min(gonumBlock, p.N), min(loadElements/gonumBlock, p.K), gonumBlock
-	} else {
-		const group = 16 // a multiple of the rows that Gonum's Gemv takes together
-		lines := max(loadElements/p.K/group, 1) * group
-		if c.a != nil {
-			c.rows = min(lines, p.M)
-		}
-		if c.b != nil {
-			c.cols = min(lines, p.N)
-		}
+	if p.isFlippedA() {
+		c.a = unflipping(p.StoredA, p.A, p.TransA, p.M, p.K)
 	}
-	c.parts = team.Parts(c.count(), int(min(int64(p.Batch*p.M*p.N)*int64(p.K)/2, math.MaxInt)))
+	if p.isFlippedB() {
+		c.b = unflipping(p.StoredB, p.B, p.TransB, p.K, p.N)
+	}
+	cycles := int(min(int64(p.Batch*p.M*p.N)*int64(p.K)/2, math.MaxInt))
+	c.chooseSizes(isInOrderOfK, team.Size(cycles))
+	c.parts = team.Parts(c.count(), cycles)
 	team.Run(c, c.parts, (c.a.scratchFor(c.rows, c.loadDepth)+c.b.scratchFor(c.loadDepth, c.cols))*sizeOf[T]())
+	*c = pieces[T]{}
+	piecesPools[simd.TypeOf[T]()].Put(c)
+}
+
+// chooseSizes sets the size of a piece, and how much of k it takes at a time.
+func (c *pieces[T]) chooseSizes(isInOrderOfK bool, workers int) {
+	const loadElements = 1 << 15
+	if isInOrderOfK || c.Routine == ir.Gemm && !hasFewBlocks(c.M, c.N) { // these are Gonum's own blocks, or blocks make no difference
+		c.rows, c.cols, c.loadDepth, c.callDepth = min(gonumBlock, c.M), min(gonumBlock, c.N), min(loadElements/gonumBlock, c.K), gonumBlock
+		return
+	}
+	const group = 16 // a multiple of the rows that Gonum's Gemv takes together
+	lines := func(l *loader[T], length int) int {
+		if l != nil {
+			return min(max(loadElements/c.K/group, 1)*group, length)
+		}
+		return min(partition{length, group, workers}.each(), length)
+	}
+	c.rows, c.cols = lines(c.a, c.M), lines(c.b, c.N)
 }
 
 func (c *pieces[T]) down() int   { return (c.M + c.rows - 1) / c.rows }

@@ -54,9 +54,14 @@ type Product[T kernel.Float] struct {
 
 // Run computes the product. It calls lib, unless that is Gonum and this package's own code is quicker.
 func (p *Product[T]) Run(lib BLAS) {
+	isOurs := IsOurs(lib)
 	switch {
-	case p.Routine == ir.Gemm && p.isFasterThanGonum() && IsOurs(lib) && p.run(simd.Best):
-	case p.A.Data == nil || p.B.Data == nil || (p.StoredA != nil || p.StoredB != nil) && IsGonum(lib):
+	case isOurs && p.runThin():
+	case isOurs && p.Routine == ir.Gemm && p.isFasterThanGonum() && p.run(simd.Best):
+		if p.Fast { // the job has applied the epilogue
+			return
+		}
+	case p.needsPieces(lib):
 		p.runInPieces(lib)
 	default:
 		p.runWith(lib)
@@ -66,10 +71,28 @@ func (p *Product[T]) Run(lib BLAS) {
 	}
 }
 
+// runThin computes the product as a thin job, and reports false if it is none, or if C may not have the bits that it must.
+func (p *Product[T]) runThin() bool {
+	const leastElements = 2048 // of the matrix
+	if !p.Fast && (p.Routine != ir.Gemm || p.TransB && !p.TransA) {
+		return false
+	}
+	t := thin[T]{fast: p.Fast, accumulates: p.Accumulate, batch: p.Batch, m: p.M, n: p.N, k: p.K, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
+	a, b, storedA, storedB := p.A, p.B, p.StoredA, p.StoredB
+	if p.N == 1 {
+		t.m, t.n = p.N, p.M
+		a, b, storedA, storedB = b.Transposed(), a.Transposed(), storedB, storedA
+	}
+	return int64(t.n)*int64(t.k) >= leastElements && t.useMatrix(a, b, storedA, storedB) && !p.isSparse() && (t.run() || p.Accumulate)
+}
+
 // isFasterThanGonum guesses whether our code is quicker. It is not for what Gonum does in about a microsecond, for the
 // shapes on which packing and padding would be most of the work, or for a sparse A, whose zeros Gonum skips.
 func (p *Product[T]) isFasterThanGonum() bool {
 	m, n, k := int64(p.M), int64(p.N), int64(p.K)
+	if p.isFlippedA() || p.isFlippedB() { // Gonum would need a copy
+		return !p.isSparse()
+	}
 	if p.TransB && !p.TransA {
 		return m*n*(k+60) > 16_000 && (k <= 32 || m >= 4 && n >= 6 && m*n >= 128)
 	}
@@ -104,7 +127,16 @@ func (p *Product[T]) run(set simd.Set) bool {
 			return false
 		}
 	}
-	j.loadsA, j.loadsB = loaderOf(p.StoredA, p.A, p.TransA, false), loaderOf(p.StoredB, p.B, p.TransB, j.dots != noDots)
+	if p.Fast { // otherwise C may yet be computed again
+		j.epilogue = p.Epilogue
+	}
+	j.isFlippedB = p.isFlippedB()
+	j.loadsA = loaderOf(p.StoredA, p.A, p.TransA != p.isFlippedA(), false)
+	j.loadsB = loaderOf(p.StoredB, p.B, p.TransB != j.isFlippedB, j.dots != noDots && !j.isFlippedB)
+	if j.isFlippedB && j.loadsB != nil && j.dots != noDots && p.K%sameAlignment != 0 { // its loader cannot skip columns
+		return false
+	}
+	j.exchangeIfQuicker()
 	return j.run() || p.Accumulate
 }
 

@@ -17,11 +17,13 @@ type Stored struct {
 	Offset int // of the operand's first element
 }
 
-// loader copies blocks of a stored operand to scratch. A line is one of the dense rows that BLAS would see.
+// loader copies blocks of a stored operand to scratch. A line is one of its rows or its columns, whichever are dense.
 type loader[T kernel.Float] struct {
 	*Stored
 	row, col, next int
 	isTransposed   bool // its lines are its columns
+
+	flipped *lines[T] // or nil. It is what memory holds of a flipped operand, and the fields above then describe a dense copy of that
 }
 
 // loaderOf returns the loader of an operand, or nil if that can be read in place. s may be nil.
@@ -30,7 +32,15 @@ func loaderOf[T kernel.Float](s *Stored, a Matrix[T], isTransposed, feelsAlignme
 	if s == nil || a.Data != nil && (!feelsAlignment || uintptr(unsafe.Pointer(&s.Bytes[0]))%16 == 0) {
 		return nil
 	}
-	return &loader[T]{s, a.Row, a.Col, a.Next, isTransposed}
+	return &loader[T]{Stored: s, row: a.Row, col: a.Col, next: a.Next, isTransposed: isTransposed}
+}
+
+// transposed makes l the loader of the operand's transpose, and returns it. l may be nil.
+func (l *loader[T]) transposed() *loader[T] {
+	if l != nil {
+		l.row, l.col, l.isTransposed = l.col, l.row, !l.isTransposed
+	}
+	return l
 }
 
 // sameAlignment is a number of elements of any type that fill a multiple of 16 bytes.
@@ -58,9 +68,16 @@ func (l *loader[T]) load(scratch []T, batch, i, j, step, rows, cols int) Matrix[
 		lines, length, distance = cols, rows, l.col*step
 	}
 	data, size, apart := scratch[at%sameAlignment:], int(l.Type.Size), length
-	if distance == length || lines == 1 {
+	switch {
+	case l.flipped != nil:
+		apart = pitch[T](length) + distance%sameAlignment
+		if !l.isTransposed {
+			i, j = j, i
+		}
+		l.flipped.transpose(data, apart, batch, i, length, j, lines)
+	case distance == length || lines == 1:
 		kernel.ReadFloats(data[:lines*length], l.Bytes[at*size:], l.Type)
-	} else {
+	default:
 		apart = pitch[T](length) + distance%sameAlignment
 		for line := range lines {
 			kernel.ReadFloats(data[line*apart:][:length], l.Bytes[(at+line*distance)*size:], l.Type)

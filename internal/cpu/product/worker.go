@@ -16,6 +16,7 @@ type worker[T kernel.Float] struct {
 	c                      Matrix[T]
 	blockA, blockB, blockC []T
 	wideA, wideB           []T // for the loaders
+	forEpilogue            []byte
 
 	order   order
 	orderOf orderKey
@@ -36,11 +37,12 @@ type orderKey struct {
 type span struct{ from, to int }
 
 func (j *job[T]) worker(scratch []byte) worker[T] {
-	rest := kernel.Elements[T](scratch[unsafe.Sizeof(fixedScratch{}):])
+	own := scratch[unsafe.Sizeof(fixedScratch{}):]
+	rest := kernel.Elements[T](own[j.epilogueBytes:])
 	wide, rest := rest[:j.loadedA+j.loadedB], rest[j.loadedA+j.loadedB:]
 	return worker[T]{
 		job: j, fixedScratch: (*fixedScratch)(unsafe.Pointer(&scratch[0])), wideA: wide[:j.loadedA], wideB: wide[j.loadedA:],
-		blockB: rest[:j.scratchB], blockC: rest[j.scratchB:][:j.scratchC], blockA: rest[j.scratchB+j.scratchC:],
+		forEpilogue: own[:j.epilogueBytes], blockB: rest[:j.scratchB], blockC: rest[j.scratchB:][:j.scratchC], blockA: rest[j.scratchB+j.scratchC:],
 	}
 }
 
@@ -62,6 +64,9 @@ func (w *worker[T]) compute(rows, cols span) {
 		w.images.Clear(rows.from, rows.to, cols.from, cols.to)
 	}
 	classes := w.alignmentClasses(alignedByColumns, w.b.Col)
+	if w.isFlippedB {
+		classes = w.alignmentClasses(alignedByColumns, w.k)
+	}
 	for j := cols.from; j < cols.to; j += classes * w.mostN {
 		for class := j; class < min(j+classes, cols.to); class++ {
 			n := min((cols.to-class+classes-1)/classes, w.mostN)
@@ -100,31 +105,63 @@ func (w *worker[T]) block(rows span, j, step, n, k int) {
 			}
 			w.add(c, a, b, (m-class+classes-1)/classes, n, key)
 		}
+		if w.epilogue != nil && k+depth == w.k {
+			w.finish(i, j, m, n)
+		}
 	}
 }
 
 // peel returns how many float32s lie before the next multiple of 16 bytes.
 func peel[T kernel.Float](x []T) int { return int(-uintptr(unsafe.Pointer(&x[0])) % 16 / 4) }
 
-// packB returns a block of B whose rows are dense, and are whole vectors long, and the peel of its first element in B itself.
-func (w *worker[T]) packB(k, depth, j, step, n, rows int) (_ Matrix[T], peelOfB int) {
-	lanes, _ := w.panel()
-	packed := Matrix[T]{Data: w.blockB, Row: pitch[T](n), Col: 1}
+// panels is a block of B as tiles read it. Element (k, j) of panel p is Data[p*Next+k*Row+j], and each row is whole vectors long.
+type panels[T kernel.Float] struct {
+	Data      []T
+	Row, Next int
+}
+
+// packB returns a block of B, and the peel of its first element in B itself.
+func (w *worker[T]) packB(k, depth, j, step, n, rows int) (_ panels[T], peelOfB int) {
+	lanes, width := w.panel()
+	packed := panels[T]{w.blockB, width, depth * width}
 	if w.columns == asB {
+		packed.Row, packed.Next = pitch[T](n), width
 		w.images.Unfold(packed.Data, packed.Row, k, depth, j, n)
 	} else {
 		b := w.loadsB.blockOf(w.b, w.wideB, w.index, k, j, step, depth, n)
 		peelOfB = peel(b.Data)
-		// A copy pays if several tiles use it, and its rows lie so far apart that they would share cache sets.
-		if isCompact := min(depth, 64)*b.Row*sizeOf[T]() <= 16<<10; b.Col == 1 && n%lanes == 0 && (rows <= simd.MostRows || isCompact || w.loadsB != nil) {
-			return b, peelOfB
+		if w.isFlippedB {
+			peelOfB = -((w.index*w.n+j)*w.k + k) & 3
 		}
-		kernel.CopyMatrix(packed.Data, packed.Row, 1, b.Data, b.Row, b.Col, depth, n)
+		if b.Col == 1 && n%lanes == 0 && !w.isWorthPacking(b, depth, rows) {
+			return panels[T]{b.Data, b.Row, width}, peelOfB
+		}
+		packed.fill(b, depth, n)
 	}
-	for row := 0; row < depth && n%lanes != 0; row++ {
-		clear(packed.Data[row*packed.Row:][n:roundUp(n, lanes)]) // what lay there could be subnormal, and slow
+	for row, used := 0, n%width; row < depth && n%lanes != 0; row++ {
+		clear(packed.Data[n/width*packed.Next+row*packed.Row:][used:roundUp(used, lanes)]) // what lay there could be subnormal, and slow
 	}
 	return packed, peelOfB
+}
+
+// isWorthPacking reports whether copying a block of B pays. It does if the rows lie so far apart that they would share
+// cache sets, and either several tiles read them or they must come from memory.
+func (w *worker[T]) isWorthPacking(b Matrix[T], depth, rows int) bool {
+	const compactBytes, cachedBytes = 16 << 10, 256 << 10
+	isCompact := min(depth, 64)*b.Row*sizeOf[T]() <= compactBytes
+	return !isCompact && w.loadsB == nil && (rows > simd.MostRows || w.k*b.Row > cachedBytes/sizeOf[T]())
+}
+
+// fill copies a block into panels that are dense.
+func (p panels[T]) fill(b Matrix[T], depth, n int) {
+	whole := 0
+	if b.Col == 1 {
+		whole = n / p.Row
+		simd.CopyPanels(p.Data, b.Data, b.Row, depth, whole, p.Row)
+	}
+	for j := whole * p.Row; j < n; j += p.Row {
+		kernel.CopyMatrix(p.Data[j*depth:], p.Row, 1, b.Data[j*b.Col:], b.Row, b.Col, depth, min(p.Row, n-j))
+	}
 }
 
 // packA returns a block of A, which it unfolds or copies to scratch if it must.
@@ -143,7 +180,7 @@ func (w *worker[T]) packA(i, m, k, depth int) Matrix[T] {
 }
 
 // add adds the product of two blocks to c. Skipping zeros matters only in a row of A that is not finite.
-func (w *worker[T]) add(c, a, b Matrix[T], m, n int, key orderKey) {
+func (w *worker[T]) add(c, a Matrix[T], b panels[T], m, n int, key orderKey) {
 	if !w.skipsZeros {
 		w.multiply(c, a, b, m, n, key)
 		return
@@ -152,13 +189,13 @@ func (w *worker[T]) add(c, a, b Matrix[T], m, n int, key orderKey) {
 		if row := a.from(i, 0); finite(row.Data, key.k, row.Col) {
 			w.multiply(c.from(i, 0), row, b, 1, n, key)
 		} else {
-			multiplySkippingZeros(c.from(i, 0), row, b, n, key)
+			w.multiplySkippingZeros(c.from(i, 0), row, b, n, key)
 		}
 	}
 }
 
-// multiply is add with vector code, a panel at a time. Sums that are not whole vectors in C go through scratch.
-func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
+// multiply is add with vector code. Sums that are not whole vectors in C go through scratch.
+func (w *worker[T]) multiply(c, a Matrix[T], b panels[T], m, n int, key orderKey) {
 	if w.order == nil || key != w.orderOf {
 		w.order, w.orderOf = w.segments[:0], key
 		switch {
@@ -170,38 +207,64 @@ func (w *worker[T]) multiply(c, a, b Matrix[T], m, n int, key orderKey) {
 			w.order = w.order.dots(key.k, gonumBlock, simd.TypeOf[T](), key.peel, key.first)
 		}
 	}
-	size := unsafe.Sizeof(T(0))
-	t := simd.Tile{
-		A: unsafe.Pointer(&a.Data[0]), ARow: uintptr(a.Row) * size, AStep: uintptr(a.Col) * size, BStep: uintptr(b.Row) * size,
-		Segments: &w.order[0], Stack: unsafe.Pointer(&w.stack),
+	lanes, width := w.panel()
+	direct := n // how many columns of sums the tiles keep in C itself
+	switch {
+	case c.Col != 1:
+		direct = 0
+	case n%lanes != 0:
+		direct = n / width * width
 	}
-	lanes, panel := w.panel()
-	for j := 0; j < n; j += panel {
-		width := min(panel, n-j)
-		to := c.from(0, j)
-		sums, direct := to, to.Col == 1 && width%lanes == 0
-		if !direct {
-			sums = Matrix[T]{Data: w.blockC, Row: panel, Col: 1}
-			if !key.first {
-				kernel.CopyMatrix(sums.Data, panel, 1, to.Data, to.Row, to.Col, m, width)
-			}
+	w.runTiles(c, a, b, m, direct, key.k)
+	if rest := n - direct; rest > 0 {
+		to, sums := c.from(0, direct), Matrix[T]{Data: w.blockC, Row: roundUp(rest, lanes), Col: 1}
+		if !key.first {
+			kernel.CopyMatrix(sums.Data, sums.Row, 1, to.Data, to.Row, to.Col, m, rest)
 		}
-		t.B, t.C, t.CRow = unsafe.Pointer(&b.Data[j]), unsafe.Pointer(&sums.Data[0]), uintptr(sums.Row)*size
-		simd.Multiply[T](w.set, w.fast, t, m, (width+lanes-1)/lanes)
-		if !direct {
-			kernel.CopyMatrix(to.Data, to.Row, to.Col, sums.Data, panel, 1, m, width)
-		}
+		b.Data = b.Data[direct/width*b.Next:]
+		w.runTiles(sums, a, b, m, sums.Row, key.k)
+		kernel.CopyMatrix(to.Data, to.Row, to.Col, sums.Data, sums.Row, 1, m, rest)
 	}
 }
 
-func multiplySkippingZeros[T kernel.Float](c, a, b Matrix[T], n int, key orderKey) {
+// runTiles multiplies into dense rows of n sums, which are whole vectors.
+func (w *worker[T]) runTiles(c, a Matrix[T], b panels[T], m, n, depth int) {
+	size := unsafe.Sizeof(T(0))
+	t := simd.Tile{
+		A: unsafe.Pointer(&a.Data[0]), ARow: uintptr(a.Row) * size, AStep: uintptr(a.Col) * size,
+		B: unsafe.Pointer(&b.Data[0]), BStep: uintptr(b.Row) * size, BPanel: uintptr(b.Next) * size,
+		C: unsafe.Pointer(&c.Data[0]), CRow: uintptr(c.Row) * size,
+		Segments: &w.order[0], Stack: unsafe.Pointer(&w.stack),
+	}
+	lanes, width := w.panel()
+	whole := n / width
+	if whole > 0 {
+		simd.Multiply[T](w.set, w.fast, &t, m, whole, width/lanes)
+	}
+	if n%width > 0 {
+		t.B, t.C = unsafe.Pointer(&b.Data[whole*b.Next]), unsafe.Pointer(&c.Data[whole*width])
+		simd.Multiply[T](w.set, w.fast, &t, m, 1, n%width/lanes)
+	}
+}
+
+// finish applies the epilogue to m rows of n sums from (i, j) on.
+func (w *worker[T]) finish(i, j, m, n int) {
+	r := kernel.Rectangle{At: w.index*w.c.Next + i*w.c.Row + j*w.c.Col, Rows: m, Cols: n, Pitch: w.c.Row}
+	if w.isExchanged {
+		r.Rows, r.Cols, r.Pitch = n, m, w.c.Col
+	}
+	w.epilogue.Finish(r, w.forEpilogue)
+}
+
+func (w *worker[T]) multiplySkippingZeros(c, a Matrix[T], b panels[T], n int, key orderKey) {
+	_, width := w.panel()
 	for j := range n {
 		sum := &c.Data[j*c.Col]
 		if key.first {
 			*sum = 0
 		}
 		for k := 0; k < key.k && !math.IsNaN(float64(*sum)); k++ {
-			if y := b.Data[k*b.Row+j]; y != 0 {
+			if y := b.Data[j/width*b.Next+k*b.Row+j%width]; y != 0 {
 				*sum += T(a.Data[k*a.Col] * y) //nolint:unconvert // it keeps the compiler from fusing
 			}
 		}

@@ -39,4 +39,4 @@ func widenFloat16(dst *float32, src *uint16, vectors int)
 func widenBFloat16(dst *float32, src *uint16, vectors int)
 
 //go:noescape
-func tiles(entry uintptr, t *Tile, count int)
+func tiles(entry uintptr, t *Tile)

@@ -12,7 +12,7 @@ const noAssembly = "simd: this build has no assembly"
 func lanes(_ uintptr, _, _, _ unsafe.Pointer, _ int) int   { panic(noAssembly) }
 func transpose32(_, _ unsafe.Pointer, _, _ uintptr, _ int) { panic(noAssembly) }
 func transpose64(_, _ unsafe.Pointer, _, _ uintptr, _ int) { panic(noAssembly) }
-func tiles(uintptr, *Tile, int)                            { panic(noAssembly) }
+func tiles(uintptr, *Tile)                                 { panic(noAssembly) }
 
 func addColumns(_ *float32, _, _ *float64, _ *float32, _ uintptr, _, _ int) { panic(noAssembly) }
 

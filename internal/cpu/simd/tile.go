@@ -2,16 +2,26 @@ package simd
 
 import "unsafe"
 
-// Tile multiplies some rows of A by a panel of B, a few vectors wide, into C. A
-// tile's sums stay in registers, and its segments say in what order they add.
+// Tile multiplies a block of A by a block of B, into C. It takes a strip of A's rows at a time against each panel of B,
+// which is a few vectors wide. The sums of a strip and a panel stay in registers, and the segments say in what order they add.
 // Distances are in bytes, and nothing checks them.
 type Tile struct {
 	A, B, C      unsafe.Pointer
 	ARow, CRow   uintptr // from one row to the next
 	AStep, BStep uintptr // from one k to the next
+	BPanel       uintptr // from one panel to the next
 	Segments     *Segment
 	Stack        unsafe.Pointer // StackBytes of scratch
+
+	// The assembly counts in these.
+	c                  uintptr // the present strip of C. It is no pointer, since it ends past C
+	strips             int
+	panel, endOfPanels uintptr // distances from B
+	prefetchStep       uintptr
 }
+
+// prefetchEvery is how many values of k a tile takes between its requests for the next strip of A.
+const prefetchEvery = 16
 
 // Segment adds to the sums the products of Count values of k, Step apart, from First
 // on. Then it adds Pops sums from the stack. Count is not zero.
@@ -44,32 +54,33 @@ func (s Set) Panel() (vectorBytes, vectors int) {
 	return 32, 2
 }
 
-// Multiply runs t over any number of rows, for a panel of so many vectors of T. If
-// fused, it uses fused multiply-add, and takes one segment.
-func Multiply[T Float](s Set, fused bool, t Tile, rows, vectors int) {
+// Multiply runs t over any number of rows, and of panels that have so many vectors of T each.
+// If fused, it uses fused multiply-add, and takes one segment.
+func Multiply[T Float](s Set, fused bool, t *Tile, rows, panels, vectors int) {
 	kind := int(s-AVX2)*4 + int(TypeOf[T]())
 	if fused {
 		kind += 2
 	}
-	for {
-		height, count := min(rows, MostRows), 1
-		switch {
-		case rows%MostRows == 2 && rows > MostRows: // two tiles of 4 are quicker than 6 and 2
-			count = rows/MostRows - 1
-			if count == 0 {
-				height, count = 4, 2
-			}
-		case rows >= MostRows:
-			count = rows / MostRows
-		case rows > 1:
-			height &^= 1
-		}
-		tiles(uintptr((kind*MostRows+height-1)*mostVectors+vectors-1), &t, count)
-		done := height * count
-		rows -= done
-		if rows == 0 {
-			return
-		}
-		t.A, t.C = unsafe.Add(t.A, uintptr(done)*t.ARow), unsafe.Add(t.C, uintptr(done)*t.CRow)
+	own := *t
+	own.endOfPanels = uintptr(panels) * t.BPanel
+	own.prefetchStep = (prefetchEvery*t.AStep + uintptr(panels) - 1) / uintptr(panels)
+	for done := 0; done < rows; {
+		height, count := nextStrips(rows - done)
+		own.A, own.C, own.strips = unsafe.Add(t.A, uintptr(done)*t.ARow), unsafe.Add(t.C, uintptr(done)*t.CRow), count
+		tiles(uintptr((kind*MostRows+height-1)*mostVectors+vectors-1), &own)
+		done += height * count
 	}
+}
+
+// nextStrips returns the height and the number of the first strips of so many rows. A height is 1 or even.
+func nextStrips(rows int) (height, count int) {
+	switch {
+	case rows == MostRows+2: // two strips of 4 are quicker than 6 and 2
+		return 4, 2
+	case rows > MostRows && rows%MostRows == 2:
+		return MostRows, rows/MostRows - 1
+	case rows >= MostRows:
+		return MostRows, rows / MostRows
+	}
+	return max(rows&^1, 1), 1
 }

@@ -6,7 +6,16 @@
 #include "textflag.h"
 
 TEXT tile32Y1x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -28,6 +37,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -49,6 +59,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -64,16 +79,31 @@ popped:
 	JZ segment
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y1x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -97,6 +127,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -124,6 +155,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -141,16 +177,33 @@ popped:
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
 	VMOVUPS Y1, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y2x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -175,6 +228,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -202,6 +256,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -220,16 +280,33 @@ popped:
 	VMOVUPS Y0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y2x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -258,6 +335,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -295,6 +373,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -317,16 +401,37 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y2, 0(AX)
 	VMOVUPS Y3, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y4x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -357,6 +462,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -396,6 +502,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -420,16 +534,37 @@ popped:
 	VMOVUPS Y2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y4x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -468,6 +603,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -525,6 +661,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -557,16 +701,41 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y6, 0(AX)
 	VMOVUPS Y7, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y6x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -603,6 +772,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -654,6 +824,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -684,16 +864,41 @@ popped:
 	VMOVUPS Y4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y6x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -742,6 +947,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -819,6 +1025,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -861,16 +1077,31 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y10, 0(AX)
 	VMOVUPS Y11, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y1x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -892,6 +1123,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -913,6 +1145,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -928,16 +1165,31 @@ popped:
 	JZ segment
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y1x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -961,6 +1213,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -988,6 +1241,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1005,16 +1263,33 @@ popped:
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
 	VMOVUPS Y1, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y2x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1039,6 +1314,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -1066,6 +1342,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1084,16 +1366,33 @@ popped:
 	VMOVUPS Y0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y2x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1122,6 +1421,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -1159,6 +1459,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1181,16 +1487,37 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y2, 0(AX)
 	VMOVUPS Y3, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y4x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1221,6 +1548,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -1260,6 +1588,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1284,16 +1620,37 @@ popped:
 	VMOVUPS Y2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y4x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1332,6 +1689,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -1389,6 +1747,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1421,16 +1787,41 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y6, 0(AX)
 	VMOVUPS Y7, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y6x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1467,6 +1858,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -1518,6 +1910,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1548,16 +1950,41 @@ popped:
 	VMOVUPS Y4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y6x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1606,6 +2033,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -1683,6 +2111,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -1725,16 +2163,31 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y10, 0(AX)
 	VMOVUPS Y11, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y1x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1756,6 +2209,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y1
@@ -1764,21 +2218,41 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y1, Y1, Y1
 	VADDPS Y1, Y0, Y0
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y1x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1802,6 +2276,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y2
@@ -1812,6 +2287,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y2, Y2, Y2
 	VADDPS Y2, Y0, Y0
@@ -1819,16 +2299,33 @@ turn:
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
 	VMOVUPS Y1, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y2x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1853,6 +2350,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y2
@@ -1863,6 +2361,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y2, Y2, Y2
 	VADDPS Y2, Y0, Y0
@@ -1871,16 +2375,33 @@ turn:
 	VMOVUPS Y0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y2x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1909,6 +2430,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y4
@@ -1922,6 +2444,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y4, Y4, Y4
 	VADDPS Y4, Y0, Y0
@@ -1934,16 +2462,37 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y2, 0(AX)
 	VMOVUPS Y3, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y4x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -1974,6 +2523,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y4
@@ -1988,6 +2538,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y4, Y4, Y4
 	VADDPS Y4, Y0, Y0
@@ -2002,16 +2560,37 @@ turn:
 	VMOVUPS Y2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y4x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2050,6 +2629,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y8
@@ -2069,6 +2649,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y8, Y8, Y8
 	VADDPS Y8, Y0, Y0
@@ -2091,16 +2679,41 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y6, 0(AX)
 	VMOVUPS Y7, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y6x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2137,6 +2750,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y6
@@ -2155,6 +2769,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y6, Y6, Y6
 	VADDPS Y6, Y0, Y0
@@ -2175,16 +2799,41 @@ turn:
 	VMOVUPS Y4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Y6x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2233,6 +2882,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y12
@@ -2258,6 +2908,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y12, Y12, Y12
 	VADDPS Y12, Y0, Y0
@@ -2290,16 +2950,31 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y10, 0(AX)
 	VMOVUPS Y11, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y1x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2321,6 +2996,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y1
@@ -2329,21 +3005,41 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y1, Y1, Y1
 	VADDPD Y1, Y0, Y0
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y1x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2367,6 +3063,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y2
@@ -2377,6 +3074,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y2, Y2, Y2
 	VADDPD Y2, Y0, Y0
@@ -2384,16 +3086,33 @@ turn:
 	MOVQ DX, AX
 	VMOVUPS Y0, 0(AX)
 	VMOVUPS Y1, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y2x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2418,6 +3137,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y2
@@ -2428,6 +3148,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y2, Y2, Y2
 	VADDPD Y2, Y0, Y0
@@ -2436,16 +3162,33 @@ turn:
 	VMOVUPS Y0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y2x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2474,6 +3217,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y4
@@ -2487,6 +3231,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y4, Y4, Y4
 	VADDPD Y4, Y0, Y0
@@ -2499,16 +3249,37 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y2, 0(AX)
 	VMOVUPS Y3, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y4x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2539,6 +3310,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y4
@@ -2553,6 +3325,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y4, Y4, Y4
 	VADDPD Y4, Y0, Y0
@@ -2567,16 +3347,37 @@ turn:
 	VMOVUPS Y2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y4x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2615,6 +3416,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y8
@@ -2634,6 +3436,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y8, Y8, Y8
 	VADDPD Y8, Y0, Y0
@@ -2656,16 +3466,41 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y6, 0(AX)
 	VMOVUPS Y7, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y6x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2702,6 +3537,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y6
@@ -2720,6 +3556,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y6, Y6, Y6
 	VADDPD Y6, Y0, Y0
@@ -2740,16 +3586,41 @@ turn:
 	VMOVUPS Y4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $32, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Y6x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2798,6 +3669,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Y12
@@ -2823,6 +3695,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VXORPS Y12, Y12, Y12
 	VADDPD Y12, Y0, Y0
@@ -2855,16 +3737,31 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Y10, 0(AX)
 	VMOVUPS Y11, 32(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2886,6 +3783,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -2907,6 +3805,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -2922,16 +3825,32 @@ popped:
 	JZ segment
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -2955,6 +3874,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -2982,6 +3902,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -2999,16 +3924,33 @@ popped:
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3034,6 +3976,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3067,6 +4010,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3086,16 +4034,34 @@ popped:
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3123,6 +4089,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3162,6 +4129,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3183,16 +4155,33 @@ popped:
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3217,6 +4206,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3244,6 +4234,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3262,16 +4258,35 @@ popped:
 	VMOVUPS Z0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3300,6 +4315,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3337,6 +4353,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3359,16 +4381,37 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3401,6 +4444,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3448,6 +4492,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3474,16 +4524,39 @@ popped:
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3520,6 +4593,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3577,6 +4651,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3607,16 +4687,37 @@ popped:
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3647,6 +4748,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3686,6 +4788,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3710,16 +4820,41 @@ popped:
 	VMOVUPS Z2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3758,6 +4893,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3815,6 +4951,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -3847,16 +4991,45 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -3903,6 +5076,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -3978,6 +5152,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -4018,16 +5200,49 @@ popped:
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -4082,6 +5297,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -4175,6 +5391,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -4223,16 +5447,41 @@ popped:
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -4269,6 +5518,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -4320,6 +5570,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -4350,16 +5610,47 @@ popped:
 	VMOVUPS Z4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -4408,6 +5699,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -4485,6 +5777,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -4527,16 +5829,53 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z10, 0(AX)
 	VMOVUPS Z11, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -4597,6 +5936,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -4700,6 +6040,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -4754,16 +6104,59 @@ popped:
 	VMOVUPS Z15, 0(AX)
 	VMOVUPS Z16, 64(AX)
 	VMOVUPS Z17, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -4836,6 +6229,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -4965,6 +6359,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5031,16 +6435,31 @@ popped:
 	VMOVUPS Z21, 64(AX)
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5062,6 +6481,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5083,6 +6503,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5098,16 +6523,32 @@ popped:
 	JZ segment
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5131,6 +6572,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5158,6 +6600,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5175,16 +6622,33 @@ popped:
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5210,6 +6674,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5243,6 +6708,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5262,16 +6732,34 @@ popped:
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5299,6 +6787,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5338,6 +6827,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5359,16 +6853,33 @@ popped:
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5393,6 +6904,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5420,6 +6932,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5438,16 +6956,35 @@ popped:
 	VMOVUPS Z0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5476,6 +7013,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5513,6 +7051,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5535,16 +7079,37 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5577,6 +7142,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5624,6 +7190,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5650,16 +7222,39 @@ popped:
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5696,6 +7291,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5753,6 +7349,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5783,16 +7385,37 @@ popped:
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5823,6 +7446,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5862,6 +7486,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -5886,16 +7518,41 @@ popped:
 	VMOVUPS Z2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -5934,6 +7591,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -5991,6 +7649,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -6023,16 +7689,45 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -6079,6 +7774,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -6154,6 +7850,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -6194,16 +7898,49 @@ popped:
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -6258,6 +7995,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -6351,6 +8089,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -6399,16 +8145,41 @@ popped:
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x1<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -6445,6 +8216,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -6496,6 +8268,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -6526,16 +8308,47 @@ popped:
 	VMOVUPS Z4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x2<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -6584,6 +8397,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -6661,6 +8475,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -6703,16 +8527,53 @@ popped:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z10, 0(AX)
 	VMOVUPS Z11, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x3<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -6773,6 +8634,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -6876,6 +8738,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -6930,16 +8802,59 @@ popped:
 	VMOVUPS Z15, 0(AX)
 	VMOVUPS Z16, 64(AX)
 	VMOVUPS Z17, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x4<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7012,6 +8927,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 	TESTB $const_Push, Segment_Flags(R13)
 	JZ notPush
@@ -7141,6 +9057,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 summed:
 	MOVBLZX Segment_Pops(R13), CX
@@ -7207,16 +9133,31 @@ popped:
 	VMOVUPS Z21, 64(AX)
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7238,6 +9179,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z1
@@ -7246,21 +9188,42 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z1, Z1, Z1
 	VADDPS Z1, Z0, Z0
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7284,6 +9247,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z2
@@ -7294,6 +9258,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z2, Z2, Z2
 	VADDPS Z2, Z0, Z0
@@ -7301,16 +9270,33 @@ turn:
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7336,6 +9322,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z3
@@ -7348,6 +9335,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z3, Z3, Z3
 	VADDPS Z3, Z0, Z0
@@ -7357,16 +9349,34 @@ turn:
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z1x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7394,6 +9404,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z4
@@ -7408,6 +9419,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z4, Z4, Z4
 	VADDPS Z4, Z0, Z0
@@ -7419,16 +9435,33 @@ turn:
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7453,6 +9486,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z2
@@ -7463,6 +9497,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z2, Z2, Z2
 	VADDPS Z2, Z0, Z0
@@ -7471,16 +9511,35 @@ turn:
 	VMOVUPS Z0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7509,6 +9568,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z4
@@ -7522,6 +9582,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z4, Z4, Z4
 	VADDPS Z4, Z0, Z0
@@ -7534,16 +9600,37 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7576,6 +9663,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z6
@@ -7592,6 +9680,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z6, Z6, Z6
 	VADDPS Z6, Z0, Z0
@@ -7608,16 +9702,39 @@ turn:
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z2x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7654,6 +9771,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z8
@@ -7673,6 +9791,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z8, Z8, Z8
 	VADDPS Z8, Z0, Z0
@@ -7693,16 +9817,37 @@ turn:
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7733,6 +9878,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z4
@@ -7747,6 +9893,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z4, Z4, Z4
 	VADDPS Z4, Z0, Z0
@@ -7761,16 +9915,41 @@ turn:
 	VMOVUPS Z2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7809,6 +9988,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z8
@@ -7828,6 +10008,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z8, Z8, Z8
 	VADDPS Z8, Z0, Z0
@@ -7850,16 +10038,45 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -7906,6 +10123,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z12
@@ -7930,6 +10148,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z12, Z12, Z12
 	VADDPS Z12, Z0, Z0
@@ -7960,16 +10186,49 @@ turn:
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z4x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8024,6 +10283,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z16
@@ -8053,6 +10313,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z16, Z16, Z16
 	VADDPS Z16, Z0, Z0
@@ -8091,16 +10359,41 @@ turn:
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8137,6 +10430,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z6
@@ -8155,6 +10449,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z6, Z6, Z6
 	VADDPS Z6, Z0, Z0
@@ -8175,16 +10479,47 @@ turn:
 	VMOVUPS Z4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8233,6 +10568,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z12
@@ -8258,6 +10594,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z12, Z12, Z12
 	VADDPS Z12, Z0, Z0
@@ -8290,16 +10636,53 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z10, 0(AX)
 	VMOVUPS Z11, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8360,6 +10743,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z18
@@ -8392,6 +10776,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z18, Z18, Z18
 	VADDPS Z18, Z0, Z0
@@ -8436,16 +10830,59 @@ turn:
 	VMOVUPS Z15, 0(AX)
 	VMOVUPS Z16, 64(AX)
 	VMOVUPS Z17, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile32Z6x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8518,6 +10955,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z24
@@ -8557,6 +10995,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z24, Z24, Z24
 	VADDPS Z24, Z0, Z0
@@ -8613,16 +11061,31 @@ turn:
 	VMOVUPS Z21, 64(AX)
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8644,6 +11107,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z1
@@ -8652,21 +11116,42 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z1, Z1, Z1
 	VADDPD Z1, Z0, Z0
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8690,6 +11175,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z2
@@ -8700,6 +11186,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z2, Z2, Z2
 	VADDPD Z2, Z0, Z0
@@ -8707,16 +11198,33 @@ turn:
 	MOVQ DX, AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8742,6 +11250,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z3
@@ -8754,6 +11263,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z3, Z3, Z3
 	VADDPD Z3, Z0, Z0
@@ -8763,16 +11277,34 @@ turn:
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z1x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $1, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $1, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8800,6 +11332,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z4
@@ -8814,6 +11347,11 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z4, Z4, Z4
 	VADDPD Z4, Z0, Z0
@@ -8825,16 +11363,33 @@ turn:
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $1, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $1, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8859,6 +11414,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z2
@@ -8869,6 +11425,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z2, Z2, Z2
 	VADDPD Z2, Z0, Z0
@@ -8877,16 +11439,35 @@ turn:
 	VMOVUPS Z0, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z1, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8915,6 +11496,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z4
@@ -8928,6 +11510,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z4, Z4, Z4
 	VADDPD Z4, Z0, Z0
@@ -8940,16 +11528,37 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -8982,6 +11591,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z6
@@ -8998,6 +11608,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z6, Z6, Z6
 	VADDPD Z6, Z0, Z0
@@ -9014,16 +11630,39 @@ turn:
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z2x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $2, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $2, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9060,6 +11699,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z8
@@ -9079,6 +11719,12 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z8, Z8, Z8
 	VADDPD Z8, Z0, Z0
@@ -9099,16 +11745,37 @@ turn:
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $2, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $2, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9139,6 +11806,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z4
@@ -9153,6 +11821,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z4, Z4, Z4
 	VADDPD Z4, Z0, Z0
@@ -9167,16 +11843,41 @@ turn:
 	VMOVUPS Z2, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z3, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9215,6 +11916,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z8
@@ -9234,6 +11936,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z8, Z8, Z8
 	VADDPD Z8, Z0, Z0
@@ -9256,16 +11966,45 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9312,6 +12051,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z12
@@ -9336,6 +12076,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z12, Z12, Z12
 	VADDPD Z12, Z0, Z0
@@ -9366,16 +12114,49 @@ turn:
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z4x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $4, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $4, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9430,6 +12211,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z16
@@ -9459,6 +12241,14 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z16, Z16, Z16
 	VADDPD Z16, Z0, Z0
@@ -9497,16 +12287,41 @@ turn:
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $4, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $4, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x1Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9543,6 +12358,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z6
@@ -9561,6 +12377,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z6, Z6, Z6
 	VADDPD Z6, Z0, Z0
@@ -9581,16 +12407,47 @@ turn:
 	VMOVUPS Z4, 0(AX)
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z5, 0(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $64, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x2Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9639,6 +12496,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z12
@@ -9664,6 +12522,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z12, Z12, Z12
 	VADDPD Z12, Z0, Z0
@@ -9696,16 +12564,53 @@ turn:
 	ADDQ Tile_CRow(DI), AX
 	VMOVUPS Z10, 0(AX)
 	VMOVUPS Z11, 64(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $128, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x3Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9766,6 +12671,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z18
@@ -9798,6 +12704,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z18, Z18, Z18
 	VADDPD Z18, Z0, Z0
@@ -9842,16 +12758,59 @@ turn:
 	VMOVUPS Z15, 0(AX)
 	VMOVUPS Z16, 64(AX)
 	VMOVUPS Z17, 128(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $192, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 TEXT tile64Z6x4Fused<>(SB), NOSPLIT, $0
+strip:
+	IMUL3Q $6, R8, R15
+	ADDQ SI, R15
+	MOVQ Tile_c(DI), DX
+	MOVQ $0, Tile_panel(DI)
 tile:
+	MOVQ Tile_CRow(DI), BX
+	IMUL3Q $6, BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
+	PREFETCHT0 0(DX)(AX*1)
+	PREFETCHT0 64(DX)(AX*1)
+	PREFETCHT0 128(DX)(AX*1)
+	PREFETCHT0 192(DX)(AX*1)
+	ADDQ BX, AX
 	MOVQ Tile_Segments(DI), R13
 	TESTB $const_Zero, Segment_Flags(R13)
 	JZ notZero
@@ -9924,6 +12883,7 @@ segment:
 	IMULQ Tile_BStep(DI), R12
 	ADDQ SI, AX
 	ADDQ Tile_B(DI), BX
+	ADDQ Tile_panel(DI), BX
 	MOVL Segment_Count(R13), CX
 turn:
 	VMOVUPS 0(BX), Z24
@@ -9963,6 +12923,16 @@ turn:
 	ADDQ R11, AX
 	ADDQ R12, BX
 	DECL CX
+	TESTB $(const_prefetchEvery-1), CX
+	JNZ turn
+	PREFETCHT0 (R15)
+	PREFETCHT0 (R15)(R8*1)
+	PREFETCHT0 (R15)(R8*2)
+	PREFETCHT0 (R15)(R9*1)
+	PREFETCHT0 (R15)(R8*4)
+	PREFETCHT0 (R15)(R10*1)
+	ADDQ Tile_prefetchStep(DI), R15
+	TESTL CX, CX
 	JNZ turn
 	VPXORD Z24, Z24, Z24
 	VADDPD Z24, Z0, Z0
@@ -10019,12 +12989,18 @@ turn:
 	VMOVUPS Z21, 64(AX)
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
-	MOVQ AX, DX
-	ADDQ Tile_CRow(DI), DX
+	ADDQ $256, DX
+	MOVQ Tile_panel(DI), BX
+	ADDQ Tile_BPanel(DI), BX
+	MOVQ BX, Tile_panel(DI)
+	CMPQ BX, Tile_endOfPanels(DI)
+	JNE tile
+	IMUL3Q $6, Tile_CRow(DI), AX
+	ADDQ AX, Tile_c(DI)
 	IMUL3Q $6, R8, AX
 	ADDQ AX, SI
-	DECQ R15
-	JNZ tile
+	DECQ Tile_strips(DI)
+	JNZ strip
 	RET
 
 DATA shapes<>+0(SB)/8, $tile32Y1x1<>(SB)
@@ -10125,15 +13101,15 @@ DATA shapes<>+1520(SB)/8, $tile64Z6x3Fused<>(SB)
 DATA shapes<>+1528(SB)/8, $tile64Z6x4Fused<>(SB)
 GLOBL shapes<>(SB), RODATA, $1536
 
-// func tiles(entry uintptr, t *Tile, count int)
-TEXT ·tiles(SB), NOSPLIT, $0-24
+// func tiles(entry uintptr, t *Tile)
+TEXT ·tiles(SB), NOSPLIT, $0-16
 	MOVQ entry+0(FP), BX
 	MOVQ t+8(FP), DI
 	LEAQ shapes<>(SB), AX
 	MOVQ (AX)(BX*8), BX
-	MOVQ count+16(FP), R15
 	MOVQ Tile_A(DI), SI
 	MOVQ Tile_C(DI), DX
+	MOVQ DX, Tile_c(DI)
 	MOVQ Tile_Stack(DI), R14
 	MOVQ Tile_ARow(DI), R8
 	LEAQ (R8)(R8*2), R9

@@ -69,6 +69,7 @@ func main() {
 		"chain_gen_amd64.s":       chain(),
 		"depthwise_gen_amd64.s":   depthwise(),
 		"extremes_gen_amd64.s":    extremes(),
+		"streams_gen_amd64.s":     streams(),
 	}
 	for name, text := range files {
 		if err := os.WriteFile(name, text, 0o644); err != nil {

@@ -5,7 +5,7 @@ import "fmt"
 // A tile's function has its Tile at DI. SI and DX are the tile's place in A and C,
 // and R8, R9 and R10 hold 1, 3 and 5 times A's row. Within a segment, which is at
 // R13, AX and BX move through A and B by R11 and R12, and CX counts down. R14 is
-// the top of the stack, and R15 the tiles that are left.
+// the top of the stack, and R15 moves through the next strip of A, to prefetch it.
 
 // tile is one shape of accumulators. The vectors of a row of B follow them, and
 // then an element of A and a product.
@@ -43,15 +43,15 @@ func tiles() []byte {
 	}
 	out.table("shapes", symbols)
 	out.WriteString(`
-// func tiles(entry uintptr, t *Tile, count int)
-TEXT ·tiles(SB), NOSPLIT, $0-24
+// func tiles(entry uintptr, t *Tile)
+TEXT ·tiles(SB), NOSPLIT, $0-16
 	MOVQ entry+0(FP), BX
 	MOVQ t+8(FP), DI
 	LEAQ shapes<>(SB), AX
 	MOVQ (AX)(BX*8), BX
-	MOVQ count+16(FP), R15
 	MOVQ Tile_A(DI), SI
 	MOVQ Tile_C(DI), DX
+	MOVQ DX, Tile_c(DI)
 	MOVQ Tile_Stack(DI), R14
 	MOVQ Tile_ARow(DI), R8
 	LEAQ (R8)(R8*2), R9
@@ -99,7 +99,13 @@ func (t tile) when(flag string, write func()) {
 func (t tile) write() string {
 	symbol := t.text(fmt.Sprintf("tile%d%c%dx%d%s", 8*t.size, t.register, t.rows, t.vectors, map[bool]string{true: "Fused"}[t.fused]))
 	frame := t.rows * t.vectors * t.bytes
+	t.line("strip:")
+	t.line("IMUL3Q $%d, R8, R15", t.rows)
+	t.line("ADDQ SI, R15")
+	t.line("MOVQ Tile_c(DI), DX")
+	t.line("MOVQ $0, Tile_panel(DI)")
 	t.line("tile:")
+	t.prefetchC()
 	t.line("MOVQ Tile_Segments(DI), R13")
 	t.when("Zero", func() { t.each(func(r string, _ int) { t.clear(r) }) })
 	t.when("Load", func() { t.inC("VMOVUPS %[2]d(AX), %[1]s") })
@@ -112,6 +118,7 @@ func (t tile) write() string {
 	}
 	t.line("ADDQ SI, AX")
 	t.line("ADDQ Tile_B(DI), BX")
+	t.line("ADDQ Tile_panel(DI), BX")
 	t.line("MOVL Segment_Count(R13), CX")
 	if !t.fused {
 		t.when("Push", func() {
@@ -123,6 +130,13 @@ func (t tile) write() string {
 	}
 	t.line("turn:")
 	t.iteration(false)
+	t.line("TESTB $(const_prefetchEvery-1), CX")
+	t.line("JNZ turn")
+	for _, row := range rowsOfA[:t.rows] {
+		t.line("PREFETCHT0 (R15)%s", row)
+	}
+	t.line("ADDQ Tile_prefetchStep(DI), R15")
+	t.line("TESTL CX, CX")
 	t.line("JNZ turn")
 	if t.fused { // a fused sum can underflow to -0
 		zero := t.name(t.rows * t.vectors)
@@ -143,15 +157,36 @@ func (t tile) write() string {
 		t.line("JZ segment")
 	}
 	t.inC("VMOVUPS %[1]s, %[2]d(AX)")
-	t.line("MOVQ AX, DX")
-	t.line("ADDQ Tile_CRow(DI), DX")
+	t.line("ADDQ $%d, DX", t.vectors*t.bytes)
+	t.line("MOVQ Tile_panel(DI), BX")
+	t.line("ADDQ Tile_BPanel(DI), BX")
+	t.line("MOVQ BX, Tile_panel(DI)")
+	t.line("CMPQ BX, Tile_endOfPanels(DI)")
+	t.line("JNE tile")
+	t.line("IMUL3Q $%d, Tile_CRow(DI), AX", t.rows)
+	t.line("ADDQ AX, Tile_c(DI)")
 	t.line("IMUL3Q $%d, R8, AX", t.rows)
 	t.line("ADDQ AX, SI")
-	t.line("DECQ R15")
-	t.line("JNZ tile")
+	t.line("DECQ Tile_strips(DI)")
+	t.line("JNZ strip")
 	t.line("RET")
 	return symbol
 }
+
+// prefetchC fetches the tile of C that lies below this one.
+func (t tile) prefetchC() {
+	t.line("MOVQ Tile_CRow(DI), BX")
+	t.line("IMUL3Q $%d, BX, AX", t.rows)
+	for range t.rows {
+		for line := 0; line < t.vectors*t.bytes; line += 64 {
+			t.line("PREFETCHT0 %d(DX)(AX*1)", line)
+		}
+		t.line("ADDQ BX, AX")
+	}
+}
+
+// rowsOfA are the ends of the addresses of a tile's rows of A.
+var rowsOfA = [mostRows]string{"", "(R8*1)", "(R8*2)", "(R9*1)", "(R8*4)", "(R10*1)"}
 
 // iteration writes the code for one value of k, which ends by counting down. If fresh, the accumulators start from its products.
 func (t tile) iteration(fresh bool) {
@@ -162,7 +197,7 @@ func (t tile) iteration(fresh bool) {
 	}
 	t.each(func(sum string, i int) {
 		if i%t.vectors == 0 {
-			t.line("VBROADCASTS? (AX)%s, %s", []string{"", "(R8*1)", "(R8*2)", "(R9*1)", "(R8*4)", "(R10*1)"}[i/t.vectors], a)
+			t.line("VBROADCASTS? (AX)%s, %s", rowsOfA[i/t.vectors], a)
 		}
 		switch b := t.name(first + i%t.vectors); {
 		case fresh:
