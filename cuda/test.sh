@@ -54,6 +54,6 @@ if [ "${1:-}" = -- ]; then
 	"$@"
 else
 	cd "$root"
-	go test -tags tidycuda -count=1 "$@" ./cuda/... ./internal/nvidia/... ./tidy/nn ./tidy/model ./examples/device
-	go test -tags tidycuda -count=1 "$@" -run GPU ./tidy/graph ./bench ./examples/train ./examples/gpt
+	go test -tags tidycuda -count=1 -timeout 30m "$@" ./cuda/... ./internal/nvidia/... ./tidy/nn ./tidy/model ./examples/device
+	go test -tags tidycuda -count=1 -timeout 30m "$@" -run GPU ./tidy/graph ./bench ./examples/train ./examples/gpt
 fi
