@@ -31,6 +31,7 @@ func TestScopesOwnDeviceTensorsAsTheyDoHostOnes(t *testing.T) {
 		}, tidy.Name("step")))
 		require.Equal(r, []float32{4, 6}, result["view"].(tensor.Tensor).Data())
 		require.Equal(r, int64(2048), d.Usage().Allocated)
+		runtime.KeepAlive(result)
 		require.True(r, tidy.Disposed(owned) && !tidy.Disposed(kept))
 
 		must(d.New(tensor.Float32, 256)) // which takes the disposed memory
@@ -129,7 +130,7 @@ func TestABlockWaitsForAnotherStream(t *testing.T) {
 			if r.control != nil && d.Usage().Cached > 0 {
 				require.Equal(r, from, must(must(d.New(tensor.Float32, 64)).(*Tensor).Pointer()), "and then it is reused")
 			}
-			runtime.KeepAlive(next)
+			runtime.KeepAlive([]any{copied, next})
 		}
 	})
 }

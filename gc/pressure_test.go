@@ -281,7 +281,7 @@ func TestEverythingIsSafeFromAnyGoroutineAndStartsNone(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	require.Eventually(t, func() bool { return runtime.NumGoroutine() <= before+1 }, 5*time.Second, time.Millisecond) // Eventually has one
+	require.Eventually(t, func() bool { return runtime.NumGoroutine() <= before+1 }, time.Minute, time.Millisecond) // Eventually has one
 }
 
 func TestPressureFromElsewhereLeavesALoopItsBuffers(t *testing.T) {

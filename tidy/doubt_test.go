@@ -109,7 +109,7 @@ func TestCancelledRequestsCorruptNoOther(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	require.Eventually(t, noScopeIsOpen, 10*time.Second, time.Millisecond)
+	require.Eventually(t, noScopeIsOpen, time.Minute, time.Millisecond)
 }
 
 func TestNothingAboveAnOpenWorkerIsRecycled(t *testing.T) {

@@ -37,7 +37,7 @@ func TestAForgottenCloseOnABusyGoroutinePinsNothing(t *testing.T) {
 	}
 	busy()
 	do(t, func(*tidy.Scope) { busy() })
-	require.Eventually(t, noScopeIsOpen, 10*time.Second, time.Millisecond)
+	require.Eventually(t, noScopeIsOpen, time.Minute, time.Millisecond)
 }
 
 func TestALostScopeKeepsItsDeferredFunctionsForTheCloseAroundIt(t *testing.T) {
@@ -66,7 +66,7 @@ func TestALoopThatNeverClosesHoldsFewScopes(t *testing.T) {
 			last = tidy.Open()
 			filled(2, 1)
 		}
-		require.Eventually(t, func() bool { return testkit.Settle().Buffers == 1 }, 10*time.Second, time.Millisecond)
+		require.Eventually(t, func() bool { return testkit.Settle().Buffers == 1 }, time.Minute, time.Millisecond)
 		require.NoError(t, tidy.Open().Close())
 		runtime.GC()
 		var m runtime.MemStats

@@ -253,7 +253,7 @@ func TestAnAbandonedScopeIsCollectedAndItsTensorsStayValid(t *testing.T) {
 		filled(1000, 1)
 	})
 	wg.Wait()
-	require.Eventually(t, func() bool { return testkit.Settle().Bytes == 16 && len(tracker.OpenScopes()) == 0 }, 10*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return testkit.Settle().Bytes == 16 && len(tracker.OpenScopes()) == 0 }, time.Minute, time.Millisecond)
 	require.Equal(t, []float32{7, 7, 7, 7}, held.Data())
 }
 

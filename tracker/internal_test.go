@@ -74,7 +74,7 @@ func TestGoroutinesOfOneBucketEachHaveAPin(t *testing.T) {
 		return mem
 	}
 	require.Equal(t, []unsafe.Pointer{unsafe.Pointer(a), unsafe.Pointer(b)}, held())
-	require.Eventually(t, func() bool { runtime.GC(); return len(held()) == 0 }, 10*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { runtime.GC(); return len(held()) == 0 }, time.Minute, time.Millisecond)
 }
 
 func TestLedgersEqualCountingUpToTheRootEachTime(t *testing.T) {

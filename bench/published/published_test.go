@@ -88,6 +88,7 @@ func TestRequestsOfRandomShapesAreRightAndLeaveNothingBehind(t *testing.T) {
 
 		_, err = gc.Clean()
 		require.NoError(t, err)
+		runtime.GC() // a sync.Pool keeps the threads' scratch through one collection
 		var stats runtime.MemStats
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc)

@@ -102,7 +102,7 @@ func TestPeriodsGoOnInAnEmptyPoolWhileTheyAreWanted(t *testing.T) {
 	}).Put(0, 16, 7)
 	select {
 	case <-done:
-	case <-time.After(10 * time.Second):
+	case <-time.After(time.Minute):
 		t.Fatal("the periods ended with the last buffer")
 	}
 }

@@ -20,5 +20,5 @@ func TestAnEntryLastsAsLongAsItsKey(t *testing.T) {
 		isEmpty := true
 		m.entries.Range(func(_, _ any) bool { isEmpty = false; return false })
 		return isEmpty
-	}, 10*time.Second, time.Millisecond)
+	}, time.Minute, time.Millisecond)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -266,6 +267,7 @@ func TestAGPURunIsAScopesAndLeavesNoActivation(t *testing.T) {
 			}, tidy.Limit(peak)))
 		}
 		require.EqualValues(t, 2*4*512, d.Usage().Allocated, "two weights, with their gradients and two states each")
+		runtime.KeepAlive([]any{r, solver})
 	})
 }
 

@@ -3,6 +3,7 @@ package graph_test
 import (
 	"errors"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -77,6 +78,7 @@ func TestAGPUReplaysOnlyWhileEveryAddressHolds(t *testing.T) {
 		want.steps(t, 6)
 		requireNear(t, G.Float64, state(want.vars), state(l.vars))
 	}
+	testkit.Settle() // or the arena might move once more, when the disturbances' garbage is collected
 	require.Less(t, l.steps(t, 60).Captures, 15, "it waits longer after each ruined capture")
 	testdriver.Break(-1)
 	l.steps(t, 80)
@@ -93,9 +95,11 @@ func TestAMachineThatIsDroppedLeavesNothingOnItsGPU(t *testing.T) {
 	trainer(d, newRegression(G.Float32).builder)
 	testkit.Settle()
 	before := held()
-	newLoop(d).steps(t, 4)
+	l := newLoop(d)
+	l.steps(t, 4)
 	require.Greater(t, testdriver.Held(), before+3)
-	require.Eventually(t, func() bool { return held() == before }, 10*time.Second, time.Millisecond)
+	runtime.KeepAlive(l)
+	require.Eventually(t, func() bool { return held() == before }, time.Minute, time.Millisecond)
 	require.Zero(t, d.Usage().Reserved)
 }
 

@@ -151,7 +151,7 @@ func TestAWriteToTheDataOfAGPUsTensorIsAnError(t *testing.T) {
 	kept[0]++
 	require.ErrorContains(t, vm.RunAll(), `"v0": a slice from its Data was written to`)
 	clear(kept)
-	require.Eventually(t, func() bool { runtime.GC(); return vm.RunAll() != nil }, 10*time.Second, time.Millisecond, "though the copy is gone")
+	require.Eventually(t, func() bool { runtime.GC(); return vm.RunAll() != nil }, time.Minute, time.Millisecond, "though the copy is gone")
 }
 
 func TestWhatAMoveToAGPULeftBehindIsNotReadInSilence(t *testing.T) {

@@ -176,6 +176,12 @@ func timeline(t *testing.T, r *inspect.Recorder) string {
 func TestTheTimelineShowsThePeakAndKeepsNamesAsText(t *testing.T) {
 	r := inspect.Record()
 	defer r.Stop()
+	forced := 0 // a scope may force one too, for an earlier test's garbage
+	defer tracker.Watch(func(e tracker.Event) {
+		if e.Kind == tracker.Collection {
+			forced++
+		}
+	})()
 	require.Contains(t, timeline(t, r), "No tracked buffer")
 	in(`</title><script>alert("x")</script>&`, func() { kib(3); kib(3) })
 	in("later", func() { kib(1) })
@@ -184,7 +190,8 @@ func TestTheTimelineShowsThePeakAndKeepsNamesAsText(t *testing.T) {
 	require.Contains(t, page, "peaked at <b>6 KiB</b>")
 	require.Contains(t, page, `<td class="number">6 KiB</td><td class="number">2</td><td>&lt;/title&gt;&lt;script&gt;`)
 	require.NotContains(t, page, "<td>later")
-	require.Contains(t, page, "a cleanup (1)")
+	require.Positive(t, forced)
+	require.Contains(t, page, fmt.Sprintf("a cleanup (%d)", forced))
 	require.NotRegexp(t, `<script|src=|href=|ZgotmplZ|NaN`, page)
 }
 

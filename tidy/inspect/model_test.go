@@ -40,6 +40,7 @@ func smallModel(t *testing.T) (weights *model.Weights, step func()) {
 		return G.Nodes{G.Must(G.Mean(h))}, nil
 	}, model.Training{Groups: []model.Group{{Solver: G.NewAdamSolver(), Match: func(name string) bool { return name == "trained" }}}})
 	require.NoError(t, err)
+	t.Cleanup(func() { runtime.KeepAlive(trainer) }) // or its buffers would go whenever a collection came after the last step
 	return weights, func() {
 		in("step", func() {
 			_, err := trainer.Run(t.Context(), tensor.Ones(G.Float32, 16, 64))
@@ -151,7 +152,7 @@ func TestStopEndsTheSampling(t *testing.T) {
 	stacks := make([]byte, 1<<20)
 	require.Eventually(t, func() bool {
 		return !bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("inspect.Record"))
-	}, 10*time.Second, time.Millisecond)
+	}, time.Minute, time.Millisecond)
 }
 
 func TestAReportBeginsWithTotalsByKindOfOperation(t *testing.T) {

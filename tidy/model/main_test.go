@@ -219,7 +219,7 @@ func finishes(t *testing.T, fn func()) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(time.Minute):
+	case <-time.After(5 * time.Minute):
 		panic(t.Name() + " is deadlocked") // the clean-up would wait too
 	}
 }

@@ -168,6 +168,7 @@ func TestOpenedWeightsGiveTheBitsOfWidenedOnes(t *testing.T) {
 
 // copiedBytes returns how many bytes fn leaves allocated.
 func copiedBytes(t *testing.T, fn func()) int64 {
+	testkit.Settle() // or a collection during fn would take earlier garbage off the difference
 	before := tracker.HostUsage().Allocated
 	require.NoError(t, tidy.Do(func(*tidy.Scope) error {
 		fn()

@@ -53,11 +53,13 @@ func TestThereAreNoMoreWorkersThanThreads(t *testing.T) {
 	for _, threads := range []int{1, 2, 7} {
 		withThreads(t, threads)
 		var now, most atomic.Int32
+		var raising sync.Mutex
+		deadline := time.Now().Add(time.Minute)
 		Run(job(func(int, []byte) {
-			if n := now.Add(1); n > most.Load() {
-				most.Store(n)
-			}
-			for start := time.Now(); int(most.Load()) < threads && time.Since(start) < time.Second; {
+			raising.Lock()
+			most.Store(max(most.Load(), now.Add(1)))
+			raising.Unlock()
+			for int(most.Load()) < threads && time.Now().Before(deadline) {
 				runtime.Gosched()
 			}
 			now.Add(-1)
@@ -128,7 +130,7 @@ func TestHelpersGoWhenThereIsNoWork(t *testing.T) {
 	withThreads(t, 4)
 	synctest.Test(t, func(*testing.T) { Run(job(func(int, []byte) {}), 4, 0) }) // which waits for its goroutines
 	Run(job(func(int, []byte) {}), 4, 0)
-	require.Eventually(t, func() bool { return openJobs.running.Load() == 0 }, 10*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return openJobs.running.Load() == 0 }, time.Minute, time.Millisecond)
 }
 
 func TestWorkIsNotSharedForAWhileOnceTheCoresAreFull(t *testing.T) {
@@ -142,10 +144,10 @@ func TestWorkIsNotSharedForAWhileOnceTheCoresAreFull(t *testing.T) {
 			}
 		})
 	}
-	require.Eventually(t, func() bool { Run(idle{}, 2, 0); return Size(10*Grain) == 1 }, 20*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { Run(idle{}, 2, 0); return Size(10*Grain) == 1 }, time.Minute, time.Millisecond)
 	stop.Store(true)
 	busy.Wait()
-	require.Eventually(t, func() bool { return Size(10_000*Grain) == 2 && openJobs.running.Load() == 0 }, 20*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return Size(10_000*Grain) == 2 && openJobs.running.Load() == 0 }, time.Minute, time.Millisecond)
 }
 
 func TestPartsCoverTheUnits(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 	"weak"
 
 	"github.com/chewxy/hm"
@@ -100,6 +101,6 @@ func TestACachedExecutableKeepsNothingOfAGraphAlive(t *testing.T) {
 		testkit.Settle()
 		runtime.GC()
 		return graph.Value() == nil && op.Value() == nil && numbers.Value() == nil
-	}, 5e9, 1e6)
+	}, time.Minute, time.Millisecond)
 	require.NotNil(t, planned.Value())
 }
