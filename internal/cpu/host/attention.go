@@ -141,6 +141,9 @@ func (k *attentionKernel[T]) do(t task) {
 
 // position returns the head and the time of a query of the present block.
 func (a *attender[T]) position(row int) (head, time int) {
+	if a.groupHeads == 1 { // this saves a division for each row
+		return a.keyHead, a.first + row
+	}
 	return a.keyHead*a.groupHeads + (a.first+row)%a.groupHeads, (a.first + row) / a.groupHeads
 }
 
