@@ -28,10 +28,10 @@ type target struct {
 
 // These size a unit, so that its sums, its grid and its part of the filters stay in the second-level cache.
 var (
-	mostOutputs = 256
+	mostOutputs = 128
 	sumsBytes   = 192 << 10
 	mostPlaces  = 512
-	mostSteps   = 144
+	mostSteps   = 72
 )
 
 // leastOutputs is the fewest channels of the output that are worth a copy of the source.
@@ -126,6 +126,12 @@ func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
 		fill(&p.grid, s.grid, src[input*p.nextChannel:], b, inputs)
 		t.steps = p.steps[:inputs*p.taps()]
 		t.a = p.filtersFrom(j, s.widened, first*p.nextOutput+input*p.nextInput, outputs, len(t.steps))
+		switch rest := p.channels - input - inputs; {
+		case rest > 0:
+			t.next = prefetch(&p.grid, src[(input+inputs)*p.nextChannel:], b, min(p.inputs, rest), t.tiles())
+		case unit+1 < j.units:
+			t.next = prefetch(&p.grid, src, p.block((unit+1)/ranges), p.inputs, t.tiles())
+		}
 		if writesInPlace && input+inputs == p.channels {
 			t.add(product.Matrix[T]{Data: dst[at:], Row: p.target.nextChannel}, sums, true)
 		} else {

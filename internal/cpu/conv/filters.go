@@ -91,12 +91,14 @@ func (p *filtersGradient[T]) do(j *job[T], unit int, scratch []byte) {
 		clear(s.transposed.Data)
 	}
 	var sums product.Matrix[T]
-	for i := range p.blocks() {
+	images, blocks := j.images[channel*p.nextChannel:], p.blocks()
+	for i := range blocks {
 		b := p.block(i)
-		fill(&p.grid, s.grid, j.images[channel*p.nextChannel:], b, channels)
+		fill(&p.grid, s.grid, images, b, channels)
 		results := j.results[filter*p.nextResult+b.row*p.across.places+b.col:]
 		transpose(s.transposed, results, p.nextResult, filters, b.places())
 		t.steps = s.steps[:b.places()]
+		t.next = prefetch(&p.grid, images, p.block(min(i+1, blocks-1)), channels, t.tiles())
 		t.add(s.sums, sums, false)
 		sums = s.sums
 	}

@@ -67,7 +67,7 @@ type band struct {
 }
 
 // smallPlane is the number of places under which the unused lanes of an image's last vector cost more than copies do.
-const smallPlane = 128
+var smallPlane = 128
 
 // newGrid returns a grid whose blocks have at most so many places.
 func newGrid[T kernel.Float](s source, mostPlaces int) grid {
@@ -170,4 +170,13 @@ func fill[T kernel.Float](g *grid, dst, src []T, b block, channels int) {
 		}
 		done += rows
 	}
+}
+
+// prefetch returns a hint to load roughly what fill will read, over so many tiles.
+func prefetch[T kernel.Float](g *grid, src []T, b block, channels, tiles int) simd.Prefetch {
+	top, bottom := g.down.taps[0].pixel, g.down.taps[len(g.down.taps)-1].pixel
+	row := min(max(b.row%g.down.places*g.down.stride+top, 0), g.down.length-1)
+	first := b.row/g.down.places*g.nextImage + row*g.across.length + min(b.col*g.across.stride, g.across.length-1)
+	length := ((b.rows-1)*g.down.stride + bottom - top + 1) * min(b.cols*g.across.stride, g.across.length)
+	return simd.PrefetchOf(src[first:], channels, length, g.nextChannel, tiles)
 }

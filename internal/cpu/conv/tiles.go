@@ -20,6 +20,12 @@ type terms[T kernel.Float] struct {
 	starts []int // a multiple of simd.IndexedRows
 	steps  []simd.Step
 	cols   int
+	next   simd.Prefetch // what the terms after these are made from
+}
+
+// tiles returns roughly how many tiles the terms take.
+func (t *terms[T]) tiles() int {
+	return len(t.starts) / simd.IndexedRows * ceilDiv(t.cols, panelWidth[T]())
 }
 
 // add sets to to the sums of the terms and from, which has no Data if it is zero. Both have dense rows.
@@ -30,7 +36,7 @@ func (t *terms[T]) add(to, from product.Matrix[T], isExact bool) {
 	size, lanes := sizeOf[T](), lanes[T]()
 	tile := simd.IndexedTile{
 		A: unsafe.Pointer(&t.a[0]), FromRow: from.Row * size, ToRow: to.Row * size,
-		Starts: &t.starts[0], Rows: len(t.starts), Steps: &t.steps[0], Depth: len(t.steps),
+		Starts: &t.starts[0], Rows: len(t.starts), Steps: &t.steps[0], Depth: len(t.steps), Prefetch: t.next,
 	}
 	mostPanels := max(panelBytes/(tile.Depth*panelWidth[T]()*size), 1)
 	for col := 0; col < t.cols; {

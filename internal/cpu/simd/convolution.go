@@ -18,6 +18,26 @@ type IndexedTile struct {
 	Steps          *Step
 	Rows, Depth    int // how many rows and steps there are. Rows is a multiple of IndexedRows
 	Panels         int // how many tiles lie side by side
+	Prefetch       Prefetch
+}
+
+// Prefetch is a matrix that will soon be read. Each tile asks the processor for a piece of a row, so that memory works while tiles compute.
+// It is only a hint, so it may reach beyond its array. The zero Prefetch asks for nothing.
+type Prefetch struct {
+	row, end            uintptr // the present row, and the one after the last
+	pitch               int     // in bytes, like those below
+	length, piece, done int     // of a row
+}
+
+// PrefetchOf returns the Prefetch of rows of x that begin pitch elements apart, in pieces for so many tiles.
+func PrefetchOf[T Float](x []T, rows, cols, pitch, tiles int) Prefetch {
+	const line, mostLines = 64, 32
+	first, size := uintptr(start(x)), sizeOf[T]()
+	lines, pieces := cols*size/line+1, max(tiles/rows, 1)
+	return Prefetch{
+		row: first, end: first + uintptr(rows*pitch*size), pitch: pitch * size,
+		length: lines * line, piece: min((lines+pieces-1)/pieces, mostLines) * line,
+	}
 }
 
 // Step locates the two factors of one term of an IndexedTile's sums, in elements.

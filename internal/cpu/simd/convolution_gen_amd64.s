@@ -25,6 +25,26 @@ rows:
 	MOVQ IndexedTile_Panels(DI), DX
 	XORQ R12, R12
 panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
 	MOVQ IndexedTile_B(DI), SI
 	ADDQ R12, SI
 	MOVQ R14, CX
@@ -106,6 +126,26 @@ rows:
 	MOVQ IndexedTile_Panels(DI), DX
 	XORQ R12, R12
 panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
 	MOVQ IndexedTile_B(DI), SI
 	ADDQ R12, SI
 	MOVQ R14, CX
@@ -208,6 +248,26 @@ rows:
 	MOVQ IndexedTile_Panels(DI), DX
 	XORQ R12, R12
 panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
 	MOVQ IndexedTile_B(DI), SI
 	ADDQ R12, SI
 	MOVQ R14, CX
@@ -470,6 +530,26 @@ rows:
 	MOVQ IndexedTile_Panels(DI), DX
 	XORQ R12, R12
 panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
 	MOVQ IndexedTile_B(DI), SI
 	ADDQ R12, SI
 	MOVQ R14, CX
@@ -551,6 +631,26 @@ rows:
 	MOVQ IndexedTile_Panels(DI), DX
 	XORQ R12, R12
 panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
 	MOVQ IndexedTile_B(DI), SI
 	ADDQ R12, SI
 	MOVQ R14, CX
@@ -653,6 +753,26 @@ rows:
 	MOVQ IndexedTile_Panels(DI), DX
 	XORQ R12, R12
 panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
 	MOVQ IndexedTile_B(DI), SI
 	ADDQ R12, SI
 	MOVQ R14, CX

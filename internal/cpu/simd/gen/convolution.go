@@ -87,6 +87,7 @@ func indexedTile(f *file, vectors int) string {
 	f.line("XORQ R12, R12")
 
 	f.line("panel:")
+	prefetch(f)
 	f.line("MOVQ IndexedTile_B(DI), SI")
 	f.line("ADDQ R12, SI")
 	f.line("MOVQ R14, CX")
@@ -126,6 +127,31 @@ func indexedTile(f *file, vectors int) string {
 	f.line("JLT rows")
 	f.line("RET")
 	return symbol
+}
+
+// prefetch writes the code that takes one piece of an IndexedTile's Prefetch. It overwrites AX, BX, CX and SI.
+func prefetch(f *file) {
+	field := func(name string) string { return fmt.Sprintf("(IndexedTile_Prefetch+Prefetch_%s)(DI)", name) }
+	f.line("MOVQ %s, SI", field("row"))
+	f.line("CMPQ SI, %s", field("end"))
+	f.line("JCC prefetched")
+	f.line("MOVQ %s, AX", field("done"))
+	f.line("MOVQ %s, BX", field("piece"))
+	f.line("ADDQ AX, BX")
+	f.line("line:")
+	f.line("PREFETCHT1 (SI)(AX*1)")
+	f.line("ADDQ $64, AX")
+	f.line("CMPQ AX, BX")
+	f.line("JLT line")
+	f.line("MOVQ %s, CX", field("pitch"))
+	f.line("ADDQ SI, CX")
+	f.line("XORQ BX, BX")
+	f.line("CMPQ AX, %s", field("length"))
+	f.line("CMOVQGE CX, SI")
+	f.line("CMOVQGE BX, AX")
+	f.line("MOVQ SI, %s", field("row"))
+	f.line("MOVQ AX, %s", field("done"))
+	f.line("prefetched:")
 }
 
 // sampler writes the loops of a Sampling with the given step across, and returns their symbol.
