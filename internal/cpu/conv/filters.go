@@ -21,7 +21,7 @@ type filtersGradient[T kernel.Float] struct {
 var (
 	mostFilters        = 96
 	mostGradientRows   = 288
-	mostGradientPlaces = 224
+	mostGradientPlaces = 144
 )
 
 func toFilters[T kernel.Float](c *product.Convolution[T]) pass[T] {
