@@ -94,9 +94,7 @@ func TestAMaskIsMadeAgainOrTakesAByteAnElement(t *testing.T) {
 		return float64(peak(6)-peak(5)) / elements
 	}
 	plain := func(h, w node) node { return G.Must(G.Rectify(G.Must(G.Mul(h, w)))) }
-	if simd.Best != simd.None {
-		require.Equal(t, 4.0, perLayer(plain))
-	}
+	require.Equal(t, 4.0, perLayer(plain))
 	require.Equal(t, 5.0, perLayer(func(h, w node) node { return G.Must(G.Add(h, plain(h, w))) }))
 }
 
@@ -117,10 +115,17 @@ func TestAMaskThatIsMadeAgainIsTheMaskOnEveryNumber(t *testing.T) {
 	}
 }
 
+// With fused multiply-add, as on arm64, Gonum rounds this product to -0. The mask of that is 1, as is the mask of +0.
+func TestAMaskThatIsMadeAgainIsTheMaskOfAProductThatUnderflows(t *testing.T) {
+	b := newBuilder(G.Float64)
+	x, w := b.bound(array{[]int{1, 2, 1}, []float64{1e-200, 1}}.value(G.Float64).(*tensor.Dense)), b.fixed(array{[]int{1, 1, 2}, []float64{-1e-200, -1e-200}}.value(G.Float64).(*tensor.Dense))
+	h := G.Must(G.Rectify(G.Must(G.BatchedMatMul(x, w))))
+	must(G.Grad(G.Must(G.Sum(G.Must(G.BatchedMatMul(h, b.fixed(tensor.Ones(G.Float64, 1, 2, 2)))))), x))
+	run(t, must(graph.NewMachine(b.g, graph.Outputs(h))))
+	require.Equal(t, []float64{-4e-200, 0}, numbers(must(x.Grad())))
+}
+
 func TestAConvolutionStoresNoColumns(t *testing.T) {
-	if simd.Best == simd.None {
-		t.Skip("Gonum needs them")
-	}
 	b := newBuilder(G.Float32)
 	must(G.Grad(cost(convolved(b.v(4, 8, 10, 10), b.v(8, 8, 3, 3))), b.vars...))
 	plan := must(graph.NewMachine(b.g)).Plan()

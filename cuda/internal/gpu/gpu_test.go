@@ -103,7 +103,7 @@ func TestWhatIsTooLargeGoesInPiecesOrToTheHost(t *testing.T) {
 	require.Positive(t, *b.fallbacks)
 }
 
-// A host has no kernel for a Convolve if it lacks AVX2, or if the user has chosen a BLAS.
+// A host has no kernel for a Convolve if the user has chosen a BLAS.
 func TestAConvolutionThatNeitherSideHasAKernelForIsDecomposed(t *testing.T) {
 	gputest.Need(t)
 	defer tensor.Use(tensor.WhichBLAS())
@@ -210,9 +210,6 @@ func TestProductsOfEveryLayoutAndConvolutionsInPieces(t *testing.T) {
 					result(p, op, []int{batch, m, n}, factor(op.TransA, m, k), factor(op.TransB, k, n))
 				})
 			}
-		}
-		if onHost.Capabilities().Lacks[ir.KindConvolve] {
-			return // the oracle of package graph has them whole
 		}
 		gpu.Shrink(t)
 		agree(t, subject(t, d), func(p *ir.Program, input func(...int) ir.View) {

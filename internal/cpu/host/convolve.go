@@ -21,7 +21,7 @@ type convolveKernel[T kernel.Float] struct {
 }
 
 func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
-	if !product.IsOurs(b.BLAS()) {
+	if !product.IsGonum(b.BLAS()) {
 		return nil
 	}
 	op := in.Op.(ir.Convolve)

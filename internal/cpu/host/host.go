@@ -14,14 +14,15 @@ type Backend struct {
 	Fast bool
 }
 
-// Capabilities describes b to the compiler. They depend on the BLAS that it has now.
+// Capabilities describes b to the compiler. They depend on the BLAS that it has now, but not on the processor, so
+// that a plan and its peak are the same everywhere.
 func (b Backend) Capabilities() ir.Capabilities {
-	c := ir.Capabilities{StockBits: true, Widens: product.IsGonum(b.BLAS())}
-	if !product.IsOurs(b.BLAS()) {
+	c := ir.Capabilities{StockBits: true}
+	if !product.IsGonum(b.BLAS()) {
 		c.Lacks[ir.KindConvolve] = true
 		return c
 	}
-	c.OwnsProducts, c.NoMinusZero = true, true
+	c.OwnsProducts, c.NoMinusZero, c.Widens = true, true, true
 	c.Convolutions = convolutionLimits
 	return c
 }

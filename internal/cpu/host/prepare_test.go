@@ -38,11 +38,11 @@ type prepared struct {
 	kernels []backend.Kernel
 }
 
-// eachPrepared visits the samples of every kind that the host has.
+// eachPrepared visits the samples of every kind.
 func eachPrepared(t *testing.T, visit func(kind ir.Kind, p prepared)) {
 	backendtest.RequireComplete(t)
 	for _, kind := range backendtest.Kinds() {
-		for seed := uint64(0); seed < 8 && !withGonum.Capabilities().Lacks[kind]; seed++ {
+		for seed := range uint64(8) {
 			var p prepared
 			p.Program, p.inputs = backendtest.Sample(kind, seed, ir.Float32)
 			for i := range p.Instrs {

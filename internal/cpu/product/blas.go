@@ -39,6 +39,9 @@ func (p *Product[T]) runWith(lib BLAS) {
 		a.Data, b.Data = p.A.Data[i*a.Next:], p.B.Data[i*b.Next:]
 		p.call(lib, a, b, Matrix[T]{Data: p.C[i*p.M*p.N:], Row: p.N, Col: 1})
 	}
+	if p.NoMinusZero {
+		clearMinusZeros(p.C[:p.Batch*p.M*p.N])
+	}
 }
 
 // call has lib compute one product of p's size and kind, from these operands.

@@ -1,16 +1,18 @@
 package product
 
 import (
+	"gonum.org/v1/gonum/blas/gonum"
+
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
 // Convolution carries out an ir.Convolve, with the bits of the product that stock computes from the images' columns.
-// The columns are unfolded a block at a time. It may be used only if [IsOurs].
+// The columns are unfolded a block at a time.
 //
-// It computes the transpose of stock's product, since a row of the columns is then a run
-// of pixels, and a row of the result is one channel of every image.
+// With tiles it computes the transpose of stock's product, since a row of the columns is then a run
+// of pixels, and a row of the result is one channel of every image. Without them, Gonum computes each block.
 type Convolution[T kernel.Float] struct {
 	Images  kernel.Images[T]
 	Filters Matrix[T] // a row for each, with an element for each channel and tap
@@ -28,6 +30,10 @@ func (c *Convolution[T]) job(columns role) (j job[T], depth, places int) {
 
 // Run computes the array that to names, from the other two.
 func (c *Convolution[T]) Run(to ir.ConvolveOutput) {
+	if !IsOurs(gonum.Implementation{}) {
+		c.runInPieces(to)
+		return
+	}
 	switch to {
 	case ir.ToResults:
 		c.toResults()

@@ -102,4 +102,7 @@ func (c *pieces[T]) compute(scratch []T, batch, i, j int) {
 			piece.Accumulate = true
 		}
 	}
+	for row := 0; row < piece.M && c.NoMinusZero; row++ {
+		clearMinusZeros(sums.from(row, 0).Data[:piece.N])
+	}
 }

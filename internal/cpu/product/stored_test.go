@@ -12,7 +12,6 @@ import (
 
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
-	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
@@ -87,9 +86,6 @@ func storedProducts[T kernel.Float](t *testing.T) {
 }
 
 func TestStoredFiltersGiveTheBitsOfAlignedWideOnes(t *testing.T) {
-	if simd.Best == simd.None {
-		t.Skip("there is no Convolution here")
-	}
 	inBothTypes(t, storedFilters[float32], storedFilters[float64])
 }
 
@@ -101,7 +97,7 @@ func storedFilters[T kernel.Float](t *testing.T) {
 		plain.Filters, inFile.Filters, inFile.Stored = twins(r, operand[T](r, false, 1, plain.Count, plain.Images.Channels*plain.Images.Taps()))
 		for _, c := range []*Convolution[T]{&plain, &inFile} {
 			c.Results = Matrix[T]{Data: make([]T, c.Count*places), Row: places, Col: 1}
-			c.Run(ir.ToResults)
+			eitherWay[T](trial)(c, ir.ToResults)
 		}
 		require.True(t, sameBits(plain.Results.Data, inFile.Results.Data), "trial %d", trial)
 	}
