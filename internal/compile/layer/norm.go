@@ -146,7 +146,14 @@ func (n *norm) result(scale, bias *ir.View) Result {
 		return f.Mul(term, f.Read(n.parameter(scale)))
 	}
 	f := n.Like(n.x)
-	y := scaled(f, n.normalised(f))
+	var y ir.Ref
+	if n.axes == nil && scale != nil { // a frozen norm has one factor for each scale, so multiplying those first saves work
+		perChannel := n.Like(n.factor)
+		gain := perChannel.Value(scaled(perChannel, perChannel.Read(n.factor)))
+		y = f.Mul(n.centred(f), f.Read(gain))
+	} else {
+		y = scaled(f, n.normalised(f))
+	}
 	if bias != nil {
 		y = f.Add(y, f.Read(n.parameter(bias)))
 	}

@@ -22,6 +22,7 @@ var passes = []pass{
 	{"rematerialise", rematerialise, []string{"order"}}, // which would move the copies back up
 	{"fuse", fuse, []string{"prune", "rematerialise"}},  // the copies are to be fused with their readers
 	{"narrow", narrow, []string{"fuse"}},                // a Map that writes Bools is not fused
+	{"adjoin", adjoin, []string{"fuse", "narrow"}},      // it looks for the Maps as they will run
 	{"budget", meetBudget, []string{"fuse", "narrow"}},  // it recomputes only what the others could not save
 	{"place", place, []string{"budget"}},                // it must be the last
 }

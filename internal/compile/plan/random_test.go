@@ -122,6 +122,27 @@ func updatingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data)
 	return irtest.MustParse(t, text.String()), inputs
 }
 
+// scalingProgram returns products, each of whose rows is then multiplied by a factor that is computed after the product.
+func scalingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data) {
+	text, inputs := "v0: f64[1,2,2] external\nv1: f64[1,2,8] external\n", backendtest.Data{make([]float64, 4), make([]float64, 16)}
+	for _, numbers := range inputs {
+		for i := range numbers {
+			numbers[i] = r.NormFloat64()
+		}
+	}
+	last := 1
+	for range 1 + r.IntN(4) {
+		text += fmt.Sprintf("v%d: f64[1,2,8] = product(v0, v%d)\n", last+1, last)
+		if r.IntN(3) == 0 {
+			text += "v0[1] = map(v0[1]) {neg($0)}\n"
+		}
+		text += fmt.Sprintf("v%d: f64[2] = map(v0[2]) {sin($0)}\n", last+2)
+		text += fmt.Sprintf("v%d: f64[1,2,8] = map(v%d, v%d[1,2,8:0,1,0]) {mul($0, $1)}\n", last+3, last+1, last+2)
+		last += 3
+	}
+	return irtest.MustParse(t, fmt.Sprint(text, "results v", last)), inputs
+}
+
 func TestPassesKeepReadsAndWritesOfExternalValuesInOrder(t *testing.T) {
 	r, changes := rand.New(rand.NewPCG(testkit.Seed(t), 1)), map[string]int{}
 	for range testkit.Trials(600) {
@@ -143,6 +164,8 @@ func TestEveryPassChangesSomeRandomProgram(t *testing.T) {
 		requireSameResults(t, narrow.Program, narrow.Inputs, plan.Options{Target: target}, changes)
 		program, inputs = updatingProgram(t, r)
 		requireSameResults(t, program, inputs, plan.Options{Target: ir.Capabilities{OwnsProducts: true}, Budget: 1 + 32*r.Int64N(4)}, changes)
+		program, inputs = scalingProgram(t, r)
+		requireSameResults(t, program, inputs, plan.Options{}, changes)
 		idle = slices.DeleteFunc(idle, func(name string) bool { return changes[name] > 0 })
 	}
 	assert.Empty(t, idle, "no random program is changed by these passes, so nothing compares their results: "+

@@ -97,6 +97,18 @@ func (m *randomMaps) expr(inputs, results int) (e, plain ir.Expr) {
 	return e, plain
 }
 
+// prepare returns the kernel of a new Map, and every value as the reference interpreter leaves it.
+func (m *randomMaps) prepare(t *testing.T, out, in []ir.View) (backend.Kernel, backendtest.Data) {
+	e, plain := m.expr(len(in), len(out))
+	m.Instrs = []ir.Instr{m.NewInstr(ir.Map{Expr: plain}, out, in...)}
+	want, err := backendtest.Evaluate(&m.Program, m.inputs)
+	require.NoError(t, err)
+	m.Instrs[0].Op = ir.Map{Expr: e}
+	k, err := withGonum.Prepare(m.Values, &m.Instrs[0])
+	require.NoError(t, err)
+	return k, want
+}
+
 // memory returns the external values.
 func (m *randomMaps) memory() []backend.Memory {
 	memory := make([]backend.Memory, len(m.Values))
@@ -136,14 +148,7 @@ func TestMapsOfBroadcastsHaveTheBitsOfPlainLoops(t *testing.T) {
 			if m.IntN(2) == 0 {
 				out[m.IntN(len(out))] = in[0]
 			}
-			e, plain := m.expr(len(in), len(out))
-			m.Instrs = []ir.Instr{m.NewInstr(ir.Map{Expr: plain}, out, in...)}
-			want, err := backendtest.Evaluate(&m.Program, m.inputs)
-			require.NoError(t, err)
-
-			m.Instrs[0].Op = ir.Map{Expr: e}
-			k, err := withGonum.Prepare(m.Values, &m.Instrs[0])
-			require.NoError(t, err)
+			k, want := m.prepare(t, out, in)
 			memory := m.memory()
 			require.NoError(t, k.Run(memory))
 			for id := range memory {

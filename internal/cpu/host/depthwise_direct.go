@@ -3,6 +3,7 @@ package host
 import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
@@ -48,27 +49,51 @@ func prepareDirectDepthwise(in *ir.Instr) *directDepthwise {
 	return k
 }
 
-func (k *directDepthwise) Run(memory []backend.Memory) error { return k.share(k, task{memory: memory}) }
+func (k *directDepthwise) Run(memory []backend.Memory) error { return k.runWith(memory, nil) }
 
+// runWith is Run with an epilogue, which may be nil.
+func (k *directDepthwise) runWith(memory []backend.Memory, e kernel.Epilogue) error {
+	w := k.workload
+	if e != nil {
+		w.scratchBytes = e.ScratchBytes()
+	}
+	return w.share(k, task{memory: memory, epilogue: e})
+}
+
+// do works on groups of planes along the inner axis, whose results are still in the second-level cache for the epilogue.
 func (k *directDepthwise) do(t task) {
+	const resultsAtOnce = 16 << 10
+	along, places := k.images.Shape[k.inner], planeOf(k.results).Size()
+	for unit := t.from; unit < t.to; {
+		var index [2]int
+		index[k.inner], index[1-k.inner] = unit%along, unit/along
+		planes := min(max(resultsAtOnce/places, 1), along-unit%along, t.to-unit)
+		k.convolve(t.memory, index, planes)
+		if t.epilogue != nil {
+			t.epilogue.Finish(kernel.Rectangle{At: planeAt(k.results, index), Rows: planes, Cols: places, Pitch: k.results.Strides[k.inner]}, t.scratch)
+		}
+		unit += planes
+	}
+}
+
+// planeAt returns how far the plane of an image and a channel is from v's first.
+func planeAt(v *ir.View, index [2]int) int { return index[0]*v.Strides[0] + index[1]*v.Strides[1] }
+
+// convolve computes so many planes along the inner axis, from that of an image and a channel on.
+func (k *directDepthwise) convolve(memory []backend.Memory, index [2]int, planes int) {
 	const taps = 9
-	w, along := &k.window, k.images.Shape[k.inner]
+	w := &k.window
 	d := simd.Depthwise{
 		NextPixels: k.images.Strides[k.inner], NextFilter: taps * k.inner, NextResults: k.results.Strides[k.inner],
 		Size: planeOf(k.images), Places: w.Places, Pad: w.Pad, Stride: w.Stride[0],
 	}
-	for unit := t.from; unit < t.to; unit += d.Planes {
-		var index [2]int
-		index[k.inner], index[1-k.inner] = unit%along, unit/along
-		image, channel := index[0], index[1]
-		at := image*k.results.Strides[0] + channel*k.results.Strides[1]
-		d.Planes = min(k.mostPlanes, along-unit%along, t.to-unit)
-		d.Pixels = elements[float32](t.memory, k.images)[k.images.Offset+image*k.images.Strides[0]+channel*k.images.Strides[1]:]
-		d.Filters = dense[float32](t.memory, k.filters)[channel*taps:]
-		d.Results = elements[float32](t.memory, k.results)[k.results.Offset+at:]
+	for end := index[k.inner] + planes; index[k.inner] < end; index[k.inner] += d.Planes {
+		d.Planes = min(k.mostPlanes, end-index[k.inner])
+		d.Pixels = elements[float32](memory, k.images)[k.images.Offset+planeAt(k.images, index):]
+		d.Filters = elements[float32](memory, k.filters)[k.filters.Offset+index[1]*taps:]
+		d.Results = elements[float32](memory, k.results)[k.results.Offset+planeAt(k.results, index):]
 		for top := 0; top < w.Places[0]; top += k.bandRows {
-			rows := min(k.bandRows, w.Places[0]-top)
-			d.Convolve(top, rows)
+			d.Convolve(top, min(k.bandRows, w.Places[0]-top))
 		}
 	}
 }

@@ -38,6 +38,7 @@ func (b Backend) Compile(job backend.Job) (_ backend.Executable, err error) {
 	if err != nil {
 		return nil, err
 	}
+	e.joinEpilogues()
 	return e, nil
 }
 

@@ -9,7 +9,9 @@ TEXT end<>(SB), NOSPLIT, $0
 	RET
 
 TEXT AddWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VADDPS Y9, Y0, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -31,7 +33,9 @@ TEXT AddWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VADDPD Y9, Y0, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -53,7 +57,9 @@ TEXT AddWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VADDPS Y9, Y0, Y0
 	VADDPS Y9, Y1, Y1
@@ -68,7 +74,9 @@ TEXT AddWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VADDPD Y9, Y0, Y0
 	VADDPD Y9, Y1, Y1
@@ -83,7 +91,9 @@ TEXT AddWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VADDPS Y0, Y9, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -105,7 +115,9 @@ TEXT AddOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VADDPD Y0, Y9, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -127,7 +139,9 @@ TEXT AddOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VADDPS Y0, Y9, Y0
 	VADDPS Y1, Y9, Y1
@@ -142,7 +156,9 @@ TEXT AddOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT AddOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VADDPD Y0, Y9, Y0
 	VADDPD Y1, Y9, Y1
@@ -183,7 +199,9 @@ TEXT AddOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VSUBPS Y9, Y0, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -205,7 +223,9 @@ TEXT SubWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VSUBPD Y9, Y0, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -227,7 +247,9 @@ TEXT SubWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VSUBPS Y9, Y0, Y0
 	VSUBPS Y9, Y1, Y1
@@ -242,7 +264,9 @@ TEXT SubWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VSUBPD Y9, Y0, Y0
 	VSUBPD Y9, Y1, Y1
@@ -257,7 +281,9 @@ TEXT SubWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VSUBPS Y0, Y9, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -279,7 +305,9 @@ TEXT SubOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VSUBPD Y0, Y9, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -301,7 +329,9 @@ TEXT SubOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VSUBPS Y0, Y9, Y0
 	VSUBPS Y1, Y9, Y1
@@ -316,7 +346,9 @@ TEXT SubOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT SubOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VSUBPD Y0, Y9, Y0
 	VSUBPD Y1, Y9, Y1
@@ -357,7 +389,9 @@ TEXT SubOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VMULPS Y9, Y0, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -379,7 +413,9 @@ TEXT MulWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VMULPD Y9, Y0, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -401,7 +437,9 @@ TEXT MulWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VMULPS Y9, Y0, Y0
 	VMULPS Y9, Y1, Y1
@@ -416,7 +454,9 @@ TEXT MulWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VMULPD Y9, Y0, Y0
 	VMULPD Y9, Y1, Y1
@@ -431,7 +471,9 @@ TEXT MulWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VMULPS Y0, Y9, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -453,7 +495,9 @@ TEXT MulOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VMULPD Y0, Y9, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -475,7 +519,9 @@ TEXT MulOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VMULPS Y0, Y9, Y0
 	VMULPS Y1, Y9, Y1
@@ -490,7 +536,9 @@ TEXT MulOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MulOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VMULPD Y0, Y9, Y0
 	VMULPD Y1, Y9, Y1
@@ -531,7 +579,9 @@ TEXT MulOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VDIVPS Y9, Y0, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -553,7 +603,9 @@ TEXT DivWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VDIVPD Y9, Y0, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -575,7 +627,9 @@ TEXT DivWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VDIVPS Y9, Y0, Y0
 	VDIVPS Y9, Y1, Y1
@@ -590,7 +644,9 @@ TEXT DivWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VDIVPD Y9, Y0, Y0
 	VDIVPD Y9, Y1, Y1
@@ -605,7 +661,9 @@ TEXT DivWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VDIVPS Y0, Y9, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -627,7 +685,9 @@ TEXT DivOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VDIVPD Y0, Y9, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -649,7 +709,9 @@ TEXT DivOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VDIVPS Y0, Y9, Y0
 	VDIVPS Y1, Y9, Y1
@@ -664,7 +726,9 @@ TEXT DivOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT DivOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VDIVPD Y0, Y9, Y0
 	VDIVPD Y1, Y9, Y1
@@ -705,7 +769,9 @@ TEXT DivOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VMINPS Y0, Y9, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -727,7 +793,9 @@ TEXT MinWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VMINPD Y0, Y9, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -749,7 +817,9 @@ TEXT MinWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VMINPS Y0, Y9, Y0
 	VMINPS Y1, Y9, Y1
@@ -764,7 +834,9 @@ TEXT MinWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VMINPD Y0, Y9, Y0
 	VMINPD Y1, Y9, Y1
@@ -779,7 +851,9 @@ TEXT MinWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VMINPS Y9, Y0, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -801,7 +875,9 @@ TEXT MinOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VMINPD Y9, Y0, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -823,7 +899,9 @@ TEXT MinOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VMINPS Y9, Y0, Y0
 	VMINPS Y9, Y1, Y1
@@ -838,7 +916,9 @@ TEXT MinOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MinOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VMINPD Y9, Y0, Y0
 	VMINPD Y9, Y1, Y1
@@ -879,7 +959,9 @@ TEXT MinOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VMAXPS Y0, Y9, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -901,7 +983,9 @@ TEXT MaxWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VMAXPD Y0, Y9, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -923,7 +1007,9 @@ TEXT MaxWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VMAXPS Y0, Y9, Y0
 	VMAXPS Y1, Y9, Y1
@@ -938,7 +1024,9 @@ TEXT MaxWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VMAXPD Y0, Y9, Y0
 	VMAXPD Y1, Y9, Y1
@@ -953,7 +1041,9 @@ TEXT MaxWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VMAXPS Y9, Y0, Y0
 	VMOVUPS (SI)(R9*4), Y9
@@ -975,7 +1065,9 @@ TEXT MaxOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VMAXPD Y9, Y0, Y0
 	VMOVUPS (SI)(R9*8), Y9
@@ -997,7 +1089,9 @@ TEXT MaxOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VMAXPS Y9, Y0, Y0
 	VMAXPS Y9, Y1, Y1
@@ -1012,7 +1106,9 @@ TEXT MaxOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT MaxOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VMAXPD Y9, Y0, Y0
 	VMAXPD Y9, Y1, Y1
@@ -1053,7 +1149,9 @@ TEXT MaxOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $17, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1084,7 +1182,9 @@ TEXT LtWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $17, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1115,7 +1215,9 @@ TEXT LtWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $17, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1139,7 +1241,9 @@ TEXT LtWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $17, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1163,7 +1267,9 @@ TEXT LtWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $17, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1194,7 +1300,9 @@ TEXT LtOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $17, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1225,7 +1333,9 @@ TEXT LtOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $17, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1249,7 +1359,9 @@ TEXT LtOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LtOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $17, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1317,7 +1429,9 @@ TEXT LtOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $29, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1348,7 +1462,9 @@ TEXT LteWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $29, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1379,7 +1495,9 @@ TEXT LteWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $29, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1403,7 +1521,9 @@ TEXT LteWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $29, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1427,7 +1547,9 @@ TEXT LteWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $29, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1458,7 +1580,9 @@ TEXT LteOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $29, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1489,7 +1613,9 @@ TEXT LteOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $29, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1513,7 +1639,9 @@ TEXT LteOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT LteOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $29, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1581,7 +1709,9 @@ TEXT LteOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $30, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1612,7 +1742,9 @@ TEXT GtWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $30, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1643,7 +1775,9 @@ TEXT GtWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $30, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1667,7 +1801,9 @@ TEXT GtWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $30, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1691,7 +1827,9 @@ TEXT GtWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $30, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1722,7 +1860,9 @@ TEXT GtOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $30, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1753,7 +1893,9 @@ TEXT GtOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $30, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1777,7 +1919,9 @@ TEXT GtOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GtOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $30, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1845,7 +1989,9 @@ TEXT GtOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $29, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1876,7 +2022,9 @@ TEXT GteWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $29, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1907,7 +2055,9 @@ TEXT GteWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $29, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1931,7 +2081,9 @@ TEXT GteWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $29, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -1955,7 +2107,9 @@ TEXT GteWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $29, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -1986,7 +2140,9 @@ TEXT GteOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $29, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2017,7 +2173,9 @@ TEXT GteOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $29, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2041,7 +2199,9 @@ TEXT GteOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT GteOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $29, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2109,7 +2269,9 @@ TEXT GteOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $0, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2140,7 +2302,9 @@ TEXT EqWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $0, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2171,7 +2335,9 @@ TEXT EqWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $0, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2195,7 +2361,9 @@ TEXT EqWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $0, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2219,7 +2387,9 @@ TEXT EqWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $0, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2250,7 +2420,9 @@ TEXT EqOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $0, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2281,7 +2453,9 @@ TEXT EqOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $0, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2305,7 +2479,9 @@ TEXT EqOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT EqOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $0, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2373,7 +2549,9 @@ TEXT EqOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $4, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2404,7 +2582,9 @@ TEXT NeWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $4, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2435,7 +2615,9 @@ TEXT NeWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $4, Y9, Y0, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2459,7 +2641,9 @@ TEXT NeWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $4, Y9, Y0, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2483,7 +2667,9 @@ TEXT NeWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VCMPPS $4, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2514,7 +2700,9 @@ TEXT NeOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VCMPPD $4, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2545,7 +2733,9 @@ TEXT NeOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VCMPPS $4, Y0, Y9, Y10
 	VBROADCASTSS x3f800000<>(SB), Y11
@@ -2569,7 +2759,9 @@ TEXT NeOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT NeOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VCMPPD $4, Y0, Y9, Y10
 	VBROADCASTSD x3ff0000000000000<>(SB), Y11
@@ -2637,7 +2829,9 @@ TEXT NeOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VBROADCASTSS x0<>(SB), Y10
 	VCMPPS $4, Y10, Y0, Y11
@@ -2668,7 +2862,9 @@ TEXT WhereWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VBROADCASTSD x0<>(SB), Y10
 	VCMPPD $4, Y10, Y0, Y11
@@ -2699,7 +2895,9 @@ TEXT WhereWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VBROADCASTSS x0<>(SB), Y10
 	VCMPPS $4, Y10, Y0, Y11
@@ -2723,7 +2921,9 @@ TEXT WhereWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VBROADCASTSD x0<>(SB), Y10
 	VCMPPD $4, Y10, Y0, Y11
@@ -2747,7 +2947,9 @@ TEXT WhereWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereOfVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y9
 	VBROADCASTSS x0<>(SB), Y10
 	VCMPPS $4, Y10, Y9, Y11
@@ -2778,7 +2980,9 @@ TEXT WhereOfVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereOfVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y9
 	VBROADCASTSD x0<>(SB), Y10
 	VCMPPD $4, Y10, Y9, Y11
@@ -2809,7 +3013,9 @@ TEXT WhereOfVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereOfNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y9
 	VBROADCASTSS x0<>(SB), Y10
 	VCMPPS $4, Y10, Y9, Y11
@@ -2833,7 +3039,9 @@ TEXT WhereOfNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WhereOfNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y9
 	VBROADCASTSD x0<>(SB), Y10
 	VCMPPD $4, Y10, Y9, Y11
@@ -2983,7 +3191,9 @@ TEXT SqrtOfItself64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT ReadWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*4), Y0
 	VMOVUPS (SI)(R9*4), Y1
 	VMOVUPS (SI)(R10*4), Y2
@@ -2997,7 +3207,9 @@ TEXT ReadWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT ReadWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS (SI)(R8*8), Y0
 	VMOVUPS (SI)(R9*8), Y1
 	VMOVUPS (SI)(R10*8), Y2
@@ -3011,7 +3223,9 @@ TEXT ReadWithVector64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT ReadWithNumber32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSS (SI), Y0
 	VBROADCASTSS (SI), Y1
 	VBROADCASTSS (SI), Y2
@@ -3025,7 +3239,9 @@ TEXT ReadWithNumber32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT ReadWithNumber64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VBROADCASTSD (SI), Y0
 	VBROADCASTSD (SI), Y1
 	VBROADCASTSD (SI), Y2
@@ -3039,7 +3255,9 @@ TEXT ReadWithNumber64<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WriteWithVector32<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS Y0, (SI)(R8*4)
 	VMOVUPS Y1, (SI)(R9*4)
 	VMOVUPS Y2, (SI)(R10*4)
@@ -3053,7 +3271,9 @@ TEXT WriteWithVector32<>(SB), NOSPLIT, $0
 	JMP AX
 
 TEXT WriteWithVector64<>(SB), NOSPLIT, $0
-	MOVQ step_operand(DX), SI
+	MOVQ step_row(DX), SI
+	IMULQ DI, SI
+	ADDQ step_operand(DX), SI
 	VMOVUPS Y0, (SI)(R8*8)
 	VMOVUPS Y1, (SI)(R9*8)
 	VMOVUPS Y2, (SI)(R10*8)
@@ -3222,7 +3442,7 @@ GLOBL steps<>(SB), RODATA, $2720
 
 // func chain32(steps, end *step, rows, cols int)
 TEXT ·chain32(SB), NOSPLIT, $0-32
-	MOVQ rows+16(FP), DI
+	XORL DI, DI
 	MOVQ cols+24(FP), CX
 	SUBQ $8, CX
 	LEAQ steps<>(SB), BX
@@ -3270,23 +3490,15 @@ run:
 	LEAQ 8(R15), R8
 	CMPQ R15, CX
 	JLT vectors
-	DECQ DI
-	JZ done
-	MOVQ steps+0(FP), DX
-advance:
-	MOVQ step_row(DX), AX
-	ADDQ AX, step_operand(DX)
-	ADDQ $step__size, DX
-	CMPQ DX, end+8(FP)
-	JLS advance
-	JMP row
-done:
+	INCQ DI
+	CMPQ DI, rows+16(FP)
+	JLT row
 	VZEROUPPER
 	RET
 
 // func chain64(steps, end *step, rows, cols int)
 TEXT ·chain64(SB), NOSPLIT, $0-32
-	MOVQ rows+16(FP), DI
+	XORL DI, DI
 	MOVQ cols+24(FP), CX
 	SUBQ $4, CX
 	LEAQ steps<>(SB), BX
@@ -3334,17 +3546,9 @@ run:
 	LEAQ 4(R15), R8
 	CMPQ R15, CX
 	JLT vectors
-	DECQ DI
-	JZ done
-	MOVQ steps+0(FP), DX
-advance:
-	MOVQ step_row(DX), AX
-	ADDQ AX, step_operand(DX)
-	ADDQ $step__size, DX
-	CMPQ DX, end+8(FP)
-	JLS advance
-	JMP row
-done:
+	INCQ DI
+	CMPQ DI, rows+16(FP)
+	JLT row
 	VZEROUPPER
 	RET
 

@@ -22,14 +22,15 @@ type strip struct {
 
 	corner    int // from pixels to the first window's first tap, which may be padding
 	lastWhole int // from results to the last place where a whole vector may be stored. What that writes past a short row, the next rows overwrite
-	ahead     int // from pixels to what to prefetch
+
+	pixelsAhead, resultsAhead int // from pixels and from results, to what to prefetch
 
 	column, width, columns int32 // the first window's first column, and the widths of the pixels and of the results
 	padsTop, padsBottom    bool  // the first window's first row is padding; the last window's last row is
 }
 
 // Convolve computes some rows of the results of every plane, from the row top on. It needs AVX2. It goes over them once for
-// every eight columns, so their pixels should fit in the first-level cache. Meanwhile it prefetches the pixels that follow.
+// every eight columns, so their pixels should fit in the first-level cache. Meanwhile it prefetches the pixels and the results that follow.
 func (d *Depthwise) Convolve(top, rows int) {
 	const size, lanes = 4, VectorBytes / 4
 	height, width, columns := d.Size[0], d.Size[1], d.Places[1]
@@ -43,8 +44,9 @@ func (d *Depthwise) Convolve(top, rows int) {
 		pixels: start(d.Pixels), filters: start(d.Filters),
 		nextPixels: d.NextPixels * size, nextFilter: d.NextFilter * size, nextResults: d.NextResults * size,
 		pixelRow: width * size, resultRow: columns * size, planes: d.Planes, rows: rows,
-		ahead: ((d.Planes-1)*d.NextPixels + min(end, height)*width) * size,
-		width: int32(width), columns: int32(columns), padsTop: first < 0, padsBottom: end > height,
+		pixelsAhead:  ((d.Planes-1)*d.NextPixels + min(end, height)*width) * size,
+		resultsAhead: ((d.Planes-1)*d.NextResults + rows*columns) * size,
+		width:        int32(width), columns: int32(columns), padsTop: first < 0, padsBottom: end > height,
 	}
 	for next := 0; next < columns; next += lanes {
 		left := max(min(next, columns-lanes), 0) // the last strip moves back, and repeats some work
@@ -56,6 +58,7 @@ func (d *Depthwise) Convolve(top, rows int) {
 		} else {
 			depthwise2(&s)
 		}
-		s.ahead += d.Planes * rows * d.Stride * d.Stride * VectorBytes
+		s.pixelsAhead += d.Planes * rows * d.Stride * d.Stride * VectorBytes
+		s.resultsAhead += (d.Planes*rows - 1) * VectorBytes
 	}
 }

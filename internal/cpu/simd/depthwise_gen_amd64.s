@@ -52,8 +52,10 @@ TEXT ·depthwise1(SB), NOSPLIT, $160-8
 	MOVQ strip_planes(AX), R11
 	MOVQ strip_pixelRow(AX), R12
 	MOVQ strip_resultRow(AX), R13
-	MOVQ strip_ahead(AX), BX
+	MOVQ strip_pixelsAhead(AX), BX
+	MOVQ strip_resultsAhead(AX), R14
 	ADDQ R8, BX
+	ADDQ R9, R14
 plane:
 	VBROADCASTSS 0(R10), Y0
 	VBROADCASTSS 4(R10), Y1
@@ -94,6 +96,8 @@ primed:
 	VFMADD231PS Y2, Y15, Y10
 	ADDQ R12, SI
 row:
+	PREFETCHT0 (R14)
+	ADDQ $32, R14
 	PREFETCHT0 (BX)
 	ADDQ $32, BX
 	DECQ CX
@@ -182,8 +186,10 @@ TEXT ·depthwise2(SB), NOSPLIT, $160-8
 	MOVQ strip_planes(AX), R11
 	MOVQ strip_pixelRow(AX), R12
 	MOVQ strip_resultRow(AX), R13
-	MOVQ strip_ahead(AX), BX
+	MOVQ strip_pixelsAhead(AX), BX
+	MOVQ strip_resultsAhead(AX), R14
 	ADDQ R8, BX
+	ADDQ R9, R14
 plane:
 	VBROADCASTSS 0(R10), Y0
 	VBROADCASTSS 4(R10), Y1
@@ -221,6 +227,8 @@ plane:
 primed:
 	ADDQ R12, SI
 row:
+	PREFETCHT0 (R14)
+	ADDQ $32, R14
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	VMOVUPS 0(SP), Y12

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// A chain keeps the value so far in Y0 to Y7, and R8 to R15 hold the columns of those vectors. DX points to the present step.
-// Each step ends by jumping to the next one's code, and the one after the last returns.
+// A chain keeps the value so far in Y0 to Y7, and R8 to R15 hold the columns of those vectors. DI is the row, and DX points to
+// the present step. Each step ends by jumping to the next one's code, and the one after the last returns.
 const chainVectors = 8
 
 // chainForms are the entries that each operation has in the table, in the order of simd.Form.
@@ -44,7 +44,9 @@ func (op operation) writeStep(out *file, form string, size int) string {
 	soFar := f.push(step{})
 	operand := soFar
 	if form != "OfItself" {
-		out.line("MOVQ step_operand(DX), SI")
+		out.line("MOVQ step_row(DX), SI")
+		out.line("IMULQ DI, SI")
+		out.line("ADDQ step_operand(DX), SI")
 	}
 	switch {
 	case op.name == "Write":
@@ -98,22 +100,19 @@ func (f *formula) writeForEachVector() {
 func chainLoops(f *file, size int) {
 	f.size = size
 	lanes := 32 / size
-	eachStep := func(label string, body ...string) {
-		f.line("MOVQ steps+0(FP), DX")
-		f.line("%s:", label)
-		for _, text := range body {
-			f.line("%s", text)
-		}
-		f.line("ADDQ $step__size, DX")
-		f.line("CMPQ DX, end+8(FP)")
-		f.line("JLS %s", label)
-	}
 	f.printf("\n// func chain%[1]d(steps, end *step, rows, cols int)\nTEXT ·chain%[1]d(SB), NOSPLIT, $0-32\n", 8*size)
-	f.line("MOVQ rows+16(FP), DI")
+	f.line("XORL DI, DI")
 	f.line("MOVQ cols+24(FP), CX")
 	f.line("SUBQ $%d, CX", lanes) // the column of a row's last vector
 	f.line("LEAQ steps<>(SB), BX")
-	eachStep("resolve", "MOVQ step_code(DX), AX", "MOVQ (BX)(AX*8), AX", "MOVQ AX, step_code(DX)")
+	f.line("MOVQ steps+0(FP), DX")
+	f.line("resolve:")
+	f.line("MOVQ step_code(DX), AX")
+	f.line("MOVQ (BX)(AX*8), AX")
+	f.line("MOVQ AX, step_code(DX)")
+	f.line("ADDQ $step__size, DX")
+	f.line("CMPQ DX, end+8(FP)")
+	f.line("JLS resolve")
 	f.line("row:")
 	f.line("XORL R8, R8")
 	f.line("vectors:")
@@ -136,11 +135,9 @@ func chainLoops(f *file, size int) {
 	f.line("LEAQ %d(R15), R8", lanes)
 	f.line("CMPQ R15, CX")
 	f.line("JLT vectors")
-	f.line("DECQ DI")
-	f.line("JZ done")
-	eachStep("advance", "MOVQ step_row(DX), AX", "ADDQ AX, step_operand(DX)")
-	f.line("JMP row")
-	f.line("done:")
+	f.line("INCQ DI")
+	f.line("CMPQ DI, rows+16(FP)")
+	f.line("JLT row")
 	f.line("VZEROUPPER")
 	f.line("RET")
 }

@@ -25,14 +25,16 @@ func depthwise() []byte {
 // of pixels once, and adds it to every row of results that needs it. Masked loads give zeros for the padding on either side.
 //
 // SI and DI are the present rows of pixels and results, and R8, R9 and R10 the present plane's pixels, results and filter.
+// BX and R14 are the pixels and the results to prefetch.
 func depthwiseStrip(f *file, stride int) {
 	f.printf("\n// func depthwise%[1]d(s *strip)\nTEXT ·depthwise%[1]d(SB), NOSPLIT, $160-8\n", stride)
 	f.line("MOVQ s+0(FP), AX")
 	stripMasks(f, stride)
-	for _, field := range [][2]string{{"pixels", "R8"}, {"results", "R9"}, {"filters", "R10"}, {"planes", "R11"}, {"pixelRow", "R12"}, {"resultRow", "R13"}, {"ahead", "BX"}} {
+	for _, field := range [][2]string{{"pixels", "R8"}, {"results", "R9"}, {"filters", "R10"}, {"planes", "R11"}, {"pixelRow", "R12"}, {"resultRow", "R13"}, {"pixelsAhead", "BX"}, {"resultsAhead", "R14"}} {
 		f.line("MOVQ strip_%s(AX), %s", field[0], field[1])
 	}
 	f.line("ADDQ R8, BX")
+	f.line("ADDQ R9, R14")
 
 	f.line("plane:")
 	for tap := range 9 {
@@ -56,6 +58,8 @@ func depthwiseStrip(f *file, stride int) {
 	}
 
 	f.line("row:")
+	f.line("PREFETCHT0 (R14)")
+	f.line("ADDQ $32, R14")
 	f.line("PREFETCHT0 (BX)")
 	if stride == 2 {
 		f.line("PREFETCHT0 64(BX)")
