@@ -74,10 +74,12 @@ func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
 		j.narrow = *c.Stored
 	}
 	for _, j.pass = range p.passes {
-		cycles := j.pass.cycles()
-		workers := team.Size(cycles)
+		workers := team.Size(j.pass.cycles())
 		scratchBytes := j.pass.divide(j, workers)
-		j.parts = min(j.units, team.PartsFor(workers, cycles))
+		j.parts = 1
+		if workers > 1 {
+			j.parts = j.units
+		}
 		team.Run(j, j.parts, scratchBytes)
 	}
 	*j = job[T]{}

@@ -102,8 +102,8 @@ func (p *correlation[T]) carve(j *job[T], c *carver) (s correlationScratch[T]) {
 
 func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
 	s := p.carve(j, &carver{bytes: scratch})
-	ranges := ceilDiv(p.target.channels, j.outputs)
-	b, first := p.block(unit/ranges), unit%ranges*j.outputs
+	blocks := p.blocks()
+	b, first := p.block(unit%blocks), unit/blocks*j.outputs
 	outputs := min(j.outputs, p.target.channels-first)
 	src, dst := j.images, j.results
 	if p.isGradient {
@@ -112,7 +112,7 @@ func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
 	at := p.position(b.row, b.col) + first*p.target.nextChannel
 	writesInPlace := p.isConsecutive(b) && b.places() >= panelWidth[T]() && outputs%simd.IndexedRows == 0
 
-	t := terms[T]{b: s.grid, starts: s.starts[:roundUp(outputs, simd.IndexedRows)], cols: b.places()}
+	t := terms[T]{b: s.grid, starts: s.starts[:roundUp(outputs, simd.IndexedRows)], cols: b.places(), streams: p.sharesRows()}
 	nextOutput := p.nextOutput
 	if j.filters == nil {
 		nextOutput = len(p.steps)
@@ -130,7 +130,7 @@ func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
 		case rest > 0:
 			t.next = prefetch(&p.grid, src[(input+inputs)*p.nextChannel:], b, min(p.inputs, rest), t.tiles())
 		case unit+1 < j.units:
-			t.next = prefetch(&p.grid, src, p.block((unit+1)/ranges), p.inputs, t.tiles())
+			t.next = prefetch(&p.grid, src, p.block((unit+1)%blocks), p.inputs, t.tiles())
 		}
 		if writesInPlace && input+inputs == p.channels {
 			t.add(product.Matrix[T]{Data: dst[at:], Row: p.target.nextChannel}, sums, true)

@@ -125,6 +125,9 @@ func oddLines[T kernel.Float](length int) int {
 	return (ceilDiv(length, line) | 1) * line
 }
 
+// sharesRows reports whether any taps share a copy.
+func (g *grid) sharesRows() bool { return len(g.bands) < len(g.down.taps) }
+
 // rowsInRun returns how many rows of places are cut into blocks together.
 func (g *grid) rowsInRun() int {
 	if g.joinsImages {

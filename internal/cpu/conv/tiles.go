@@ -8,8 +8,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 )
 
-// panelBytes is how much of B the tiles work on at a time. It stays in the first-level cache while the rows of A pass.
-var panelBytes = 14 << 10
+// panelBytes is how much of B the tiles work on at a time, unless it streams. That stays in the first-level cache while the rows of A pass.
+const panelBytes = 14 << 10
 
 // panelWidth returns the number of columns in a whole tile.
 func panelWidth[T kernel.Float]() int { return simd.IndexedVectors * lanes[T]() }
@@ -21,6 +21,9 @@ type terms[T kernel.Float] struct {
 	steps  []simd.Step
 	cols   int
 	next   simd.Prefetch // what the terms after these are made from
+
+	// streams says that several steps read each run of B. It is then quicker to pass along all of B for each tile's rows of A.
+	streams bool
 }
 
 // tiles returns roughly how many tiles the terms take.
@@ -39,6 +42,9 @@ func (t *terms[T]) add(to, from product.Matrix[T], isExact bool) {
 		Starts: &t.starts[0], Rows: len(t.starts), Steps: &t.steps[0], Depth: len(t.steps), Prefetch: t.next,
 	}
 	mostPanels := max(panelBytes/(tile.Depth*panelWidth[T]()*size), 1)
+	if t.streams {
+		mostPanels = t.cols
+	}
 	for col := 0; col < t.cols; {
 		left := ceilDiv(t.cols-col, lanes)
 		vectors := min(left, simd.IndexedVectors)

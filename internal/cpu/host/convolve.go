@@ -12,12 +12,13 @@ import (
 // In stock's order that copies a row of window positions at a time, so it is slow if the rows are short.
 var convolutionLimits = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16, AllFast: true}
 
-// convolveKernel runs a Convolve: directly if it is Fast and has a plan, and otherwise through blocks of its columns.
+// convolveKernel runs a Convolve. If that is Fast, it is a matrix product or has a direct plan. Otherwise it unfolds blocks of its columns.
 type convolveKernel[T kernel.Float] struct {
 	instr   *ir.Instr
 	storage ir.Type                // of the filters
 	layout  product.Convolution[T] // with no data
 	direct  *conv.Plan[T]          // may be nil
+	blas    product.BLAS           // nil unless it is a matrix product
 }
 
 func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) backend.Kernel {
@@ -35,10 +36,21 @@ func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr)
 		Results: product.Matrix[T]{Row: results.Strides[1], Col: results.Strides[2]},
 		Count:   filters.Shape[1], Fast: b.Fast,
 	}}
-	if b.Fast {
+	switch {
+	case !b.Fast:
+	case op.To == ir.ToResults && areOwnColumns(*images, op.Window) && results.Dense():
+		k.blas = b.BLAS()
+	default:
 		k.direct = conv.NewPlan(&k.layout, op.To)
 	}
 	return k
+}
+
+// areOwnColumns reports whether images are already the matrix that the filters multiply, as for a window of one pixel.
+func areOwnColumns(images ir.View, w ir.Window) bool {
+	one := [2]int{1, 1}
+	isPointwise := w.Size == one && w.Stride == one && w.Pad == [2]int{} && w.Places == planeOf(&images)
+	return isPointwise && images.Permute([]int{1, 0, 2, 3}).Dense()
 }
 
 func (k *convolveKernel[T]) Run(memory []backend.Memory) error { return k.runWith(memory, nil) }
@@ -49,16 +61,25 @@ func (k *convolveKernel[T]) runWith(memory []backend.Memory, e kernel.Epilogue) 
 	images, filters, results := op.Operands(k.instr)
 	c.Images.Data, c.Results = elements[T](memory, images)[images.Offset:], matrix[T](memory, results)
 	c.Filters, c.Stored = operand[T](memory, filters, k.storage)
-	if k.direct != nil {
+	switch {
+	case k.blas != nil:
+		places := results.Shape[2]
+		p := product.Product[T]{
+			Product: ir.Product{NoMinusZero: op.NoMinusZero}, Batch: 1, M: c.Count, N: places, K: c.Images.Channels, Fast: true, Epilogue: e,
+			A: c.Filters, StoredA: c.Stored, B: product.Matrix[T]{Data: c.Images.Data, Row: places, Col: 1}, C: dense[T](memory, results),
+		}
+		_, p.StoredB = operand[T](memory, images, k.instr.Compute)
+		p.Run(k.blas)
+	case k.direct != nil:
 		k.direct.Run(&c, e)
-		return nil
+	default:
+		c.Run(op.To)
+		if e != nil {
+			rows := workload{units: c.Count, cycles: results.Size() / 2, scratchBytes: e.ScratchBytes()}
+			return rows.share(k, task{epilogue: e})
+		}
 	}
-	c.Run(op.To)
-	if e == nil {
-		return nil
-	}
-	rows := workload{units: c.Count, cycles: results.Size() / 2, scratchBytes: e.ScratchBytes()}
-	return rows.share(k, task{epilogue: e})
+	return nil
 }
 
 // do applies the epilogue to some rows of the results, which are already complete.
