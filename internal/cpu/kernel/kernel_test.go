@@ -220,3 +220,19 @@ func TestTheUsualPoolingTakesTheFirstOfItsGreatest(t *testing.T) {
 		require.Equal(t, [2]uint64{math.Float64bits(plane[want]), uint64(want)}, [2]uint64{math.Float64bits(got[0]), uint64(winner[0])}, plane)
 	}
 }
+
+// The CDF magnifies a relative change of a negative x by about x², so its error may grow as much.
+func TestFastNormalCDFIsAccurateInItsTail(t *testing.T) {
+	x := []float32{float32(math.Inf(-1)), -math.MaxFloat32, -1e10, -20, 20, 1e10, math.MaxFloat32, float32(math.Inf(1))}
+	for i := range 100_001 {
+		x = append(x, float32(i-70_000)/5000)
+	}
+	got := make([]float32, len(x))
+	FastUnary(ir.NormalCDF, got, x)
+	for i, y := range got {
+		want, tail := math.Erfc(-float64(x[i])/math.Sqrt2)/2, min(max(-float64(x[i]), 0), 14)
+		if !(math.Abs(float64(y)-want) <= (4+tail*tail/2)*0x1p-23*want+4*0x1p-126) {
+			t.Fatalf("the CDF of %v is %v, not %v", x[i], y, want)
+		}
+	}
+}

@@ -127,19 +127,34 @@ func (f *formula) fastLog(x value) value {
 	return f.or(y, f.is(x, notAtLeast, f.number(0))) // all ones is a NaN
 }
 
-// fastNormalCDF finds the tail beyond a = |x| as exp(-a²/2) / (a + c), times a polynomial in (a - c) / (a + c).
+// fastNormalCDF finds the tail beyond a = |x| as exp(-a²/2) t, times a polynomial in t = c / (a + c).
 // That last factor is nearly constant, so a low degree gives the whole tail a small relative error.
-func (f *formula) fastNormalCDF(x value) value {
-	const c, vanishes = 3.5, 14 // beyond that, exp(-a²/2) is zero
-	coefficients := interpolate(10, -1, (vanishes-c)/(vanishes+c), func(u float64) float64 {
-		a := c * (1 + u) / (1 - u)
-		return math.Erfc(a/math.Sqrt2) / 2 * math.Exp(a*a/2) * (a + c)
+// It loads x for each use, which leaves registers for more vectors at once.
+func (f *formula) fastNormalCDF() {
+	const c, vanishes = 3.5, 13.27 // there the exponent of exp(-a²/2) rounds to -127
+	coefficients := interpolate(9, c/(vanishes+c), 1, func(t float64) float64 {
+		a := c/t - c
+		return math.Erfc(a/math.Sqrt2) / 2 * math.Exp(a*a/2) / t
 	})
-	a := f.atMost(f.unless(f.signBit(), x), f.number(vanishes))
-	reciprocal := f.div(f.number(1), f.add(a, f.number(c)))
-	factor := f.series(f.mul(f.sub(a, f.number(c)), reciprocal), len(coefficients), func(i int) float64 { return coefficients[i] })
-	tail := f.mul(f.mul(factor, reciprocal), f.fastExp(f.mul(f.mul(a, a), f.number(-0.5))))
-	return f.choose(f.is(x, less, f.number(0)), tail, f.sub(f.number(1), tail))
+	x := f.load("SI", true)
+	bell := f.powerOfTwo(f.atMost(f.mul(x, x), f.number(vanishes*vanishes)), -math.Log2E/2)
+	t := f.add(f.unless(f.signBit(), f.load("SI", true)), f.number(c))
+	t = f.div(f.number(c), t)
+	bell = f.mul(bell, t)
+	tail := f.mul(bell, f.series(t, len(coefficients), func(i int) float64 { return coefficients[i] }))
+	rest := f.sub(f.number(1), tail)
+	f.store(f.choose(f.load("SI", true), tail, rest)) // the sign bit is all that counts in a mask
+}
+
+// powerOfTwo gives 2 to the power of x times factor, in float32. That exponent must round to between -127, which gives zero, and 127.
+func (f *formula) powerOfTwo(x value, factor float64) value {
+	const rounder = 0x1.8p23 + 127 // adding it rounds to a whole number, which is left in the low bits with an exponent's bias
+	coefficients := interpolate(7, -0.5, 0.5, math.Exp2)
+	rounded := f.fused(x, f.number(factor), f.number(rounder))
+	minusWhole := f.sub(f.number(rounder), rounded)
+	fraction := f.fused(x, f.number(factor), minusWhole)
+	y := f.series(fraction, len(coefficients), func(i int) float64 { return coefficients[i] })
+	return f.mul(y, f.do("VPSLLD $23,", rounded))
 }
 
 // interpolate returns the n coefficients, lowest first, of the polynomial that equals fn at the Chebyshev points between low and high.

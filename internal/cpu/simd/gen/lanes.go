@@ -55,7 +55,7 @@ var operations = []operation{
 	{name: "FastLog", unary: (*formula).fastLog},
 	{name: "FastTanh", unary: (*formula).fastTanh},
 	{name: "FastSigmoid", unary: (*formula).fastSigmoid},
-	{name: "FastNormalCDF", doc: "of float32s", only32: true, unary: (*formula).fastNormalCDF},
+	{name: "FastNormalCDF", doc: "of float32s", only32: true, custom: (*formula).fastNormalCDF},
 	{name: "AddProduct", doc: "adds a times b to dst, and rounds once", binary: func(f *formula, x, y value) value { return f.fused(x, y, f.load("DI", true)) }},
 
 	{name: "spread", custom: func(f *formula) { f.store(f.load("SI", false)) }},
