@@ -14,13 +14,13 @@ func init() {
 	for _, err := range errs {
 		slog.Warn(err.Error()) // nobody has had a chance to call SetLogger
 	}
-	policy.Install(runtimePolicy{})
+	policy.Install(new(runtimePolicy))
 }
 
 // runtimePolicy is what the tracker calls.
 type runtimePolicy struct{}
 
-func (runtimePolicy) Allocating(size, atMost int64) {
+func (*runtimePolicy) Allocating(size, atMost int64) {
 	if atMost+size >= config.Load().UpperBound {
 		pace.keepBounds(size, true)
 	}
@@ -32,7 +32,7 @@ var grown struct{ host, devices atomic.Int64 }
 // lookEvery is enough growth to move the pressure.
 const lookEvery = 4 << 20
 
-func (runtimePolicy) GrowingHost(size int64, widestGap func() int64) error {
+func (*runtimePolicy) GrowingHost(size int64, widestGap func() int64) error {
 	pace.keepBounds(size, true)
 	bytes := grown.host.Add(size)
 	if bytes < lookEvery {
@@ -48,14 +48,14 @@ func (runtimePolicy) GrowingHost(size int64, widestGap func() int64) error {
 	return nil
 }
 
-func (runtimePolicy) GrowingDevice(size int64) {
+func (*runtimePolicy) GrowingDevice(size int64) {
 	if pace.keepBounds(size, true); grown.devices.Add(size) >= lookEvery {
 		grown.devices.Store(0)
 		giveWayOnDevices()
 	}
 }
 
-func (runtimePolicy) Closed(outermost, idle bool, atMost int64) {
+func (*runtimePolicy) Closed(outermost, idle bool, atMost int64) {
 	if outermost && atMost >= config.Load().LowerBound {
 		AsNeeded(0)
 	}
@@ -65,18 +65,18 @@ func (runtimePolicy) Closed(outermost, idle bool, atMost int64) {
 	trimCachesIfAsked()
 }
 
-func (runtimePolicy) Doubted(why error) {
+func (*runtimePolicy) Doubted(why error) {
 	if areHintsLogged() {
 		hintOnce(why.Error(), "ownership-in-doubt", "buffers were left to the collector, which is slower, because "+why.Error())
 	}
 }
 
-func (runtimePolicy) Collected(left int64) {
+func (*runtimePolicy) Collected(left int64) {
 	pace.left.Store(left)
 	headroom.dropped.Store(0)
 }
 
-func (runtimePolicy) Dropped(size int64) { headroom.dropped.Add(size) }
-func (runtimePolicy) IsTight() bool      { return isTight.Load() }
-func (runtimePolicy) Retired(size int64) { pace.left.Add(-size) }
-func (runtimePolicy) CacheLimit() int64  { return config.Load().CacheLimit }
+func (*runtimePolicy) Dropped(size int64) { headroom.dropped.Add(size) }
+func (*runtimePolicy) IsTight() bool      { return isTight.Load() }
+func (*runtimePolicy) Retired(size int64) { pace.left.Add(-size) }
+func (*runtimePolicy) CacheLimit() int64  { return config.Load().CacheLimit }

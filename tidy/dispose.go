@@ -16,7 +16,11 @@ import (
 // data set with it.
 func Dispose(vs ...any) {
 	for _, v := range vs {
-		eachTensor(v, nil, dispose)
+		if d, ok := v.(*tensor.Dense); ok && d != nil { // the usual case needs no search
+			dispose(d)
+		} else {
+			eachTensor(v, nil, dispose)
+		}
 	}
 }
 

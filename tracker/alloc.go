@@ -138,7 +138,9 @@ func (c *claim) commit(r *record, reused bool) (Buffer, error) {
 	if n.checked || n.watched || !watchers.Empty() {
 		r.trace = newTrace(r, reused)
 	}
-	if err := n.lockWithRoom(c.size); err != nil {
+	if n.limit == nil {
+		n.lock()
+	} else if err := n.lockWithRoom(c.size); err != nil {
 		r.header = nil
 		return Buffer{}, c.fail(errors.Join(err, release(r, n, byDispose)))
 	}

@@ -16,34 +16,43 @@ func (s *Scope) Idle() bool {
 }
 
 // Exit closes a scope that Enter opened, and spares what the results reach.
-func (s *Scope) Exit(results ...any) (err error) {
+func (s *Scope) Exit(results ...any) error {
 	f := s.frame()
 	t := f.thread
 	if f.exited {
 		return nil
 	}
 	f.exited = true
-	defer func() {
-		if f.callback && f.holds {
-			t.inCallback = false
-			t.leave()
-		}
-		f.tellPolicy()
-	}()
-	if t.top.Load() == f && f.node.CompareAndSwap(nil, vacant) {
+	if t.top.Load() == f && f.node.Load() == nil && f.node.CompareAndSwap(nil, vacant) {
 		t.top.Store(f.prev.Load())
+		f.afterExit()
 		return nil
 	}
+	return f.exit(results)
+}
+
+// exit is Exit for a scope that has a node, or other scopes over it.
+func (f *frame) exit(results []any) error {
+	defer f.afterExit()
 	defer func() { f.node.Load().dismiss() }()
 	if f.isClosed() {
 		// It was closed early, so no scope opened since is linked to it.
 		var since []*frame
-		for g := t.innermost(); g != nil && !f.liesOver(g); g = g.below() {
+		for g := f.thread.innermost(); g != nil && !f.liesOver(g); g = g.below() {
 			since = append(since, g)
 		}
 		return finishAll(since, false, results)
 	}
 	return f.close(false, results)
+}
+
+// afterExit is the last step of Exit, even if a deferred function panics.
+func (f *frame) afterExit() {
+	if f.callback && f.holds {
+		f.thread.inCallback = false
+		f.thread.leave()
+	}
+	f.tellPolicy()
 }
 
 // Unwind must be deferred straight after Enter. If Exit was not reached, it
@@ -95,8 +104,12 @@ func (f *frame) tellPolicy() {
 
 // close finishes the scopes from the goroutine's innermost down to f.
 func (f *frame) close(foreign bool, results []any) (err error) {
+	above := f.above()
+	if len(above) == 0 {
+		return f.finish(foreign, results)
+	}
 	defer func() { err = errors.Join(err, f.finish(foreign, results)) }()
-	return finishAll(f.above(), foreign, results)
+	return finishAll(above, foreign, results)
 }
 
 // finishAll finishes the frames in order, even if one panics.
@@ -113,11 +126,12 @@ func finishAll(frames []*frame, foreign bool, results []any) (err error) {
 
 // finish runs the deferred functions and then, even if one panics, disposes.
 func (f *frame) finish(foreign bool, results []any) (err error) {
-	if !foreign && f.node.CompareAndSwap(nil, vacant) {
+	if !foreign && f.node.Load() == nil && f.node.CompareAndSwap(nil, vacant) {
 		return nil
 	}
 	n := f.ensure()
-	if !n.beginClosing(foreign) {
+	isCloser, isSealed := n.beginClosing(foreign)
+	if !isCloser {
 		return nil
 	}
 	defer func() {
@@ -130,24 +144,29 @@ func (f *frame) finish(foreign bool, results []any) (err error) {
 			f.thread.leave()
 		}
 	}()
+	if isSealed {
+		return nil
+	}
 	return f.runDefers(n)
 }
 
 // beginClosing reports whether the caller is the one to close n. A stranger runs the
 // deferred functions while n's own goroutine goes on, so it counts as a reader of all above n.
-func (n *node) beginClosing(foreign bool) bool {
+// It seals at once a node that cannot have deferred functions.
+func (n *node) beginClosing(foreign bool) (isCloser, isSealed bool) {
 	n.lock()
 	defer n.unlock()
 	if n.closing {
-		return false
+		return false, false
 	}
 	n.closing = true
+	n.sealed = n.rare == nil
 	if foreign {
 		n.closedByStranger.Store(true)
 		n.current().strangers++
 		n.announceClosed() // now, since a Close by n's own goroutine will not wait
 	}
-	return true
+	return true, n.sealed
 }
 
 // close hands what the results reach to the parent, and disposes the rest.
@@ -164,10 +183,10 @@ func (n *node) close(foreign bool, results []any) error {
 	} else {
 		n.announceClosed()
 	}
-	var failed []error
-	if n.rare != nil {
-		failed = n.rare.failed
+	if n.rare == nil {
+		return c.end()
 	}
+	failed := n.rare.failed
 	return errors.Join(errors.Join(failed...), c.end())
 }
 

@@ -23,6 +23,13 @@ type ledger struct {
 
 // current moves the cursor to n, which makes its ledger exact, and returns that.
 func (n *node) current() *ledger {
+	if n.root.cursor != n {
+		n.takeCursor()
+	}
+	return &n.ledger
+}
+
+func (n *node) takeCursor() {
 	for from, to := n.root.cursor, n; from != to; {
 		if from.depth >= to.depth {
 			from.tellParent()
@@ -32,7 +39,6 @@ func (n *node) current() *ledger {
 		}
 	}
 	n.root.cursor = n
-	return &n.ledger
 }
 
 func (n *node) tellParent() {
@@ -80,9 +86,12 @@ func (n *node) enlist() {
 
 // dismiss undoes enlist, once n's goroutine is known to be done with n.
 func (n *node) dismiss() {
-	if !n.wasWorker {
-		return
+	if n.wasWorker {
+		n.dismissWorker()
 	}
+}
+
+func (n *node) dismissWorker() {
 	n.lock()
 	defer n.unlock()
 	if n.isWorker {

@@ -124,10 +124,11 @@ func (t *thread) innermost() *frame {
 		return nil
 	}
 	top := t.top.Load()
-	f := top.orOpenBelow()
-	if f != top {
-		t.top.CompareAndSwap(top, f)
+	if top == nil || !top.isClosed() {
+		return top
 	}
+	f := top.orOpenBelow()
+	t.top.CompareAndSwap(top, f)
 	return f
 }
 

@@ -65,7 +65,10 @@ var errDeviceOperand = errors.New("tidy: one operand is on the host and one on a
 
 func onHost(t tensor.Tensor) error {
 	if d, ok := t.(*tensor.Dense); ok {
-		return tracker.Misuse(denseErr(d))
+		if err := denseErr(d); err != nil {
+			return tracker.Misuse(err)
+		}
+		return nil
 	}
 	if _, ok := t.(tracker.Holder); ok {
 		return errDeviceOperand
@@ -114,7 +117,7 @@ func checked[T tensor.Tensor](t T, err error) (tensor.Tensor, error) {
 
 // contiguous returns t if its data is exactly its elements, in row-major order, and otherwise nil.
 func contiguous(t tensor.Tensor) *tensor.Dense {
-	if d, ok := t.(*tensor.Dense); ok && d != nil && d.IsNativelyAccessible() && poolable(d.Dtype()) && Plain(d) {
+	if d, ok := t.(*tensor.Dense); ok && d != nil && d.IsNativelyAccessible() && (isFloat(d) || poolable(d.Dtype())) && Plain(d) {
 		return d
 	}
 	return nil
@@ -132,7 +135,7 @@ func contiguousMany(t tensor.Tensor) *tensor.Dense {
 func single(d *tensor.Dense) bool { return len(d.Raw) == int(d.Dtype().Size()) }
 
 func isFloat(d *tensor.Dense) bool {
-	return d != nil && (d.Dtype() == tensor.Float32 || d.Dtype() == tensor.Float64)
+	return d != nil && (hasType(d, &tensor.Float32) || hasType(d, &tensor.Float64))
 }
 
 func alike(a, b *tensor.Dense) bool {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"reflect"
+	"slices"
 
 	"gorgonia.org/tensor"
 
@@ -189,7 +190,7 @@ func (c *elementwise) matches(x, y *tensor.Dense) bool {
 	case oneTensor:
 		return true
 	case twoTensors:
-		return y != nil && x.Dtype() == y.Dtype() && x.Shape().Eq(y.Shape())
+		return y != nil && hasType(x, &headerOf(y).dtype) && (slices.Equal(x.Shape(), y.Shape()) || x.Shape().Eq(y.Shape()))
 	}
 	if d := contiguous(asTensor(c.number)); d != nil {
 		return d.Dtype() == x.Dtype() && single(d)

@@ -32,6 +32,25 @@ type engines struct {
 
 func headerOf(d *tensor.Dense) *header { return (*header)(unsafe.Pointer(d)) }
 
+// accessPattern mirrors the start of tensor.AP.
+type accessPattern struct {
+	shape, strides []int
+	locked         bool
+	order          tensor.DataOrder
+}
+
+// setOrder changes d's data order, and locks its shape as tensor.MakeAP does.
+func setOrder(d *tensor.Dense, order tensor.DataOrder) {
+	ap := (*accessPattern)(unsafe.Pointer(&headerOf(d).ap))
+	ap.order, ap.locked = order, true
+}
+
+// hasType reports whether d's elements are of the type dt. It is quicker than ==, which makes a call to compare the same pointers.
+func hasType(d *tensor.Dense, dt *tensor.Dtype) bool {
+	type words struct{ table, descriptor unsafe.Pointer } // of the reflect.Type that a Dtype is
+	return (*words)(unsafe.Pointer(&headerOf(d).dtype)).descriptor == (*words)(unsafe.Pointer(dt)).descriptor
+}
+
 func init() {
 	if err := checkLayout(reflect.TypeFor[tensor.Dense]()); err != nil {
 		panic(err)
@@ -47,6 +66,7 @@ func checkLayout(dense reflect.Type) error {
 		"e": unsafe.Offsetof(h.engines), "oe": unsafe.Offsetof(h.engines) + unsafe.Offsetof(h.engines.standard),
 		"old": unsafe.Offsetof(h.old), "transposeWith": unsafe.Offsetof(h.transposeWith),
 		"viewOf": unsafe.Offsetof(h.viewOf), "mask": unsafe.Offsetof(h.mask),
+		"fin": unsafe.Offsetof(accessPattern{}.locked), "o": unsafe.Offsetof(accessPattern{}.order),
 	} {
 		f, ok := dense.FieldByName(name)
 		if !ok || f.Offset != offset || dense.Size() != unsafe.Sizeof(h) {
@@ -180,10 +200,7 @@ func makePlain(d *tensor.Dense) {
 }
 
 // markContiguous notes that d's data has no gaps any more.
-func markContiguous(d *tensor.Dense) {
-	h := headerOf(d)
-	h.ap = tensor.MakeAP(d.Shape(), d.Strides(), d.DataOrder()&^tensor.NonContiguous, h.ap.Δ)
-}
+func markContiguous(d *tensor.Dense) { setOrder(d, d.DataOrder()&^tensor.NonContiguous) }
 
 // Over returns a plain header over mem. It does not own a buffer that mem lies in.
 func Over(dt tensor.Dtype, shape []int, mem []byte, mode Mode) *tensor.Dense {
@@ -233,7 +250,7 @@ func empty(p, mem unsafe.Pointer, why error, trapped bool) {
 	h.engines = deadEngines(why)
 	if !trapped {
 		h.raw = unreadable(h.dtype)
-		h.ap = tensor.MakeAP(d.Shape(), d.Strides(), d.DataOrder()|tensor.NonContiguous, h.ap.Δ)
+		setOrder(d, d.DataOrder()|tensor.NonContiguous)
 		h.flag |= tensor.NativelyInaccessible
 	}
 }

@@ -14,10 +14,10 @@ func (c *elementwise) onSlices(x, y, to *tensor.Dense) (_ *tensor.Dense, err err
 			return nil, err
 		}
 	}
-	switch x.Dtype() {
-	case tensor.Float32:
+	switch {
+	case hasType(x, &tensor.Float32):
 		onSlicesOf[float32](c, x, y, to)
-	case tensor.Float64:
+	case hasType(x, &tensor.Float64):
 		onSlicesOf[float64](c, x, y, to)
 	default:
 		panic(noKernel(x))
