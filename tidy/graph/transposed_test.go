@@ -38,3 +38,27 @@ func TestATransposedWeightIsNotCopied(t *testing.T) {
 		}
 	}
 }
+
+// Without the copy, threads would hold whole lines of the matrix in scratch, which no plan counts.
+func TestATransposedMatrixIsCopiedIfVeryLongSumsMustBeTakenWhole(t *testing.T) {
+	const long = 1<<14 + 1
+	isCopied := func(product func(b *builder) (*G.Node, error)) bool {
+		b := newBuilder(G.Float32)
+		y := must(product(b))
+		return must(graph.NewMachine(b.g)).Plan().PeakBytes > 4*int64(y.Shape().TotalSize())
+	}
+	timesVector := func(k int) func(*builder) (*G.Node, error) {
+		return func(b *builder) (*G.Node, error) { return G.Mul(G.Must(G.Transpose(b.v(k, 2))), b.v(k)) }
+	}
+	byDots := func(rows int) func(*builder) (*G.Node, error) {
+		return func(b *builder) (*G.Node, error) {
+			x := G.NewTensor(b.g, G.Float32, 3, G.WithShape(1, rows, long))
+			return G.BatchedMatMul(x, G.Must(G.Transpose(b.v(1, long, 2), 0, 2, 1)), false, true)
+		}
+	}
+	require.True(t, isCopied(timesVector(long)))
+	require.False(t, isCopied(timesVector(long-1)))
+	require.True(t, isCopied(byDots(192)))
+	require.False(t, isCopied(byDots(193)))
+	require.False(t, isCopied(func(b *builder) (*G.Node, error) { return G.Mul(b.v(2, long), G.Must(G.Transpose(b.v(2, long)))) }))
+}

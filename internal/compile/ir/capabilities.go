@@ -11,7 +11,8 @@ type Capabilities struct {
 	StockBits bool
 
 	// OwnsProducts says that the order in which a Gemm adds does not depend on TransA. The
-	// compiler then chooses TransA to suit the operand, where it would otherwise copy that. It also says that a Product's operands may be flipped.
+	// compiler then chooses TransA to suit the operand, where it would otherwise copy that.
+	// It also says that a Product's operands may be flipped.
 	OwnsProducts bool
 	// NoMinusZero says that no element of a Gemm or a Convolve is -0, which lets a ReLU's mask be rebuilt from its output.
 	NoMinusZero bool

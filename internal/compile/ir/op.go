@@ -105,6 +105,10 @@ type Product struct {
 	Accumulate     bool // a Gemm adds to Out[0], which is external
 }
 
+// TakesDots reports whether p is a Gemm of which B alone is transposed. Gonum computes that by dot products,
+// and any other Gemm by adding up the rows of B.
+func (p Product) TakesDots() bool { return p.Routine == Gemm && p.TransB && !p.TransA }
+
 // Window is a rectangle that slides over images of the shape (batch, channels,
 // height, width). Each pair is for the height and then the width.
 type Window struct {

@@ -44,7 +44,7 @@ func (p *planner) isReorderingCopy(in ir.Instr) bool {
 // It returns nil for any other instruction, and if the Product reads only a part of the copy, or could not read source.
 func (p *planner) flippedOperands(in *ir.Instr, copied ir.ID, source ir.View) []ir.View {
 	op, ok := in.Op.(ir.Product)
-	if !ok {
+	if !ok || p.Target.StockBits && needsLongLines(op, in) {
 		return nil
 	}
 	operands := slices.Clone(in.In)
@@ -60,6 +60,15 @@ func (p *planner) flippedOperands(in *ir.Instr, copied ir.ID, source ir.View) []
 		operands[i] = transposedIf(isTransposed, flipped)
 	}
 	return operands
+}
+
+// needsLongLines reports whether Gonum may take a product's sums whole, and they are long. To keep its bits, each thread would
+// transpose whole lines of a flipped operand into scratch, which no plan counts and which could be as large as the copy.
+func needsLongLines(op ir.Product, in *ir.Instr) bool {
+	const longestLine = 1 << 14
+	const longestSide = 192 // of a result whose sums Gonum does not cut into blocks
+	m, k, n := in.In[0].Shape[1], in.In[0].Shape[2], in.In[1].Shape[2]
+	return k > longestLine && (op.Routine == ir.Gemv || op.TakesDots() && max(m, n) <= longestSide)
 }
 
 func transposedIf(condition bool, v ir.View) ir.View {
