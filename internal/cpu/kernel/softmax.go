@@ -69,7 +69,10 @@ func maxIgnoringNaNs[T Float](x []T) T {
 	for _, v := range rest {
 		best = choose(v > best, v, best)
 	}
-	return max(max(best, max(vector[0], vector[1]), max(vector[2], vector[3])), max(max(vector[4], vector[5]), max(vector[6], vector[7]))) // in pairs, so that they overlap
+	// Maxima of pairs do not wait for one another, as those of a loop would.
+	low := max(max(vector[0], vector[1]), max(vector[2], vector[3]))
+	high := max(max(vector[4], vector[5]), max(vector[6], vector[7]))
+	return max(best, low, high)
 }
 
 // A batch of rows has about softMaxBlock elements, so that it stays in cache, and at most softMaxRows rows.

@@ -33,7 +33,8 @@ func (p Block[T]) Run() {
 }
 
 func (p *Block[T]) runWithVectors() {
-	if t := (thin[T]{fast: true, isSerial: true, accumulates: p.Accumulate, batch: 1, m: p.M, n: p.N, k: p.K, c: p.C}); t.useMatrix(p.A, p.B, nil, nil) {
+	t := thin[T]{fast: true, isSerial: true, accumulates: p.Accumulate, batch: 1, m: p.M, n: p.N, k: p.K, c: p.C}
+	if t.useMatrix(p.A, p.B, nil, nil) {
 		t.run()
 		return
 	}

@@ -12,13 +12,11 @@ func (a Matrix[T]) isFlipped(transposed bool, rows, cols int) bool {
 }
 
 // unflipping returns a loader that gives blocks of a flipped operand as a dense copy of it would hold them. s may be nil.
-func unflipping[T kernel.Float](s *Stored, a Matrix[T], transposed bool, rows, cols int) *loader[T] {
-	l := &loader[T]{Stored: new(Stored), row: 1, col: rows, next: rows * cols, isTransposed: transposed}
-	if !transposed {
-		l.row, l.col, a = cols, 1, a.Transposed()
+func unflipping[T kernel.Float](s *Stored, a Matrix[T], transposed bool, rows, cols int) loader[T] {
+	if transposed {
+		return loader[T]{row: 1, col: rows, next: rows * cols, isTransposed: true, flipped: rowsOf(s, a)}
 	}
-	l.flipped = new(rowsOf(s, a))
-	return l
+	return loader[T]{row: cols, col: 1, next: rows * cols, flipped: rowsOf(s, a.Transposed())}
 }
 
 // transpose copies width elements of each of count lines to the columns of dst, whose rows are pitch apart.

@@ -60,3 +60,17 @@ func flippedProducts[T kernel.Float](t *testing.T) {
 		require.True(t, slices.EqualFunc(result(t, copied, byGonum), got, equalOrBothNaN), "trial %d: %v", trial, &p)
 	}
 }
+
+func TestFlippedOperandsAllocateNothing(t *testing.T) {
+	if testkit.Race {
+		t.Skip("the race detector makes sync.Pool drop entries")
+	}
+	const side = 70
+	r := rand.New(rand.NewPCG(14, testkit.Seed(t)))
+	flipped, vector := operand[float32](r, true, 1, side, side), Matrix[float32]{Data: numbers[float32](r, side), Row: 1, Col: 1}
+	for _, p := range []*Product[float32]{{N: side, B: flipped}, {Product: ir.Product{Routine: ir.Gemv}, N: 1, B: vector}} {
+		p.Batch, p.M, p.K, p.A, p.C = 1, side, side, flipped, make([]float32, side*p.N)
+		require.Zero(t, testing.AllocsPerRun(5, func() { p.Run(gonum.Implementation{}) }), p)
+		require.Zero(t, testing.AllocsPerRun(5, func() { p.runInPieces(gonum.Implementation{}) }), p)
+	}
+}

@@ -18,6 +18,8 @@ type pieces[T kernel.Float] struct {
 	lib  BLAS
 	a, b *loader[T]
 
+	unflipsA, unflipsB loader[T] // what a and b point to for a flipped operand, so that they need no allocation
+
 	rows, cols int // of a piece of C
 	loadDepth  int // how much of k is loaded at a time
 	callDepth  int // and how much of that each call takes
@@ -39,17 +41,19 @@ var piecesPools [simd.NumTypes]sync.Pool
 
 func (p *Product[T]) runInPieces(lib BLAS) {
 	isGemm := p.Routine == ir.Gemm
-	isInOrderOfK := isGemm && (p.TransA || !p.TransB)
+	isInOrderOfK := isGemm && !p.TakesDots()
 	c := fromPool[pieces[T]](&piecesPools[simd.TypeOf[T]()])
 	*c = pieces[T]{
 		Product: *p, lib: lib, rows: p.M, cols: p.N, loadDepth: p.K, callDepth: p.K,
 		a: loaderOf(p.StoredA, p.A, p.TransA, !isGemm), b: loaderOf(p.StoredB, p.B, p.TransB, !isInOrderOfK),
 	}
 	if p.isFlippedA() {
-		c.a = unflipping(p.StoredA, p.A, p.TransA, p.M, p.K)
+		c.unflipsA = unflipping(p.StoredA, p.A, p.TransA, p.M, p.K)
+		c.a = &c.unflipsA
 	}
 	if p.isFlippedB() {
-		c.b = unflipping(p.StoredB, p.B, p.TransB, p.K, p.N)
+		c.unflipsB = unflipping(p.StoredB, p.B, p.TransB, p.K, p.N)
+		c.b = &c.unflipsB
 	}
 	cycles := int(min(int64(p.Batch*p.M*p.N)*int64(p.K)/2, math.MaxInt))
 	c.chooseSizes(isInOrderOfK, team.Size(cycles))

@@ -74,7 +74,7 @@ func (p *Product[T]) Run(lib BLAS) {
 // runThin computes the product as a thin job, and reports false if it is none, or if C may not have the bits that it must.
 func (p *Product[T]) runThin() bool {
 	const leastElements = 2048 // of the matrix
-	if !p.Fast && (p.Routine != ir.Gemm || p.TransB && !p.TransA) {
+	if !p.Fast && (p.Routine != ir.Gemm || p.TakesDots()) {
 		return false
 	}
 	t := thin[T]{fast: p.Fast, accumulates: p.Accumulate, batch: p.Batch, m: p.M, n: p.N, k: p.K, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
@@ -93,17 +93,18 @@ func (p *Product[T]) isFasterThanGonum() bool {
 	if p.isFlippedA() || p.isFlippedB() { // Gonum would need a copy
 		return !p.isSparse()
 	}
-	if p.TransB && !p.TransA {
+	if p.TakesDots() {
 		return m*n*(k+60) > 16_000 && (k <= 32 || m >= 4 && n >= 6 && m*n >= 128)
 	}
-	isRagged := m <= 2 && n < 64 && n%int64(simd.VectorBytes/sizeOf[T]()) != 0 && !p.TransB
+	isRagged := m <= 2 && n < 64 && n%int64(lanesOf[T]()) != 0 && !p.TransB
 	return m*k*(n+48) > 5000 && !isRagged && !p.isSparse()
 }
 
-// isSparse guesses whether under a thirtieth of the first A is not zero.
+// isSparse guesses whether Gonum would skip nearly all of the work, since under a thirtieth of the first A is not zero.
+// Its dot products skip nothing.
 func (p *Product[T]) isSparse() bool {
 	const samples, most = 256, 8
-	if p.M*p.K < 4*samples || p.N < 32 {
+	if p.TakesDots() || p.M*p.K < 4*samples || p.N < 32 {
 		return false
 	}
 	found, places := 0, rand.NewPCG(1, 1)
@@ -121,7 +122,7 @@ func (p *Product[T]) isSparse() bool {
 // has an Inf or a NaN, since Gonum skips zeros, and may return a NaN with another payload. A sum into C cannot be taken again, so it stands even then.
 func (p *Product[T]) run(set simd.Set) bool {
 	j := job[T]{set: set, fast: p.Fast, accumulates: p.Accumulate, batch: p.Batch, m: p.M, n: p.N, k: p.K, a: p.A, b: p.B, c: Matrix[T]{p.C, p.N, 1, p.M * p.N}}
-	if p.TransB && !p.TransA && !p.Fast {
+	if p.TakesDots() && !p.Fast {
 		j.useDotOrder(alignedByColumns)
 		if j.isOneBlock && p.K > MostWhole {
 			return false

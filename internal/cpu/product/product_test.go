@@ -129,8 +129,9 @@ func fastIsNear[T kernel.Float](t *testing.T) {
 		p := randomProduct[T](r)
 		p.Fast = true
 		got := result(t, p, func(p *Product[T]) { p.Run(gonum.Implementation{}) })
-		for set := simd.AVX2; set < simd.Best && p.isFasterThanGonum(); set++ {
-			require.True(t, sameBits(got, result(t, p, func(p *Product[T]) { p.run(set) })), "%v differs between instruction sets", &p)
+		byTiles := func(set simd.Set) []T { return result(t, p, func(p *Product[T]) { p.run(set) }) }
+		for set := simd.AVX2; set < simd.Best; set++ {
+			require.True(t, sameBits(byTiles(simd.Best), byTiles(set)), "%v differs between instruction sets", &p)
 		}
 		for at, x := range got {
 			a, b := p.A.from(at/p.N%p.M, 0).Data[at/p.N/p.M*p.A.Next:], p.B.from(0, at%p.N).Data[at/p.N/p.M*p.B.Next:]
@@ -154,6 +155,9 @@ func TestASparseOperandIsLeftToGonum(t *testing.T) {
 		}
 		require.Equal(t, want, p.isFasterThanGonum(), "one in %d", step)
 	}
+	clear(p.A.Data)
+	p.TransB, p.B = true, Matrix[float32]{Row: p.N, Col: 1} // which is flipped
+	require.True(t, p.isFasterThanGonum(), "Gonum's dot products skip no zeros")
 }
 
 func TestAnOperandThatIsTooShortPanics(t *testing.T) {

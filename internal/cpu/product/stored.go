@@ -19,11 +19,12 @@ type Stored struct {
 
 // loader copies blocks of a stored operand to scratch. A line is one of its rows or its columns, whichever are dense.
 type loader[T kernel.Float] struct {
-	*Stored
+	Stored
 	row, col, next int
 	isTransposed   bool // its lines are its columns
 
-	flipped *lines[T] // or nil. It is what memory holds of a flipped operand, and the fields above then describe a dense copy of that
+	// flipped is what memory holds of a flipped operand, and is empty for any other. The strides above are then those of a dense copy.
+	flipped lines[T]
 }
 
 // loaderOf returns the loader of an operand, or nil if that can be read in place. s may be nil.
@@ -32,7 +33,7 @@ func loaderOf[T kernel.Float](s *Stored, a Matrix[T], isTransposed, feelsAlignme
 	if s == nil || a.Data != nil && (!feelsAlignment || uintptr(unsafe.Pointer(&s.Bytes[0]))%16 == 0) {
 		return nil
 	}
-	return &loader[T]{Stored: s, row: a.Row, col: a.Col, next: a.Next, isTransposed: isTransposed}
+	return &loader[T]{Stored: *s, row: a.Row, col: a.Col, next: a.Next, isTransposed: isTransposed}
 }
 
 // transposed makes l the loader of the operand's transpose, and returns it. l may be nil.
@@ -69,7 +70,7 @@ func (l *loader[T]) load(scratch []T, batch, i, j, step, rows, cols int) Matrix[
 	}
 	data, size, apart := scratch[at%sameAlignment:], int(l.Type.Size), length
 	switch {
-	case l.flipped != nil:
+	case l.flipped.bytes != nil:
 		apart = pitch[T](length) + distance%sameAlignment
 		if !l.isTransposed {
 			i, j = j, i

@@ -22,7 +22,7 @@ type thin[T kernel.Float] struct {
 	batch, m, n, k    int
 	takesDots         bool
 	fast, accumulates bool
-	isSerial          bool
+	isSerial          bool // it is not shared between threads
 
 	cols, slabs partition // of n and of k
 	slabSums    []T       // a result for each slab, if there are several
@@ -68,12 +68,12 @@ func (t *thin[T]) divide() {
 	const leastSlab, leastSlabRows, mostSlabs, mostSlabSums = 1 << 18, 64, 16, 1 << 16
 	elements := int64(t.n) * int64(t.k)
 	t.cols, t.slabs = partition{t.n, 32, 1}, partition{t.k, simd.StreamRows, 1}
+	if t.isSerial {
+		return
+	}
 	if t.fast && !t.takesDots && t.batch == 1 {
 		most := min(int(min(elements/leastSlab, mostSlabs)), t.k/leastSlabRows, mostSlabSums/t.n/t.m)
 		t.slabs.parts = 1 << (bits.Len(uint(max(most, 1))) - 1)
-	}
-	if t.isSerial {
-		return
 	}
 	cycles := int(min(int64(t.batch)*elements/2, math.MaxInt))
 	parts, others := team.Size(cycles), t.batch*t.slabs.parts

@@ -51,3 +51,9 @@ func thinProducts[T kernel.Float](t *testing.T) {
 		}
 	}
 }
+
+func TestASerialThinJobHasOnePart(t *testing.T) {
+	serial := thin[float32]{fast: true, isSerial: true, batch: 1, m: 1, n: 4096, k: 4096}
+	serial.divide()
+	require.Equal(t, 1, serial.slabs.parts*serial.cols.parts)
+}

@@ -215,20 +215,20 @@ func (w *worker[T]) multiply(c, a Matrix[T], b panels[T], m, n int, key orderKey
 	case n%lanes != 0:
 		direct = n / width * width
 	}
-	w.runTiles(c, a, b, m, direct, key.k)
+	w.runTiles(c, a, b, m, direct)
 	if rest := n - direct; rest > 0 {
 		to, sums := c.from(0, direct), Matrix[T]{Data: w.blockC, Row: roundUp(rest, lanes), Col: 1}
 		if !key.first {
 			kernel.CopyMatrix(sums.Data, sums.Row, 1, to.Data, to.Row, to.Col, m, rest)
 		}
 		b.Data = b.Data[direct/width*b.Next:]
-		w.runTiles(sums, a, b, m, sums.Row, key.k)
+		w.runTiles(sums, a, b, m, sums.Row)
 		kernel.CopyMatrix(to.Data, to.Row, to.Col, sums.Data, sums.Row, 1, m, rest)
 	}
 }
 
 // runTiles multiplies into dense rows of n sums, which are whole vectors.
-func (w *worker[T]) runTiles(c, a Matrix[T], b panels[T], m, n, depth int) {
+func (w *worker[T]) runTiles(c, a Matrix[T], b panels[T], m, n int) {
 	size := unsafe.Sizeof(T(0))
 	t := simd.Tile{
 		A: unsafe.Pointer(&a.Data[0]), ARow: uintptr(a.Row) * size, AStep: uintptr(a.Col) * size,

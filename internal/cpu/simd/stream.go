@@ -5,7 +5,7 @@ import "unsafe"
 // Storage is a type in which the matrix of a [Rows] may lie. Its values index the table of the assembly.
 type Storage uint8
 
-// The storages. Those of 16 bits are widened to float32 as they are read.
+// The storages. The first have the values of their Types. Those of 16 bits are widened to float32 as they are read.
 const (
 	AsFloat32 Storage = iota
 	AsFloat64
@@ -61,6 +61,8 @@ func streamOver[T Float](loop int, r *Rows, x, y []T, length int) {
 	for row := range r.Count {
 		Reads(r.Bytes[row*r.Apart : row*r.Apart+length*r.Storage.Size() : len(r.Bytes)])
 	}
+	Reads(x)
+	Writes(y)
 	s := stream{start(r.Bytes), start(x), start(y), r.Apart, length * sizeOf[T]() / VectorBytes}
 	streamRowsOf(uintptr((int(r.Storage)*2+r.Count/StreamRows)*numLoops+loop), &s)
 }

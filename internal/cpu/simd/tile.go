@@ -13,11 +13,13 @@ type Tile struct {
 	Segments     *Segment
 	Stack        unsafe.Pointer // StackBytes of scratch
 
-	// The assembly counts in these.
-	c                  uintptr // the present strip of C. It is no pointer, since it ends past C
-	strips             int
-	panel, endOfPanels uintptr // distances from B
-	prefetchStep       uintptr
+	// Multiply sets these for each call of the assembly.
+	strips       int
+	endOfPanels  uintptr // its distance from B
+	prefetchStep uintptr
+
+	// The assembly keeps the present strip of C in c, which is no pointer since it ends past C, and the present panel's distance from B in panel.
+	c, panel uintptr //nolint:unused // only the assembly uses them
 }
 
 // prefetchEvery is how many values of k a tile takes between its requests for the next strip of A.

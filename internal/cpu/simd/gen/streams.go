@@ -4,7 +4,7 @@ import "fmt"
 
 // This file has the loops that read a matrix once, as fast as memory allows: those that multiply it by a vector, and the one that packs it.
 //
-// A function that multiplies has its Stream at DI. AX and BX move along the first and the fifth row of a group, and R8 and R9
+// A function that multiplies has its stream at DI. AX and BX move along the first and the fifth row of a group, and R8 and R9
 // hold 1 and 3 times the distance between rows. SI and DX move along x and y, and CX counts the vectors that are left in a row.
 
 // streamRows is the height of a whole group, as the constant of that name in package simd is.
