@@ -147,10 +147,18 @@ def export(module, inputs, axes, file):
                       opset_version=17, dynamo=False)
 
 
-def export_minilm(folder, file):
-    """Writes MiniLM, from ids and a mask to the last states. onnxruntime's optimiser of transformers then fuses its attention."""
+def fuse(file, config):
+    """Rewrites a file with onnxruntime's optimiser of transformers, and returns how many of each fused operator it then has."""
     from onnxruntime.transformers.optimizer import optimize_model
 
+    # A session does the other optimisations, for its own processor.
+    fused = optimize_model(str(file), config.model_type, config.num_attention_heads, config.hidden_size, opt_level=0)
+    fused.save_model_to_file(str(file))
+    return fused.get_fused_operator_statistics()
+
+
+def export_minilm(folder, file):
+    """Writes MiniLM, from ids and a mask to the last states, in the form whose attention onnxruntime can fuse."""
     net = pretrained(transformers.BertModel, folder)
     heads, width = net.config.num_attention_heads, net.config.hidden_size // net.config.num_attention_heads
 
@@ -175,9 +183,8 @@ def export_minilm(folder, file):
 
     inputs = {name: torch.ones(2, 3, dtype=torch.int64) for name in ("ids", "mask")}
     export(States(), inputs, {name: {0: "batch", 1: "time"} for name in inputs}, file)
-    fused = optimize_model(str(file), "bert", heads, heads * width, opt_level=0)  # a session does the rest, for its processor
-    assert fused.get_fused_operator_statistics()["Attention"] == len(net.encoder.layer)
-    fused.save_model_to_file(str(file))
+    counts = fuse(file, net.config)
+    assert counts["Attention"] == len(net.encoder.layer), counts
 
 
 def export_gpt2(folder, file):
@@ -211,6 +218,7 @@ def export_gpt2(folder, file):
     inputs |= {name: torch.zeros(1, heads, 3, width) for name in names}
     axes = {"ids": {1: "time"}, "positions": {0: "time"}} | {name: {2: "past"} for name in names}
     export(Step(), inputs, axes, file)
+    fuse(file, net.config)
 
 
 def export_classifier(folder, file):
