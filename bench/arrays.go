@@ -26,9 +26,13 @@ type arrayProgram struct {
 	goal     float64 // for its time over NumPy's
 	drift    float64 // how far stock's loss is off, as a fraction, if it has sums that tensortidy corrects
 
-	inputs func() []*tensor.Dense
-	step   func([]*tensor.Dense, constructor) float64 // changes some of the inputs, and returns the loss
+	inputs     func() []*tensor.Dense
+	step       stepFunc
+	frugalStep stepFunc // if not nil, the same step with more care for memory, to which no goal applies
 }
+
+// stepFunc changes some of the inputs, and returns the loss.
+type stepFunc func(inputs []*tensor.Dense, create constructor) float64
 
 // constructor is tensor.New or tidy.New.
 type constructor func(...tensor.ConsOpt) *tensor.Dense
@@ -56,10 +60,15 @@ func (p arrayProgram) againstNumPy(python string, threads int) benchmark {
 	const tolerance = 1e-3 // NumPy adds in another order
 	w := harness.Workload{Name: fmt.Sprintf("%s, against NumPy, GOMAXPROCS=%d", p.name, threads), Warmup: 3, Steps: p.steps}
 	peer := func() (harness.Sample, []float64, error) { return p.numPy(python, w.Warmup, threads) }
-	setup := func() (harness.Program, error) { return p.setup(true) }
-	w.Variants = []harness.Variant{
-		{Name: "NumPy", Tolerance: tolerance, Peer: peer},
-		{Name: "tensortidy", Tolerance: tolerance, Setup: setup, Env: []string{fmt.Sprint("GOMAXPROCS=", threads)}},
+	ours := func(name string, step stepFunc) harness.Variant {
+		written := p
+		written.step = step
+		setup := func() (harness.Program, error) { return written.setup(true) }
+		return harness.Variant{Name: name, Tolerance: tolerance, Setup: setup, Env: []string{fmt.Sprint("GOMAXPROCS=", threads)}}
+	}
+	w.Variants = []harness.Variant{{Name: "NumPy", Tolerance: tolerance, Peer: peer}, ours("tensortidy", p.step)}
+	if p.frugalStep != nil {
+		w.Variants = append(w.Variants, ours("tensortidy, with UseUnsafe and a nested scope", p.frugalStep))
 	}
 	return benchmark{w, goal{time: p.goal, peak: 1}}
 }

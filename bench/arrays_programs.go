@@ -8,6 +8,7 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/tensortidy/tensortidy/tidy"
 	"github.com/tensortidy/tensortidy/tidy/seeded"
 )
 
@@ -26,27 +27,53 @@ func kMeans(points, width, clusters int) arrayProgram {
 	}
 	return arrayProgram{
 		name:     fmt.Sprintf("tensor code: k-means, %d points of %d in %d clusters", points, width, clusters),
-		function: "k_means", steps: 25, goal: 1, inputs: inputs, step: kMeansStep,
+		function: "k_means", steps: 25, goal: 1, inputs: inputs, step: kMeansStep, frugalStep: frugalKMeansStep,
 	}
 }
 
 func kMeansStep(inputs []*tensor.Dense, create constructor) float64 {
 	x, centres := inputs[0], inputs[1]
-	points, width, clusters := x.Shape()[0], x.Shape()[1], centres.Shape()[0]
+	a := assign(x, centres)
+	moveCentres(centres, x, a.labels, create)
+	return a.loss
+}
 
+// frugalKMeansStep does by hand what NumPy does by counting references: it overwrites temporaries, and frees them early.
+func frugalKMeansStep(inputs []*tensor.Dense, create constructor) float64 {
+	x, centres := inputs[0], inputs[1]
+	a, err := tidy.Tidy(func(*tidy.Scope) (assignment, error) { return assign(x, centres, tensor.UseUnsafe()), nil })
+	if err != nil {
+		panic(err)
+	}
+	moveCentres(centres, x, a.labels, create)
+	return a.loss
+}
+
+// assignment is the nearest centre to each point, and the mean squared distance to it.
+type assignment struct {
+	labels *tensor.Dense
+	loss   float64
+}
+
+// assign gives opts to the operations whose first operand is a large temporary.
+func assign(x, centres *tensor.Dense, opts ...tensor.FuncOpt) assignment {
+	points := x.Shape()[0]
 	// The squared distance is |x|² - 2 x·c + |c|², and its first term does not affect which centre is nearest.
 	products := must(tensor.MatMul(x, must(tensor.T(centres))))
 	norms := must(tensor.Sum(must(tensor.Square(centres)), 1))
-	distances := must(tensor.Sub(asRows(norms, points), must(tensor.Mul(products, float32(2)))))
+	distances := must(tensor.Sub(asRows(norms, points), must(tensor.Mul(products, float32(2), opts...)), opts...))
 	labels := must(tensor.Argmin(distances, 1))
 	loss := sumOf(must(distances.Min(1))) + sumOf(must(tensor.Square(x)))
+	return assignment{labels, loss / float64(points)}
+}
 
-	members := create(tensor.Of(tensor.Float32), tensor.WithShape(points, clusters))
+// moveCentres sets each centre to the mean of its points.
+func moveCentres(centres, x, labels *tensor.Dense, create constructor) {
+	members := create(tensor.Of(tensor.Float32), tensor.WithShape(x.Shape()[0], centres.Shape()[0]))
 	setOnes(members, labels.Ints())
 	counts := must(tensor.MaxBetween(must(tensor.Sum(members, 0)), float32(1)))
 	sums := must(tensor.MatMul(must(tensor.T(members)), x))
-	must(tensor.Div(sums, asColumns(counts, width), tensor.WithReuse(centres)))
-	return loss / float64(points)
+	must(tensor.Div(sums, asColumns(counts, x.Shape()[1]), tensor.WithReuse(centres)))
 }
 
 // handWrittenMLP trains layers of the given widths with ReLUs, cross-entropy and plain gradient descent.

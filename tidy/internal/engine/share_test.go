@@ -10,7 +10,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
+	"github.com/tensortidy/tensortidy/internal/pages"
 	"github.com/tensortidy/tensortidy/tidy"
+	"github.com/tensortidy/tensortidy/tidy/internal/engine"
 )
 
 // sharedOperations take two matrices of one shape. Stock gets each of them right.
@@ -115,5 +117,26 @@ func TestASharedOperationReportsADisposedOperandInACheckedScope(t *testing.T) {
 			return err
 		}, tidy.Checked())
 		require.ErrorIs(t, err, tidy.ErrDisposed, name)
+	}
+}
+
+func TestAFaultInASharedOperationPanicsInACheckedScopesGoroutine(t *testing.T) {
+	shareSmallWork(t)
+	runtime.GOMAXPROCS(2)
+	const half = 1 << 16
+	memory := pages.New(2 * half)
+	if pages.Protect(memory[half:]) != nil { // which is the helper's share
+		t.Skip("this system cannot protect pages")
+	}
+	defer func() { require.NoError(t, pages.Unprotect(memory[half:])) }()
+	x := engine.Over(tensor.Float32, []int{half / 128, 64}, memory, engine.Tracked)
+	for _, name := range []string{"Add", "Sum of rows", "Argmax of rows", "Concat"} {
+		func() {
+			defer func() { require.Implements(t, (*interface{ Addr() uintptr })(nil), recover(), name) }()
+			must(tidy.Do(func(*tidy.Scope) error {
+				_, err := sharedOperations[name](x, x)
+				return err
+			}, tidy.Checked()))
+		}()
 	}
 }
