@@ -33,7 +33,8 @@ type ConvolutionLimits struct {
 	// width, the rows of a plane join, and MinPlane places in the plane are enough.
 	MinRow, MinPlane int
 
-	// AllFast says that a Fast convolution is wanted whatever its size.
+	// AllFast says that a Fast convolution is wanted whatever its size, unless its window has only one place.
+	// Such a one is a linear layer, whose columns are just one window of each image.
 	AllFast bool
 }
 

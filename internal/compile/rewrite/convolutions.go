@@ -43,7 +43,7 @@ type geometry struct {
 // wants reports whether the target wants a Convolve for images of the given shape.
 func (c *convolutions) wants(images []int, w ir.Window) bool {
 	limits := c.Target.Convolutions
-	return c.Fast && limits.AllFast || limits.Accepts(images, w)
+	return c.Fast && limits.AllFast && w.Places != [2]int{1, 1} || limits.Accepts(images, w)
 }
 
 // Unfold adds the Unfold, and notes it for a later Product. A Convolve reads channel-major images where they lie.

@@ -8,6 +8,7 @@
 package conv
 
 import (
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -34,16 +35,21 @@ type pass[T kernel.Float] interface {
 	do(j *job[T], unit int, scratch []byte)
 }
 
-// mostTaps bounds the size of a window, and so the scratch for one channel.
-const mostTaps = 512
+// Beyond these limits, unfolding is quicker.
+const (
+	mostTaps   = 128 // in a window
+	mostStride = 2   // the stride across, for the images' gradient, whose phases are scattered an element at a time
+)
 
 // NewPlan returns the plan for the shapes and strides of c, whose data it does not read.
 // It returns nil if the processor or the layout does not suit this package. Then c's own Run serves.
 func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *Plan[T] {
 	hasDenseResults := c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1
-	if simd.Best == simd.None || !hasDenseResults || c.Images.Taps() > mostTaps {
+	isSparse := to == ir.ToImages && c.Images.Window.Stride[1] > mostStride
+	if simd.Best == simd.None || !hasDenseResults || isSparse || c.Images.Taps() > mostTaps {
 		return nil
 	}
+	c = lyingDown(*c)
 	switch to {
 	case ir.ToResults:
 		return &Plan[T]{to, []pass[T]{toResults(c)}}
@@ -53,6 +59,16 @@ func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *P
 		return &Plan[T]{to, []pass[T]{toFilters(c)}}
 	}
 	panic("conv: NewPlan lacks this ir.ConvolveOutput")
+}
+
+// lyingDown returns c with its two axes exchanged, if its planes and its window are one column. That moves no element, and makes rows long.
+func lyingDown[T kernel.Float](c product.Convolution[T]) *product.Convolution[T] {
+	if w := &c.Images.Window; c.Images.Plane[1] == 1 && w.Size[1] == 1 && w.Places[1] == 1 {
+		for _, pair := range [][]int{c.Images.Plane[:], w.Size[:], w.Stride[:], w.Dilation[:], w.Pad[:], w.Places[:]} {
+			slices.Reverse(pair)
+		}
+	}
+	return &c
 }
 
 // Run computes the array in c, which has the shapes and strides that p was made for.

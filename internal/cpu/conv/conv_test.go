@@ -59,6 +59,9 @@ func randomShape(r *rand.Rand) shape {
 		s.plane[i] = max(span-2*w.Pad[i], 1) + r.IntN(lengths[i])
 		w.Places[i] = (s.plane[i]+2*w.Pad[i]-span)/w.Stride[i] + 1
 	}
+	if r.IntN(12) == 0 {
+		s.plane[1], w.Size[1], w.Pad[1], w.Places[1] = 1, 1, 0, 1
+	}
 	return s
 }
 
@@ -140,7 +143,11 @@ func (p *problem[T]) run(to ir.ConvolveOutput, epilogue kernel.Epilogue) []T {
 	scratch := team.Borrow(size)
 	kernel.Fill(kernel.Elements[float32](scratch.Bytes(size)), math.Float32frombits(math.MaxUint32))
 	scratch.Release()
-	NewPlan(&p.Convolution, to).Run(&p.Convolution, epilogue)
+	plan := NewPlan(&p.Convolution, to)
+	if plan == nil { // its stride makes it slow, but it should be right
+		plan = &Plan[T]{to, toImages(&p.Convolution)}
+	}
+	plan.Run(&p.Convolution, epilogue)
 	return slices.Clone(p.arrays[to])
 }
 
