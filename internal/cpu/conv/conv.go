@@ -8,6 +8,7 @@
 package conv
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"unsafe"
@@ -44,9 +45,7 @@ const (
 // NewPlan returns the plan for the shapes and strides of c, whose data it does not read.
 // It returns nil if the processor or the layout does not suit this package. Then c's own Run serves.
 func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *Plan[T] {
-	hasDenseResults := c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1
-	isSparse := to == ir.ToImages && c.Images.Window.Stride[1] > mostStride
-	if simd.Best == simd.None || !hasDenseResults || isSparse || c.Images.Taps() > mostTaps {
+	if simd.Best == simd.None || !suits(c, to) {
 		return nil
 	}
 	c = lyingDown(*c)
@@ -59,6 +58,14 @@ func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *P
 		return &Plan[T]{to, []pass[T]{toFilters(c)}}
 	}
 	panic("conv: NewPlan lacks this ir.ConvolveOutput")
+}
+
+// suits reports whether this package can compute an array, and is the quickest way.
+func suits[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) bool {
+	hasDenseResults := c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1
+	isScattered := to == ir.ToImages && c.Images.Window.Stride[1] > mostStride
+	fitsSteps := filtersLength(c) <= math.MaxInt32
+	return hasDenseResults && fitsSteps && !isScattered && c.Images.Taps() <= mostTaps
 }
 
 // lyingDown returns c with its two axes exchanged, if its planes and its window are one column. That moves no element, and makes rows long.
@@ -75,7 +82,7 @@ func lyingDown[T kernel.Float](c product.Convolution[T]) *product.Convolution[T]
 // An epilogue, which may be nil, is for ir.ToResults only.
 func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
 	// The images' gradient multiplies the filters by zeros that are no terms of it, which is harmless only if they are finite.
-	if p.to == ir.ToImages && !hasFiniteSum(filtersSpan(c)) {
+	if p.to == ir.ToImages && !hasFiniteSum(c.Filters.Data[:filtersLength(c)]) {
 		c.Run(p.to)
 		return
 	}
@@ -109,7 +116,7 @@ func check[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) {
 	arrays[ir.ToImages] = im.Data[:(im.Count-1)*im.NextImage+(im.Channels-1)*im.NextChannel+im.Plane.Size()]
 	arrays[ir.ToResults] = c.Results.Data[:(c.Count-1)*c.Results.Row+im.Count*im.Places()]
 	if c.Filters.Data != nil {
-		arrays[ir.ToFilters] = filtersSpan(c)
+		arrays[ir.ToFilters] = c.Filters.Data[:filtersLength(c)]
 	}
 	for _, array := range arrays {
 		simd.Reads(array)
@@ -117,10 +124,9 @@ func check[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) {
 	simd.Writes(arrays[to])
 }
 
-// filtersSpan returns the elements from the first of the filters to the last.
-func filtersSpan[T kernel.Float](c *product.Convolution[T]) []T {
-	f := c.Filters
-	return f.Data[:(c.Count-1)*f.Row+(c.Images.Channels*c.Images.Taps()-1)*f.Col+1]
+// filtersLength returns how many elements there are from the first of the filters to the last.
+func filtersLength[T kernel.Float](c *product.Convolution[T]) int {
+	return (c.Count-1)*c.Filters.Row + (c.Images.Channels*c.Images.Taps()-1)*c.Filters.Col + 1
 }
 
 // job is the state of one run. Jobs are pooled, so that a run allocates nothing.

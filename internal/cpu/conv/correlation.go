@@ -56,7 +56,7 @@ func newCorrelation[T kernel.Float](c *product.Convolution[T], s source, t targe
 		for i, offset := range p.offsets {
 			down, across := s.down.taps[i/len(s.across.taps)], s.across.taps[i%len(s.across.taps)]
 			index := down.index*c.Images.Window.Size[1] + across.index
-			p.steps = append(p.steps, simd.Step{A: input*p.nextInput + index*c.Filters.Col, B: input*p.size + offset})
+			p.steps = append(p.steps, simd.Step{A: int32(input*p.nextInput + index*c.Filters.Col), B: int32(input*p.size + offset)})
 		}
 	}
 	return p

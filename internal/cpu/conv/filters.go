@@ -85,7 +85,7 @@ func (p *filtersGradient[T]) do(j *job[T], unit int, scratch []byte) {
 		t.starts[i] = row/taps*p.size + p.offsets[row%taps]
 	}
 	for i := range s.steps {
-		s.steps[i] = simd.Step{A: i, B: i * s.transposed.Row}
+		s.steps[i] = simd.Step{A: int32(i), B: int32(i * s.transposed.Row)}
 	}
 	if filters%lanes[T]() != 0 { // the lanes to spare might hold subnormal numbers, which are slow
 		clear(s.transposed.Data)

@@ -40,8 +40,8 @@ func PrefetchOf[T Float](x []T, rows, cols, pitch, tiles int) Prefetch {
 	}
 }
 
-// Step locates the two factors of one term of an IndexedTile's sums, in elements.
-type Step struct{ A, B int }
+// Step locates the two factors of one term of an IndexedTile's sums, in elements. Neither is negative.
+type Step struct{ A, B int32 }
 
 // MultiplyIndexed runs t, for panels of so many vectors of T. It needs AVX2.
 func MultiplyIndexed[T Float](t *IndexedTile, vectors int) {

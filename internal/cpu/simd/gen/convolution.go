@@ -100,8 +100,9 @@ func indexedTile(f *file, vectors int) string {
 
 	f.line("PCALIGN $64")
 	f.line("step:")
-	f.line("MOVQ Step_A(R13)(CX*1), AX")
-	f.line("MOVQ Step_B(R13)(CX*1), BX")
+	f.line("MOVQ (R13)(CX*1), BX") // one load takes both of the step's offsets, since loads are the limit of narrow tiles
+	f.line("MOVL BX, AX")
+	f.line("SHRQ $32, BX")
 	for v := range vectors {
 		f.line("VMOVUPS %d(SI)(BX*%d), Y%d", 32*v, f.size, 12+v)
 	}
