@@ -114,3 +114,22 @@ func TestChannelMajorImagesAreConvolvedWhereTheyLieAndGetAGradientLikeThem(t *te
 	ofColumns = b.Reshape(&ofColumns, w.ColumnsShape(images.Shape))
 	require.True(t, build.IsChannelMajor(b.Refold(&ofColumns, w, images.Shape)))
 }
+
+func TestAFastConvolutionIsWantedWhateverItsSizeUnlessItHasOnePlace(t *testing.T) {
+	for _, c := range []struct {
+		fast bool
+		side int
+		want ir.Kind
+	}{{true, 3, ir.KindConvolve}, {false, 3, ir.KindProduct}, {true, 2, ir.KindProduct}} {
+		limits := ir.ConvolutionLimits{MaxDepth: 5, MinRow: 7, MinPlane: 16, AllFast: true}
+		b := &build.Builder{Program: new(ir.Program), Target: ir.Capabilities{Convolutions: limits}, Fast: c.fast}
+		b.Rewriter = rewrite.Convolutions(b)
+		places := c.side - 1
+		w := ir.Window{Size: [2]int{2, 2}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Places: [2]int{places, places}}
+		images, filters := b.Temp(ir.Float32, []int{2, 3, c.side, c.side}), b.Temp(ir.Float32, []int{1, 5, 12})
+
+		columns := build.Factor{View: b.Unfold(&images, w), Shape: []int{1, 2 * places * places, 12}}
+		b.Product(ir.Gemm, &columns, build.Matrices(filters, true))
+		require.Equal(t, c.want, b.Instrs[len(b.Instrs)-1].Op.Kind(), "%+v", c)
+	}
+}

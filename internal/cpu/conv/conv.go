@@ -62,10 +62,10 @@ func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *P
 
 // suits reports whether this package can compute an array, and is the quickest way.
 func suits[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) bool {
-	hasDenseResults := c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1
+	hasDenseRows := (c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1) && (c.Filters.Col == 1 || depth(c) == 1)
 	isScattered := to == ir.ToImages && c.Images.Window.Stride[1] > mostStride
 	fitsSteps := filtersLength(c) <= math.MaxInt32
-	return hasDenseResults && fitsSteps && !isScattered && c.Images.Taps() <= mostTaps
+	return hasDenseRows && fitsSteps && !isScattered && c.Images.Taps() <= mostTaps
 }
 
 // lyingDown returns c with its two axes exchanged, if its planes and its window are one column. That moves no element, and makes rows long.
@@ -82,7 +82,7 @@ func lyingDown[T kernel.Float](c product.Convolution[T]) *product.Convolution[T]
 // An epilogue, which may be nil, is for ir.ToResults only.
 func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
 	// The images' gradient multiplies the filters by zeros that are no terms of it, which is harmless only if they are finite.
-	if p.to == ir.ToImages && !hasFiniteSum(c.Filters.Data[:filtersLength(c)]) {
+	if p.to == ir.ToImages && !hasFiniteFilters(c) {
 		c.Run(p.to)
 		return
 	}
@@ -126,8 +126,11 @@ func check[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) {
 
 // filtersLength returns how many elements there are from the first of the filters to the last.
 func filtersLength[T kernel.Float](c *product.Convolution[T]) int {
-	return (c.Count-1)*c.Filters.Row + (c.Images.Channels*c.Images.Taps()-1)*c.Filters.Col + 1
+	return (c.Count-1)*c.Filters.Row + depth(c)
 }
+
+// depth returns the length of a filter.
+func depth[T kernel.Float](c *product.Convolution[T]) int { return c.Images.Channels * c.Images.Taps() }
 
 // job is the state of one run. Jobs are pooled, so that a run allocates nothing.
 type job[T kernel.Float] struct {

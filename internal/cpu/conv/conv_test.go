@@ -97,7 +97,6 @@ func newProblem[T kernel.Float](s shape, r *rand.Rand) *problem[T] {
 		p.Images.NextImage, p.Images.NextChannel = planes.Row, s.count*planes.Row
 	}
 	p.Results = array(ir.ToResults, s.filters, s.count*p.Images.Places())
-	s.gap = 0 // a NaN between the filters would send the images' gradient to package product
 	p.Filters = array(ir.ToFilters, s.filters, s.channels*p.Images.Taps())
 	p.Count, p.Fast = s.filters, true
 	return p
@@ -139,7 +138,7 @@ func (p *problem[T]) reference(to ir.ConvolveOutput) (sums, bounds []float64) {
 // run computes an array over NaNs, with NaNs in the scratch, and returns a copy of it.
 func (p *problem[T]) run(to ir.ConvolveOutput, epilogue kernel.Epilogue) []T {
 	kernel.Fill(p.arrays[to], T(math.NaN()))
-	const size = 256 << 10
+	const size = 512 << 10
 	scratch := team.Borrow(size)
 	kernel.Fill(kernel.Elements[float32](scratch.Bytes(size)), math.Float32frombits(math.MaxUint32))
 	scratch.Release()

@@ -27,11 +27,11 @@ type target struct {
 }
 
 // These size a unit, so that its sums, its grid and its part of the filters stay in the second-level cache.
-var (
-	mostOutputs = 128
+const (
+	mostOutputs = 128 // channels of the output
 	sumsBytes   = 192 << 10
 	mostPlaces  = 512
-	mostSteps   = 72
+	mostSteps   = 72 // terms at a time, whose panel of the grid stays in the first-level cache
 )
 
 // leastOutputs is the fewest channels of the output that are worth a copy of the source.
@@ -45,7 +45,7 @@ func toResults[T kernel.Float](c *product.Convolution[T]) pass[T] {
 }
 
 func newCorrelation[T kernel.Float](c *product.Convolution[T], s source, t target, isGradient bool) *correlation[T] {
-	p := &correlation[T]{target: t, isGradient: isGradient, nextOutput: c.Filters.Row, nextInput: c.Images.Taps() * c.Filters.Col}
+	p := &correlation[T]{target: t, isGradient: isGradient, nextOutput: c.Filters.Row, nextInput: c.Images.Taps()}
 	if isGradient {
 		p.nextOutput, p.nextInput = p.nextInput, p.nextOutput
 	}
@@ -56,7 +56,7 @@ func newCorrelation[T kernel.Float](c *product.Convolution[T], s source, t targe
 		for i, offset := range p.offsets {
 			down, across := s.down.taps[i/len(s.across.taps)], s.across.taps[i%len(s.across.taps)]
 			index := down.index*c.Images.Window.Size[1] + across.index
-			p.steps = append(p.steps, simd.Step{A: int32(input*p.nextInput + index*c.Filters.Col), B: int32(input*p.size + offset)})
+			p.steps = append(p.steps, simd.Step{A: int32(input*p.nextInput + index), B: int32(input*p.size + offset)})
 		}
 	}
 	return p
@@ -110,7 +110,7 @@ func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
 		src, dst = dst, src
 	}
 	at := p.position(b.row, b.col) + first*p.target.nextChannel
-	writesInPlace := p.isConsecutive(b) && b.places() >= panelWidth[T]() && outputs%simd.IndexedRows == 0
+	writesInPlace := p.isConsecutive() && b.places() >= panelWidth[T]() && outputs%simd.IndexedRows == 0
 
 	t := terms[T]{b: s.grid, starts: s.starts[:roundUp(outputs, simd.IndexedRows)], cols: b.places(), streams: p.sharesRows()}
 	nextOutput := p.nextOutput
@@ -165,15 +165,15 @@ func (p *correlation[T]) position(row, col int) int {
 	return t.first + row/p.down.places*t.nextImage + row%p.down.places*t.down + col*t.across
 }
 
-// isConsecutive reports whether a block's places are consecutive in the output.
-func (p *correlation[T]) isConsecutive(b block) bool {
+// isConsecutive reports whether each block's places are consecutive in the output.
+func (p *correlation[T]) isConsecutive() bool {
 	t := &p.target
 	return t.across == 1 && t.down == p.across.places && (!p.joinsImages || t.nextImage == p.places())
 }
 
 // store copies a block's sums to so many channels of the output.
 func (p *correlation[T]) store(dst []T, sums product.Matrix[T], b block, channels int) {
-	if p.isConsecutive(b) {
+	if p.isConsecutive() {
 		b.rows, b.cols = 1, b.places()
 	}
 	for row := range b.rows {

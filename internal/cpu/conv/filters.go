@@ -12,13 +12,12 @@ import (
 // scratch. A tile's rows are channels and taps, and its columns are filters, so each block of the results' gradient is transposed.
 type filtersGradient[T kernel.Float] struct {
 	grid
-	filters    int
-	gradient   product.Matrix[T] // its strides
-	nextResult int               // the distance between two filters' results
+	filters                int
+	nextFilter, nextResult int // the distances between two filters, and between their results
 }
 
 // These size a unit, so that its sums and its grid stay in the second-level cache.
-var (
+const (
 	mostFilters        = 96
 	mostGradientRows   = 288
 	mostGradientPlaces = 144
@@ -27,7 +26,7 @@ var (
 func toFilters[T kernel.Float](c *product.Convolution[T]) pass[T] {
 	return &filtersGradient[T]{
 		grid: newGrid[T](sourceOf(&c.Images), mostGradientPlaces), filters: c.Count,
-		gradient: product.Matrix[T]{Row: c.Filters.Row, Col: c.Filters.Col}, nextResult: c.Results.Row,
+		nextFilter: c.Filters.Row, nextResult: c.Results.Row,
 	}
 }
 
@@ -38,13 +37,14 @@ func (p *filtersGradient[T]) cycles() int {
 func (p *filtersGradient[T]) divide(j *job[T], workers int) int {
 	down, across := ceilDiv(p.channels, max(mostGradientRows/p.taps(), 1)), ceilDiv(p.filters, mostFilters)
 	for down*across%workers != 0 && down*across < 8*workers {
-		rows, cols := p.channels/(down+1)*p.taps(), p.filters/(across+1)
-		if cols >= leastOutputs && 2*cols >= rows {
-			across++
-		} else if rows >= leastOutputs {
-			down++
-		} else {
+		rows, cols := p.channels/(down+1)*p.taps(), p.filters/(across+1) // of a unit, after one more cut
+		if max(rows, cols) < leastOutputs {
 			break
+		}
+		if cols >= leastOutputs && 2*cols >= rows { // a cut across repeats the copies of the images, and one down the transposition
+			across++
+		} else {
+			down++
 		}
 	}
 	j.inputs, j.outputs = ceilDiv(p.channels, down), roundUp(ceilDiv(p.filters, across), lanes[T]())
@@ -96,25 +96,23 @@ func (p *filtersGradient[T]) do(j *job[T], unit int, scratch []byte) {
 		b := p.block(i)
 		fill(&p.grid, s.grid, images, b, channels)
 		results := j.results[filter*p.nextResult+b.row*p.across.places+b.col:]
-		transpose(s.transposed, results, p.nextResult, filters, b.places())
+		transpose(s.transposed.Data, s.transposed.Row, results, p.nextResult, filters, b.places())
 		t.steps = s.steps[:b.places()]
 		t.next = prefetch(&p.grid, images, p.block(min(i+1, blocks-1)), channels, t.tiles())
 		t.add(s.sums, sums, false)
 		sums = s.sums
 	}
-	gradient := p.gradient
-	gradient.Data = j.filters[filter*gradient.Row+channel*taps*gradient.Col:]
-	transpose(gradient, sums.Data, sums.Row, rows, filters)
+	transpose(j.filters[filter*p.nextFilter+channel*taps:], p.nextFilter, sums.Data, sums.Row, rows, filters)
 }
 
-// transpose sets dst to the transpose of a matrix of the given size, whose rows are dense and srcRow apart.
-func transpose[T kernel.Float](dst product.Matrix[T], src []T, srcRow, rows, cols int) {
-	if dst.Col == 1 && simd.Transpose(dst.Data, dst.Row, src, srcRow, rows, cols) {
+// transpose sets dst to the transpose of a matrix of the given size, whose rows begin srcRow apart.
+func transpose[T kernel.Float](dst []T, dstRow int, src []T, srcRow, rows, cols int) {
+	if simd.Transpose(dst, dstRow, src, srcRow, rows, cols) {
 		return
 	}
 	for row := range rows {
 		for col, x := range src[row*srcRow:][:cols] {
-			dst.Data[col*dst.Row+row*dst.Col] = x
+			dst[col*dstRow+row] = x
 		}
 	}
 }

@@ -67,7 +67,7 @@ type band struct {
 }
 
 // smallPlane is the number of places under which the unused lanes of an image's last vector cost more than copies do.
-var smallPlane = 128
+const smallPlane = 128
 
 // newGrid returns a grid whose blocks have at most so many places.
 func newGrid[T kernel.Float](s source, mostPlaces int) grid {

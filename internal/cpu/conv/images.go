@@ -1,6 +1,8 @@
 package conv
 
 import (
+	"slices"
+
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
@@ -60,18 +62,17 @@ func (p *clearing[T]) do(j *job[T], channel int, _ []byte) {
 	}
 }
 
-// hasFiniteSum reports whether the sum of x is finite, which it is not if any element is not.
-func hasFiniteSum[T kernel.Float](x []T) bool {
-	var vector [simd.VectorBytes / 4]T
-	for len(x) >= len(vector) {
-		x = x[simd.Fold(simd.Total, vector[:], x):]
+// hasFiniteFilters reports whether every element of the filters is finite. It judges by sums, so huge ones may fail too.
+func hasFiniteFilters[T kernel.Float](c *product.Convolution[T]) bool {
+	var sums [simd.VectorBytes / 4]T
+	for filter := range c.Count {
+		x := c.Filters.Data[filter*c.Filters.Row:][:depth(c)]
+		for len(x) >= len(sums) {
+			x = x[simd.Fold(simd.Total, sums[:], x):]
+		}
+		for i, v := range x {
+			sums[i] += v
+		}
 	}
-	var sum T
-	for i, v := range x {
-		vector[i] += v
-	}
-	for _, v := range vector {
-		sum += v
-	}
-	return sum*0 == 0
+	return !slices.ContainsFunc(sums[:], func(sum T) bool { return sum*0 != 0 })
 }

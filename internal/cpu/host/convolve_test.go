@@ -13,6 +13,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
+	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 // doubling is an epilogue that doubles the elements of a result.
@@ -57,12 +58,13 @@ func TestEveryKindOfConvolutionAppliesItsEpilogueOnce(t *testing.T) {
 		w := ir.Window{Size: [2]int{size, size}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Pad: [2]int{size / 2, size / 2}, Places: [2]int{side, side}}
 		in := ir.Instr{Op: ir.Convolve{Window: w, To: ir.ToResults}, In: []ir.View{images, weights}, Out: []ir.View{results}, Compute: ir.Float32}
 		k, err := Backend{BLAS: func() product.BLAS { return gonum.Implementation{} }, Fast: fast}.Prepare(p.Values, &in)
-		if err != nil {
-			t.Skip(err)
-		}
+		require.NoError(t, err)
 		got := slices.Repeat([]float32{float32(math.NaN())}, len(want))
 		memory := []backend.Memory{{Bytes: kernel.Bytes(pixels)}, {Bytes: kernel.Bytes(numbers)}, {Bytes: kernel.Bytes(got)}}
 		require.NoError(t, k.(*convolveKernel[float32]).runWith(memory, doubling(got)))
 		require.Equal(t, want, got, "variant %d", variant)
+		if !testkit.Race {
+			require.Zero(t, testing.AllocsPerRun(5, func() { _ = k.Run(memory) }), "variant %d", variant)
+		}
 	}
 }

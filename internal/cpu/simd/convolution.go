@@ -2,8 +2,11 @@ package simd
 
 import "unsafe"
 
-// IndexedRows and IndexedVectors are the height and the greatest width of an IndexedTile.
-const IndexedRows, IndexedVectors = 4, 3
+// The height and the greatest width of an IndexedTile.
+const (
+	IndexedRows    = 4
+	IndexedVectors = 3
+)
 
 // IndexedTile is a matrix product whose operands are found through tables, so that neither need be stored as a matrix:
 //
@@ -36,7 +39,7 @@ func PrefetchOf[T Float](x []T, rows, cols, pitch, tiles int) Prefetch {
 	lines, pieces := cols*size/line+1, max(tiles/rows, 1)
 	return Prefetch{
 		row: first, end: first + uintptr(rows*pitch*size), pitch: pitch * size,
-		length: lines * line, piece: min((lines+pieces-1)/pieces, mostLines) * line,
+		length: lines * line, piece: min((lines+pieces-1)/pieces, mostLines) * line, done: 0,
 	}
 }
 
