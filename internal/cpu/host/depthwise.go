@@ -9,7 +9,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// depthwiseKernel runs a Depthwise, a band of the result's rows at a time.
+// depthwiseKernel runs any Depthwise that directDepthwise cannot, a band of the result's rows at a time.
 //
 // It copies the pixels under a band to padded grids: one for each remainder that a tap's position can leave when it is divided
 // by the stride. The band and the grids have the same pitch. So each tap relates all of the band to one contiguous run

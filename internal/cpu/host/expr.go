@@ -13,7 +13,8 @@ import (
 // terms then stay in the first-level cache, and the cost of calling a loop is small beside the loop's.
 func blockLength[T kernel.Float]() int { return 8 << 10 / int(unsafe.Sizeof(T(0))) }
 
-// evaluator computes the expression of a Map or a Reduce, a block of elements at a time, with one loop for each term.
+// evaluator computes the expression of a Map or a Reduce, a block of elements at a time, with one loop for each term,
+// or with its chains if it has any.
 //
 // A register is room for one block in a thread's scratch. The scratch holds the terms' registers, two spare
 // ones, and then one number for each term. A program can have thousands of evaluators, so they are kept small.
