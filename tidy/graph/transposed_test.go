@@ -31,7 +31,6 @@ func TestATransposedWeightIsNotCopied(t *testing.T) {
 				c := cost(y)
 				must(G.Grad(c, b.vars...))
 				vm := s.machine(b.g, b.vars...)
-				defer vm.Close()
 				run(t, vm)
 				return gradients(b.vars)
 			})

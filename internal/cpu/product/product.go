@@ -104,7 +104,8 @@ func (p *Product[T]) isFasterThanGonum() bool {
 // Its dot products skip nothing.
 func (p *Product[T]) isSparse() bool {
 	const samples, most = 256, 8
-	if p.TakesDots() || p.M*p.K < 4*samples || p.N < 32 {
+	const leastColumns = 64 // with fewer, multiplying by a zero is as quick as skipping it
+	if p.TakesDots() || p.M*p.K < 4*samples || p.N < leastColumns {
 		return false
 	}
 	found, places := 0, rand.NewPCG(1, 1)
