@@ -38,7 +38,7 @@ func prepareConvolve[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr)
 	}}
 	switch {
 	case !b.Fast:
-	case op.To == ir.ToResults && areOwnColumns(*images, op.Window) && results.Dense():
+	case op.To == ir.ToResults && areOwnColumns(*images, op.Window) && results.Dense() && product.IsOurs(b.BLAS()):
 		k.blas = b.BLAS()
 	default:
 		k.direct = conv.NewPlan(&k.layout, op.To)
