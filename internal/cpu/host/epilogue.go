@@ -9,7 +9,8 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 )
 
-// producer is a kernel that can apply an epilogue to its result.
+// producer is a kernel that can apply an epilogue to its result. The convolutions are. A matrix product is not,
+// since it was no quicker with one.
 type producer interface {
 	runWith(memory []backend.Memory, e kernel.Epilogue) error
 }
@@ -20,7 +21,7 @@ type finisher interface {
 	scratchSize() int
 }
 
-// joinedKernel runs a product or a convolution together with the next step, a Map that overwrites its result.
+// joinedKernel runs a convolution together with the next step, a Map that overwrites its result.
 // Each part of the result is then finished while it is in cache. That changes no bit, and no buffer of the plan.
 //
 // The Map's own step remains, and does nothing. So its time, and a fault in reading its operands, are put down to the producer's.

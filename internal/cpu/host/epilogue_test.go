@@ -50,11 +50,6 @@ func TestAnEpilogueOnRectanglesHasTheBitsOfPlainLoops(t *testing.T) {
 func TestJoiningAMapToItsProducerChangesNoBit(t *testing.T) {
 	host.JoinAllSizes(t)
 	const (
-		product = `
-			v0: f32[1,70,9] external
-			v1: f32[1,9,70] external
-			v2: f32[70] external
-			v3: f32[1,70,70] = product(v0, v1)`
 		images = `
 			v0: f32[12,2,13,13] external
 			v1: f32[12,108] external
@@ -65,25 +60,27 @@ func TestJoiningAMapToItsProducerChangesNoBit(t *testing.T) {
 			v5: f32[12,2,13,13] = map(v3[12,2,13,13], v2[12,2,13,13:1,0,0,0], v4[12,2,13,13:1,0,0,0], v0) {max(add(mul(sub($0, $1), $2), $3), 0)}
 			results v5`
 		byChannel = "[2,12,13,13:169,338,13,1]"
+		depthwise = images + `
+			v3: f32[12,2,13,13]
+			v3` + byChannel + ` = depthwise(v0` + byChannel + `, v1[12,9]) ` + window
 	)
+	hasVectors, hasConvolve := simd.Best != simd.None, !withGonum.Capabilities().Lacks[ir.KindConvolve]
 	for name, c := range map[string]struct {
 		text   string
 		joined bool
 	}{
-		"a bias and GELU": {product + `
-			v4: f32[70,70] = map(v3[70,70], v2[70,70:0,1]) {t = add($0, $1); mul(t, normalcdf(t))}
-			results v4`, true},
-		"the product is a result too": {product + `
-			v4: f32[1,70,70] = map(v3) {neg($0)}
-			results v3, v4`, false},
-		"the product is read transposed": {product + `
-			v4: f32[70,70] = map(v3[70,70], v3[70,70:1,70]) {sub($0, $1)}
-			results v4`, false},
 		"a convolution": {images + `
-			v3: f32[1,12,338] = convolve(v0` + byChannel + `, v1[1,12,108]) ` + window + norm, !withGonum.Capabilities().Lacks[ir.KindConvolve]},
-		"a depthwise convolution": {images + `
-			v3: f32[12,2,13,13]
-			v3` + byChannel + ` = depthwise(v0` + byChannel + `, v1[12,9]) ` + window + norm, simd.Best != simd.None},
+			v3: f32[1,12,338] = convolve(v0` + byChannel + `, v1[1,12,108]) ` + window + norm, hasConvolve},
+		"a depthwise convolution": {depthwise + norm, hasVectors},
+		"a bias and GELU": {depthwise + `
+			v4: f32[12,338] = map(v3[12,338], v2[12,338:1,0]) {t = add($0, $1); mul(t, normalcdf(t))}
+			results v4`, hasVectors},
+		"the convolution is a result too": {depthwise + `
+			v4: f32[12,2,13,13] = map(v3) {neg($0)}
+			results v3, v4`, false},
+		"the convolution is read transposed": {depthwise + `
+			v4: f32[24,13,13] = map(v3[24,13,13], v3[24,13,13:169,1,13]) {sub($0, $1)}
+			results v4`, false},
 	} {
 		for _, fast := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", fast ", fast), func(t *testing.T) {

@@ -19,17 +19,13 @@ func prepareProduct[T kernel.Float](b Backend, values []ir.Value, in *ir.Instr) 
 	return &productKernel[T]{in, b.BLAS, b.Fast, [2]ir.Type{values[in.In[0].Value].Type, values[in.In[1].Value].Type}}
 }
 
-func (k *productKernel[T]) Run(memory []backend.Memory) error { return k.runWith(memory, nil) }
-
-// runWith is Run with an epilogue, which may be nil.
-func (k *productKernel[T]) runWith(memory []backend.Memory, e kernel.Epilogue) error {
+func (k *productKernel[T]) Run(memory []backend.Memory) error {
 	a, b, c := &k.instr.In[0], &k.instr.In[1], &k.instr.Out[0]
 	p := product.Product[T]{
 		Product: k.instr.Op.(ir.Product), Batch: c.Shape[0], M: c.Shape[1], N: c.Shape[2], K: a.Shape[2], Fast: k.fast, C: dense[T](memory, c),
 	}
 	p.A, p.StoredA = operand[T](memory, a, k.types[0])
 	p.B, p.StoredB = operand[T](memory, b, k.types[1])
-	p.Epilogue = e
 	p.Run(k.blas())
 	return nil
 }
