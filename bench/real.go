@@ -5,6 +5,9 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -60,6 +63,9 @@ func compareRealModels(out io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := s.checkFiles(rows); err != nil {
+		return err
+	}
 
 	set := map[simd.Set]string{simd.None: "no vector instructions", simd.AVX2: "AVX2", simd.AVX512: "AVX-512"}[simd.Best]
 	if _, err := fmt.Fprintf(out, "tensortidy uses %s, on %s/%s.\n\n%s", set, runtime.GOOS, runtime.GOARCH, realHeading); err != nil {
@@ -107,6 +113,27 @@ func parseThreads(list string) (counts []int, _ error) {
 		counts = append(counts, count)
 	}
 	return counts, nil
+}
+
+// checkFiles looks for all that the rows need, so that the command does not fail minutes after it began.
+func (s realSuite) checkFiles(rows []realRow) error {
+	hasPeer := s.python != ""
+	if _, err := exec.LookPath(s.python); hasPeer && err != nil {
+		return fmt.Errorf("-python: %w", err)
+	}
+	for _, row := range rows {
+		if row.weights == "" {
+			continue
+		}
+		_, err := os.Stat(filepath.Join(s.root, row.weights))
+		if err == nil && hasPeer {
+			_, err = os.Stat(filepath.Join(s.root, row.export))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w: make the files with: go run ./bench/published/measure -python PYTHON -dir %s answers", row.name, err, s.root)
+		}
+	}
+	return nil
 }
 
 // measure starts a process for each side, and returns their timed turns. The peer has none if there is no Python.
@@ -194,9 +221,10 @@ func (r realRow) line(threads int, ours, peer turns) string {
 		return fmt.Sprintf("%s | | | | %.0f | |", start, ours.peakMiB())
 	}
 	peerMedian, peerLeast := peer.millis()
+	isLarger := ours.peakMiB() >= peer.peakMiB() && peer.peakMiB() > 0 // it is 0 where the system does not tell
 	return fmt.Sprintf("%s %s | %.4g (%.4g) | %.2f (%.2f) | %g%s | %.0f%s | %.0f |", start, r.peer.name, peerMedian, peerLeast,
 		median/peerMedian, least/peerLeast, r.goal, missedIf(median/peerMedian > r.goal),
-		ours.peakMiB(), missedIf(ours.peakMiB() >= peer.peakMiB()), peer.peakMiB())
+		ours.peakMiB(), missedIf(isLarger), peer.peakMiB())
 }
 
 func missedIf(isMissed bool) string {

@@ -25,6 +25,9 @@ type realRow struct {
 	goal float64 // the most that our time should be, over the peer's
 	peer realPeer
 
+	// weights and export are what our side and the peer read, within the folder of the models' files. They are empty if the row reads none.
+	weights, export string
+
 	// ours prepares our side, which lasts until s closes. root is the folder of the models' files.
 	ours func(s *tidy.Scope, root string) (realStep, error)
 	// peerInput returns what the peer's script reads first.
@@ -65,8 +68,11 @@ type publishedCalls struct {
 }
 
 func (c publishedCalls) row(name string, goal float64) realRow {
-	ours := func(s *tidy.Scope, root string) (realStep, error) {
-		folder := filepath.Join(root, c.model, c.layout)
+	r := realRow{name: name, goal: goal, peer: realPeer{name: "onnxruntime", script: onnxScript}}
+	r.weights = filepath.Join(c.model, c.layout)
+	r.export = r.weights + ".onnx"
+	r.ours = func(s *tidy.Scope, root string) (realStep, error) {
+		folder := filepath.Join(root, r.weights)
 		weights, err := model.Open(folder, G.Float32)
 		if err != nil {
 			return nil, err
@@ -74,15 +80,15 @@ func (c publishedCalls) row(name string, goal float64) realRow {
 		s.Defer(weights.Close)
 		return c.start(folder, weights)
 	}
-	peerInput := func(root string, threads int) ([]byte, error) {
+	r.peerInput = func(root string, threads int) ([]byte, error) {
 		batch, elements, err := appendBatch(nil, c.inputs())
 		if err != nil {
 			return nil, err
 		}
-		file := filepath.Join(root, c.model, c.layout+".onnx")
+		file := filepath.Join(root, r.export)
 		return withHeader(map[string]any{"Model": c.model, "File": file, "Threads": threads, "Inputs": batch, "Sampled": mostSampled}, elements)
 	}
-	return realRow{name: name, goal: goal, peer: realPeer{name: "onnxruntime", script: onnxScript}, ours: ours, peerInput: peerInput}
+	return r
 }
 
 // calls returns a step that calls a model on the same inputs each time.

@@ -25,7 +25,8 @@ import (
 type side struct {
 	cmd      *exec.Cmd
 	requests io.WriteCloser
-	answers  *json.Decoder
+	output   io.Reader
+	answers  *json.Decoder // reads output
 }
 
 // turn is what a side measured in some steps that it ran back to back.
@@ -52,7 +53,7 @@ func startSide(cmd *exec.Cmd, input []byte) (*side, error) {
 	if err != nil {
 		return nil, err
 	}
-	answers, err := cmd.StdoutPipe()
+	output, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +61,7 @@ func startSide(cmd *exec.Cmd, input []byte) (*side, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	s := &side{cmd, requests, json.NewDecoder(answers)}
+	s := &side{cmd, requests, output, json.NewDecoder(output)}
 	if _, err := requests.Write(input); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
@@ -77,7 +78,12 @@ func (s *side) take(steps int) (t turn, err error) {
 	return t, nil
 }
 
-func (s *side) close() error { return errors.Join(s.requests.Close(), s.cmd.Wait()) }
+// close ends the process. It reads what is left of an answer that was not understood, since writing that would block the process for ever.
+func (s *side) close() error {
+	closeErr := s.requests.Close()
+	_, readErr := io.Copy(io.Discard, s.output)
+	return errors.Join(closeErr, readErr, s.cmd.Wait())
+}
 
 const (
 	realRowVariable  = "TIDY_BENCH_REAL_ROW"

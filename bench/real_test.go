@@ -3,9 +3,11 @@ package main
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -70,6 +72,33 @@ func TestARowIsMeasuredInAProcessOfItsOwn(t *testing.T) {
 	require.Contains(t, out.String(), realHeading+"| resnet18-1 | 1 | ")
 }
 
+// A turn of no steps has a short answer, and so many of those overfill a pipe.
+func TestASideEndsThoughItsAnswersAreNotRead(t *testing.T) {
+	if testkit.Race {
+		t.Skip("a process under the race detector is slow to end")
+	}
+	s, err := startOurs(realRow{name: "resnet18-1"}, "published/testdata", 1)
+	require.NoError(t, err)
+	_, err = io.WriteString(s.requests, strings.Repeat("0\n", 2000))
+	require.NoError(t, errors.Join(err, s.close()))
+}
+
+func TestMissingFilesAreFoundBeforeAnyRowIsMeasured(t *testing.T) {
+	program, err := os.Executable() // which stands for a Python, and is not started
+	require.NoError(t, err)
+	empty := t.TempDir()
+	for want, args := range map[string][]string{
+		"minilm-1x16: ":   {"-dir", empty},
+		"-dir " + empty:   {"-dir", empty, "-run", "gpt2"},
+		"float32.onnx":    {"-dir", "published/testdata", "-python", program},
+		"-python: exec: ": {"-run", "train", "-python", filepath.Join(empty, "python")},
+	} {
+		var out strings.Builder
+		require.ErrorContains(t, compareRealModels(&out, args), want)
+		require.Empty(t, out.String())
+	}
+}
+
 func TestWrongFlagsOfRealModelsAreErrors(t *testing.T) {
 	for args, want := range map[string]string{
 		"-run none": "matches none of minilm-1x16, ", "-run (": "-run", "-threads 1,0": "-threads", "-turns 0": "-turns", "minilm": "only flags",
@@ -90,6 +119,7 @@ func TestALineMarksTheGoalsThatItMisses(t *testing.T) {
 	require.Equal(t, "| work | 2 | 20 (10) | peer | 10 (8) | 2.00 (1.25) | 0.9, missed | 50, missed | 30 |", row.line(2, slow, quick))
 	require.Equal(t, "| work | 2 | 10 (8) | peer | 20 (10) | 0.50 (0.80) | 0.9 | 30 | 50 |", row.line(2, quick, slow))
 	require.Equal(t, "| work | 2 | 10 (8) | | | | | 30 | |", row.line(2, quick, nil))
+	require.NotContains(t, row.line(2, quick, measured(0, 20)), "missed")
 }
 
 func TestAnOutputThatDiffersFromThePeersIsAnError(t *testing.T) {

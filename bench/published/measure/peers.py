@@ -293,7 +293,10 @@ def make(folder, tiny):
         file = folder / (layout + ".onnx")
         if not tiny and not file.exists():
             print("making", file, file=sys.stderr)
-            exporter(folder / layout, file)
+            # An export that failed before it was fused would otherwise be taken for complete, and would slow the peer.
+            partial = file.with_suffix(".partial.onnx")
+            exporter(folder / layout, partial)
+            partial.replace(file)
 
 
 def status(key):
