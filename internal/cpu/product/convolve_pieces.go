@@ -16,8 +16,8 @@ import (
 // from blocks of the columns, with the bits that Gonum would give for the whole. No call is large enough for Gonum to start goroutines.
 type convolutionPieces[T kernel.Float] struct {
 	Convolution[T]
-	form    form
-	filters *loader[T] // nil if they are read in place
+	form         form
+	loadsFilters *loader[T] // nil if they are read in place
 
 	m, n, k    int
 	rows, cols int // of a piece of C
@@ -47,7 +47,7 @@ func (c *Convolution[T]) runInPieces(to ir.ConvolveOutput) {
 	p.chooseForm(to)
 	p.choosePieces()
 	p.parts = team.Parts(p.down()*p.across(), int(min(int64(p.m)*int64(p.n)*int64(p.k)/2, math.MaxInt)))
-	team.Run(p, p.parts, (4*p.blockLength()+p.loadedLength())*sizeOf[T]())
+	team.Run(p, p.parts, (scratchBlocks*p.blockLength()+p.loadedLength())*sizeOf[T]())
 	*p = convolutionPieces[T]{}
 	pool.Put(p)
 }
@@ -57,10 +57,10 @@ func (p *convolutionPieces[T]) chooseForm(to ir.ConvolveOutput) {
 	switch {
 	case to == ir.ToResults && p.Fast:
 		p.form, p.m, p.n, p.k = formFastResults, p.Count, places, depth
-		p.filters = loaderOf(p.Stored, p.Filters, false, false)
+		p.loadsFilters = loaderOf(p.Stored, p.Filters, false, false)
 	case to == ir.ToResults:
 		p.form, p.m, p.n, p.k = formResults, places, p.Count, depth
-		p.filters = loaderOf(p.Stored, p.Filters, false, true)
+		p.loadsFilters = loaderOf(p.Stored, p.Filters, false, true)
 	case to == ir.ToFilters:
 		p.form, p.m, p.n, p.k = formFilters, p.Count, depth, places
 	case to == ir.ToImages:
@@ -103,20 +103,24 @@ func (p *convolutionPieces[T]) blockLength() int {
 
 // loadedLength is the elements of scratch that the loader of the filters needs.
 func (p *convolutionPieces[T]) loadedLength() int {
-	return p.filters.scratchFor(max(p.rows, p.cols), p.loadDepth)
+	return p.loadsFilters.scratchFor(max(p.rows, p.cols), p.loadDepth)
 }
 
 // pieceScratch is a thread's room for the blocks of one piece.
 type pieceScratch[T kernel.Float] struct {
-	a, b, c []T
-	turned  []T // the transpose of a block of the columns, which is what kernel.Images reads and writes
-	loaded  []T // the filters, from their loader
+	a, b, c  []T
+	unfolded []T // the transpose of a block of the columns, which is what kernel.Images reads and writes
+	loaded   []T // the filters, from their loader
 }
+
+// scratchBlocks is how many slices of a pieceScratch are a block long. That is all but loaded.
+const scratchBlocks = 4
 
 // Do implements team.Job.
 func (p *convolutionPieces[T]) Do(part int, scratch []byte) {
 	all, length := kernel.Elements[T](scratch), p.blockLength()
-	s := pieceScratch[T]{all[:length], all[length:][:length], all[2*length:][:length], all[3*length:][:length], all[4*length:]}
+	block := func(i int) []T { return all[i*length:][:length] }
+	s := pieceScratch[T]{a: block(0), b: block(1), c: block(2), unfolded: block(3), loaded: all[scratchBlocks*length:]}
 	from, to := team.Range(part, p.parts, p.down()*p.across())
 	for unit := from; unit < to; unit++ {
 		first, j := unit/p.across()*p.band(), unit%p.across()*p.cols
@@ -154,13 +158,13 @@ func (p *convolutionPieces[T]) multiply(s *pieceScratch[T], i, m, j, n int) {
 func (p *convolutionPieces[T]) operands(s *pieceScratch[T], i, m, j, n, k, depth int) (a, b Matrix[T]) {
 	switch p.form {
 	case formResults: // the filters keep their alignment, on which the order of a dot product depends
-		filters := p.filters.blockOf(p.Filters, s.loaded, 0, j, k, 1, n, depth)
-		return copyBlock(s.a, p.unfold(s.turned, k, depth, i, m).Transposed(), m, depth), filters.Transposed()
+		filters := p.loadsFilters.blockOf(p.Filters, s.loaded, 0, j, k, 1, n, depth)
+		return copyBlock(s.a, p.unfold(s.unfolded, k, depth, i, m).Transposed(), m, depth), filters.Transposed()
 	case formFastResults:
-		return p.filters.blockOf(p.Filters, s.loaded, 0, i, k, 1, m, depth), p.unfold(s.b, k, depth, j, n)
+		return p.loadsFilters.blockOf(p.Filters, s.loaded, 0, i, k, 1, m, depth), p.unfold(s.b, k, depth, j, n)
 	case formFilters:
-		return copyBlock(s.a, p.Results.from(i, k), m, depth), copyBlock(s.b, p.unfold(s.turned, j, n, k, depth).Transposed(), depth, n)
-	default:
+		return copyBlock(s.a, p.Results.from(i, k), m, depth), copyBlock(s.b, p.unfold(s.unfolded, j, n, k, depth).Transposed(), depth, n)
+	default: // formImages
 		return copyBlock(s.a, p.Results.Transposed().from(i, k), m, depth), copyBlock(s.b, p.Filters.from(k, j), depth, n)
 	}
 }
@@ -176,11 +180,11 @@ func (p *convolutionPieces[T]) store(s *pieceScratch[T], i, m, j, n int) {
 	case formFilters:
 		to = p.Filters.from(i, j)
 	case formImages:
-		to = Matrix[T]{Data: s.turned, Row: 1, Col: m}
+		to = Matrix[T]{Data: s.unfolded, Row: 1, Col: m}
 	}
 	kernel.CopyMatrix(to.Data, to.Row, to.Col, s.c, n, 1, m, n)
 	if p.form == formImages {
-		p.Images.Refold(s.turned, m, j, n, i, m)
+		p.Images.Refold(s.unfolded, m, j, n, i, m)
 	}
 }
 
