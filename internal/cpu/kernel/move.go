@@ -45,7 +45,8 @@ func CopyPart(size int, dst []byte, to ir.View, src []byte, from ir.View, part, 
 			cut = &dims[i]
 		}
 	}
-	first, end := cut.size*part/parts, cut.size*(part+1)/parts
+	length := int64(cut.size) // so that the products below fit on a 32-bit processor
+	first, end := int(length*int64(part)/int64(parts)), int(length*int64(part+1)/int64(parts))
 	cut.size = end - first
 	if cut.size == 0 {
 		return
