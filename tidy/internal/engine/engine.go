@@ -66,7 +66,7 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 	if size == 0 {
 		return make(bareMemory, 0), nil
 	}
-	b, mem, err := tracker.Alloc(tracker.Request{Size: size, Dirty: size >= leastDirty && isOverwritten()})
+	b, mem, err := tracker.Alloc(tracker.Request{Size: size, Dirty: size >= leastDirty && callerFills()})
 	if err != nil {
 		return nil, err
 	}
@@ -76,11 +76,12 @@ func (*Engine) Alloc(size int64) (tensor.Memory, error) {
 	return bareMemory(mem), nil
 }
 
-// leastDirty is the size from which clearing a buffer takes longer than asking isOverwritten.
+// leastDirty is the size from which clearing a buffer takes longer than asking callerFills.
 const leastDirty = 64 << 10
 
-// isOverwritten reports whether the function that called Alloc, which calls this, goes on to write all of the buffer.
-func isOverwritten() bool {
+// callerFills reports whether Alloc serves a method of package tensor that goes on to write all of the buffer.
+// It counts frames on the stack, so only Alloc may call it. If package tensor's calls change, buffers are merely cleared.
+func callerFills() bool {
 	const pastMakeArray, pastRecycledDense = 3, 5
 	if callerName(pastMakeArray) == inTensor+"(*Dense).Clone" {
 		return true

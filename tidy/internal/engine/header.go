@@ -45,7 +45,8 @@ func setOrder(d *tensor.Dense, order tensor.DataOrder) {
 	ap.order, ap.locked = order, true
 }
 
-// hasType reports whether d's elements are of the type dt. It is quicker than ==, which makes a call to compare the same pointers.
+// hasType reports whether d's elements are of the type dt.
+// It compares the pointers that == would, without the call to the runtime that == makes.
 func hasType(d *tensor.Dense, dt *tensor.Dtype) bool {
 	type words struct{ table, descriptor unsafe.Pointer } // of the reflect.Type that a Dtype is
 	return (*words)(unsafe.Pointer(&headerOf(d).dtype)).descriptor == (*words)(unsafe.Pointer(dt)).descriptor

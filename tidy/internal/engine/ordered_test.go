@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,6 +43,10 @@ func requireSame(t *testing.T, want, got tensor.Tensor, about ...any) {
 func TestSearchesAndReductionsHaveStocksResultsWithTiesAndNaNs(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for trial := range 400 {
+		if trial == 200 {
+			shareSmallWork(t)
+			runtime.GOMAXPROCS(3)
+		}
 		dt := dtypes[trial%2]
 		if trial%3 == 0 {
 			dt = dtypes[r.IntN(12)] // any real type

@@ -11,7 +11,8 @@ import (
 )
 
 // This file shares large operations between threads. Each element of a result is computed by one thread, and in the
-// same way by any. Sharing allocates, so callers ask isLarge first, which looks at no count of threads.
+// same way by any. Sharing allocates, so callers ask isLarge first. That ignores the number of threads, so a call takes
+// the same route on every machine.
 
 // isLarge reports whether work of so many cycles is worth sharing.
 func isLarge(cycles int64) bool { return cycles >= 4*int64(team.Grain) }
@@ -52,7 +53,7 @@ func copyView(size int, dst []byte, to ir.View, src []byte, from ir.View) {
 	kernel.Copy(size, dst, to, src, from)
 }
 
-// cloneView lets the caller's own shape and strides stay on the stack.
+// cloneView copies a view for other threads to read, so that the caller's own shape and strides can stay on the stack.
 func cloneView(v ir.View) ir.View {
 	return ir.View{Offset: v.Offset, Shape: append([]int(nil), v.Shape...), Strides: append([]int(nil), v.Strides...)}
 }

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"bytes"
 	"math"
 	"math/rand/v2"
 	"runtime"
@@ -74,7 +75,7 @@ func requireStocksBits(t *testing.T, name string, x, y *tensor.Dense) {
 	must(tidy.Do(func(*tidy.Scope) error {
 		got := get(run(trackedCopy(x), trackedCopy(y))).(*tensor.Dense)
 		require.Equal(t, want.Shape(), got.Shape(), name)
-		require.True(t, string(want.Raw) == string(got.Raw), "%s of %v %v", name, x.Dtype(), x.Shape())
+		require.True(t, bytes.Equal(want.Raw, got.Raw), "%s of %v %v", name, x.Dtype(), x.Shape())
 		return nil
 	}))
 }
@@ -104,6 +105,27 @@ func TestLargeResultsOverwriteAllOfADirtyBuffer(t *testing.T) {
 	}
 	dirtyThePool(side * side)
 	requireStocksBits(t, "MatMul", tensor.I(tensor.Float32, side, side, 0), y) // which is sparse, and so is left to Gonum
+}
+
+func TestALargeNewTensorWithOurEngineIsZero(t *testing.T) {
+	const elements = 1 << 16
+	ours := tidy.New(tensor.Of(tensor.Float32), tensor.WithShape(2)).Engine()
+	dirtyThePool(elements)
+	d := tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(elements), tensor.WithEngine(ours))
+	require.Equal(t, len(d.Raw), bytes.Count(d.Raw, []byte{0}))
+}
+
+func TestALargeCloneOfAViewOverwritesAllOfADirtyBuffer(t *testing.T) {
+	const side = 301
+	x := randomMatrix(rand.New(rand.NewPCG(1, 4)), tensor.Float32, side, side)
+	for name, viewOf := range map[string]func(*tensor.Dense) tensor.Tensor{
+		"with gaps":  func(d *tensor.Dense) tensor.Tensor { return get(d.Slice(nil, tensor.S(1, side))) },
+		"transposed": func(d *tensor.Dense) tensor.Tensor { must(d.T()); return d },
+	} {
+		view := viewOf(trackedCopy(x)).(*tensor.Dense)
+		dirtyThePool(view.DataSize())
+		require.True(t, bytes.Equal(view.Raw, view.Clone().(*tensor.Dense).Raw), name)
+	}
 }
 
 func TestASharedOperationReportsADisposedOperandInACheckedScope(t *testing.T) {
