@@ -6,8 +6,9 @@ import (
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
 )
 
-// adjoin puts a product or a convolution just before the Map that overwrites its result, so that a back end can run the two
-// together. It moves it past small elementwise work alone, such as that for the factor of a frozen norm.
+// adjoin puts a convolution just before the Map that overwrites its result, so that a back end can run the two together.
+// It moves it only past small elementwise work, such as that for the factor of a frozen norm, since
+// the results of that work are then live during the convolution.
 func adjoin(p *planner) (changed bool) {
 	d := p.dataflow()
 	for i := int32(0); int(i) < len(p.Instrs); i++ {
@@ -25,10 +26,10 @@ func adjoin(p *planner) (changed bool) {
 	return changed
 }
 
-// overwriterOf returns the Map that alone reads the result of instruction i and can write over it, if i is a product or a convolution.
+// overwriterOf returns the Map that alone reads the result of instruction i and can write over it, if i is a convolution.
 func (d *dataflow) overwriterOf(i int32) (reader int32, ok bool) {
 	in := &d.Instrs[i]
-	if kind := in.Op.Kind(); kind != ir.KindProduct && kind != ir.KindConvolve && kind != ir.KindDepthwise {
+	if !isForwardConvolution(in.Op) {
 		return none, false
 	}
 	result := in.Out[0].Value
@@ -38,6 +39,17 @@ func (d *dataflow) overwriterOf(i int32) (reader int32, ok bool) {
 	}
 	next := &d.Instrs[readers[0]]
 	return readers[0], len(next.Out) == 1 && isFusibleMap(d.Program, next) && canOverwrite(d.Values, next, Reuse{result, next.Out[0].Value})
+}
+
+// isForwardConvolution reports whether op computes the results of a convolution, and not one of its gradients.
+func isForwardConvolution(op ir.Op) bool {
+	switch op := op.(type) {
+	case ir.Convolve:
+		return op.To == ir.ToResults
+	case ir.Depthwise:
+		return op.To == ir.ToResults
+	}
+	return false
 }
 
 // areSmallBeside reports whether instrs are Maps and Converts that write only temporaries, of at most an eighth of a value's size in all.

@@ -18,13 +18,13 @@ var passes = []pass{
 	{"flip", flip, []string{"decompose"}},
 	{"widen", widen, []string{"decompose", "flip"}}, // a product that reads a matrix where it lies can widen it too
 	{"prune", prune, []string{"decompose", "flip", "widen"}},
-	{"order", order, []string{"prune"}},                 // a dead reader would keep a value alive
-	{"rematerialise", rematerialise, []string{"order"}}, // which would move the copies back up
-	{"fuse", fuse, []string{"prune", "rematerialise"}},  // the copies are to be fused with their readers
-	{"narrow", narrow, []string{"fuse"}},                // a Map that writes Bools is not fused
-	{"adjoin", adjoin, []string{"fuse", "narrow"}},      // it looks for the Maps as they will run
-	{"budget", meetBudget, []string{"fuse", "narrow"}},  // it recomputes only what the others could not save
-	{"place", place, []string{"budget"}},                // it must be the last
+	{"order", order, []string{"prune"}},                          // a dead reader would keep a value alive
+	{"rematerialise", rematerialise, []string{"order"}},          // which would move the copies back up
+	{"fuse", fuse, []string{"prune", "rematerialise"}},           // the copies are to be fused with their readers
+	{"narrow", narrow, []string{"fuse"}},                         // a Map that writes Bools is not fused
+	{"adjoin", adjoin, []string{"fuse", "narrow"}},               // it looks for the Maps as they will run
+	{"budget", meetBudget, []string{"fuse", "narrow", "adjoin"}}, // it recomputes only what the others could not save
+	{"place", place, []string{"budget"}},                         // it must be the last
 }
 
 // run runs one pass, and discards the dataflow if that is then out of date.

@@ -122,9 +122,10 @@ func updatingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data)
 	return irtest.MustParse(t, text.String()), inputs
 }
 
-// scalingProgram returns products, each of whose rows is then multiplied by a factor that is computed after the product.
+// scalingProgram returns convolutions, each of whose channels is then multiplied by a factor that is computed after the convolution.
 func scalingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data) {
-	text, inputs := "v0: f64[1,2,2] external\nv1: f64[1,2,8] external\n", backendtest.Data{make([]float64, 4), make([]float64, 16)}
+	const window = "Size=[1,1] Stride=[1,1] Dilation=[1,1] Places=[1,8] To=ToResults"
+	text, inputs := "v0: f64[2,1] external\nv1: f64[1,2,1,8] external\n", backendtest.Data{make([]float64, 2), make([]float64, 16)}
 	for _, numbers := range inputs {
 		for i := range numbers {
 			numbers[i] = r.NormFloat64()
@@ -132,12 +133,12 @@ func scalingProgram(t *testing.T, r *rand.Rand) (*ir.Program, backendtest.Data) 
 	}
 	last := 1
 	for range 1 + r.IntN(4) {
-		text += fmt.Sprintf("v%d: f64[1,2,8] = product(v0, v%d)\n", last+1, last)
+		text += fmt.Sprintf("v%d: f64[1,2,1,8] = depthwise(v%d, v0) %s\n", last+1, last, window)
 		if r.IntN(3) == 0 {
 			text += "v0[1] = map(v0[1]) {neg($0)}\n"
 		}
 		text += fmt.Sprintf("v%d: f64[2] = map(v0[2]) {sin($0)}\n", last+2)
-		text += fmt.Sprintf("v%d: f64[1,2,8] = map(v%d, v%d[1,2,8:0,1,0]) {mul($0, $1)}\n", last+3, last+1, last+2)
+		text += fmt.Sprintf("v%d: f64[1,2,1,8] = map(v%d, v%d[1,2,1,8:0,1,0,0]) {mul($0, $1)}\n", last+3, last+1, last+2)
 		last += 3
 	}
 	return irtest.MustParse(t, fmt.Sprint(text, "results v", last)), inputs
