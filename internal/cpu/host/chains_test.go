@@ -11,6 +11,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/backend"
 	"github.com/tensortidy/tensortidy/internal/backend/backendtest"
 	"github.com/tensortidy/tensortidy/internal/compile/ir"
+	"github.com/tensortidy/tensortidy/internal/cpu/host"
 	"github.com/tensortidy/tensortidy/internal/cpu/kernel"
 	"github.com/tensortidy/tensortidy/internal/testkit"
 )
@@ -118,13 +119,19 @@ func (m *randomMaps) memory() []backend.Memory {
 	return memory
 }
 
+// numbers returns the elements of a value.
+func (m *randomMaps) numbers(value []byte) []float64 {
+	if m.float == ir.Float64 {
+		return kernel.Elements[float64](value)
+	}
+	numbers := make([]float64, len(value)/4)
+	kernel.Convert(numbers, kernel.Elements[float32](value))
+	return numbers
+}
+
 // requireBits checks that got has the bits of want, except that any NaN will do for another.
 func (m *randomMaps) requireBits(t *testing.T, want []float64, got []byte) {
-	numbers := kernel.Elements[float64](got)
-	if m.float == ir.Float32 {
-		numbers = make([]float64, len(want))
-		kernel.Convert(numbers, kernel.Elements[float32](got))
-	}
+	numbers := m.numbers(got)
 	for i, x := range want {
 		if y := numbers[i]; math.Float64bits(x) != math.Float64bits(y) && (!math.IsNaN(x) || !math.IsNaN(y)) {
 			require.Failf(t, "wrong result", "element %d is %v and not %v in\n%v", i, y, x, &m.Program)
@@ -156,4 +163,26 @@ func TestMapsOfBroadcastsHaveTheBitsOfPlainLoops(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A block of a Reduce may begin or end inside a matrix of its chains, and is then computed in pieces.
+func TestChainsChangeNoBitOfASum(t *testing.T) {
+	for seed := range uint64(100) {
+		m := newRandomMaps(seed)
+		shape := []int{1 + m.IntN(3), 2 + m.IntN(4), 1 + m.IntN(3), 14 + m.IntN(140)}
+		in := []ir.View{m.external(shape), m.broadcast(shape), m.broadcast(shape)}
+		out := m.external(ir.WithLength(shape, m.IntN(len(shape)), 1))
+		e, _ := m.expr(len(in), 1)
+		instr := m.NewInstr(ir.Reduce{Expr: e, Fold: ir.Sum}, []ir.View{out}, in...)
+		chained, err := withGonum.Prepare(m.Values, &instr)
+		require.NoError(t, err)
+		plain, err := withGonum.Prepare(m.Values, &instr)
+		require.NoError(t, err)
+		host.DropChains(plain)
+
+		want, got := m.memory(), m.memory()
+		require.NoError(t, plain.Run(want))
+		require.NoError(t, chained.Run(got))
+		m.requireBits(t, m.numbers(want[out.Value].Bytes), got[out.Value].Bytes)
+	}
 }

@@ -2,7 +2,6 @@ package host_test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -64,13 +63,13 @@ func TestJoiningAMapToItsProducerChangesNoBit(t *testing.T) {
 			v3: f32[12,2,13,13]
 			v3` + byChannel + ` = depthwise(v0` + byChannel + `, v1[12,9]) ` + window
 	)
-	hasVectors, hasConvolve := simd.Best != simd.None, !withGonum.Capabilities().Lacks[ir.KindConvolve]
+	hasVectors := simd.Best != simd.None
 	for name, c := range map[string]struct {
 		text   string
 		joined bool
 	}{
 		"a convolution": {images + `
-			v3: f32[1,12,338] = convolve(v0` + byChannel + `, v1[1,12,108]) ` + window + norm, hasConvolve},
+			v3: f32[1,12,338] = convolve(v0` + byChannel + `, v1[1,12,108]) ` + window + norm, true},
 		"a depthwise convolution": {depthwise + norm, hasVectors},
 		"a bias and GELU": {depthwise + `
 			v4: f32[12,338] = map(v3[12,338], v2[12,338:1,0]) {t = add($0, $1); mul(t, normalcdf(t))}
@@ -95,11 +94,8 @@ func checkJoined(t *testing.T, job backend.Job, isJoined bool) {
 	b := withGonum
 	b.Fast = job.Fast
 	e, err := b.Compile(job)
-	if errors.Is(err, errors.ErrUnsupported) && !isJoined {
-		t.Skip("this processor has no such instruction")
-	}
 	require.NoError(t, err)
-	require.Equal(t, isJoined, host.JoinedSteps(e) == 1)
+	require.Equal(t, isJoined, len(host.JoinedKernels(e)) == 1)
 
 	plan, random := e.Plan(), rand.New(rand.NewPCG(1, 2))
 	want := make([]backend.Memory, len(plan.Values))
@@ -124,4 +120,9 @@ func checkJoined(t *testing.T, job backend.Job, isJoined bool) {
 			require.True(t, bytes.Equal(want[id].Bytes, r.Memory[id].Bytes))
 		}
 	})
+	for _, k := range host.JoinedKernels(e) {
+		if !testkit.Race { // the race detector makes sync.Pool drop entries
+			require.Zero(t, testing.AllocsPerRun(5, func() { _ = k.Run(want) }))
+		}
+	}
 }

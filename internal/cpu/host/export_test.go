@@ -14,17 +14,22 @@ func JoinAllSizes(t *testing.T) {
 	leastJoined = 0
 }
 
-// JoinedSteps returns how many steps of e run the next one as their epilogue.
-func JoinedSteps(e backend.Executable) (count int) {
+// JoinedKernels returns the kernels of e that run the next step as their epilogue.
+func JoinedKernels(e backend.Executable) (joined []backend.Kernel) {
 	for _, k := range e.(*executable).kernels {
 		if _, ok := k.(*joinedKernel); ok {
-			count++
+			joined = append(joined, k)
 		}
 	}
-	return count
+	return joined
 }
 
 // EpilogueOf returns the kernel of a Map as an epilogue.
 func EpilogueOf(k backend.Kernel, memory []backend.Memory) kernel.Epilogue {
 	return &epilogue{k.(finisher), memory}
 }
+
+// DropChains makes the kernel of a Map or a Reduce run one loop for each term.
+func DropChains(k backend.Kernel) { k.(interface{ dropChains() }).dropChains() }
+
+func (v *evaluator[T]) dropChains() { v.chains = nil }
