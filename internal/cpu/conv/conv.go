@@ -23,6 +23,7 @@ import (
 // Plan computes one of a convolution's three arrays from the other two. It is immutable, so many goroutines can run it at once.
 type Plan[T kernel.Float] struct {
 	to     ir.ConvolveOutput
+	set    simd.Set // of its tiles. The passes are the same for any, and so are the results
 	passes []pass[T]
 }
 
@@ -48,14 +49,17 @@ func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *P
 	if simd.Best == simd.None || !suits(c, to) {
 		return nil
 	}
-	c = lyingDown(*c)
+	return &Plan[T]{to, simd.Best, passesFor(lyingDown(*c), to)}
+}
+
+func passesFor[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) []pass[T] {
 	switch to {
 	case ir.ToResults:
-		return &Plan[T]{to, []pass[T]{toResults(c)}}
+		return []pass[T]{toResults(c)}
 	case ir.ToImages:
-		return &Plan[T]{to, toImages(c)}
+		return toImages(c)
 	case ir.ToFilters:
-		return &Plan[T]{to, []pass[T]{toFilters(c)}}
+		return []pass[T]{toFilters(c)}
 	}
 	panic("conv: NewPlan lacks this ir.ConvolveOutput")
 }
@@ -92,7 +96,7 @@ func (p *Plan[T]) Run(c *product.Convolution[T], epilogue kernel.Epilogue) {
 	if !ok {
 		j = new(job[T])
 	}
-	*j = job[T]{images: c.Images.Data, filters: c.Filters.Data, results: c.Results.Data, epilogue: epilogue}
+	*j = job[T]{set: p.set, images: c.Images.Data, filters: c.Filters.Data, results: c.Results.Data, epilogue: epilogue}
 	if j.filters == nil {
 		j.narrow = *c.Stored
 	}
@@ -134,6 +138,7 @@ func depth[T kernel.Float](c *product.Convolution[T]) int { return c.Images.Chan
 
 // job is the state of one run. Jobs are pooled, so that a run allocates nothing.
 type job[T kernel.Float] struct {
+	set                      simd.Set
 	images, filters, results []T
 	narrow                   product.Stored // the filters, if they have 16 bits
 	epilogue                 kernel.Epilogue
@@ -176,7 +181,7 @@ func sizeOf[E any]() int {
 	return int(unsafe.Sizeof(one))
 }
 
-// lanes returns how many elements a vector holds.
+// lanes returns how many elements a vector of AVX2 holds. Grids and costs go by this on every processor.
 func lanes[T kernel.Float]() int { return simd.VectorBytes / sizeOf[T]() }
 
 func ceilDiv(n, d int) int { return (n + d - 1) / d }

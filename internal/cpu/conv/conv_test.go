@@ -73,10 +73,11 @@ type problem[T kernel.Float] struct {
 	product.Convolution[T]
 	arrays    [3][]T   // with their margins, by ir.ConvolveOutput
 	positions [3][]int // of the elements in each
+	set       simd.Set
 }
 
 func newProblem[T kernel.Float](s shape, r *rand.Rand) *problem[T] {
-	p := new(problem[T])
+	p := &problem[T]{set: simd.Best}
 	array := func(which ir.ConvolveOutput, rows, cols int) product.Matrix[T] {
 		pitch := cols + s.gap
 		p.arrays[which] = slices.Repeat([]T{T(math.NaN())}, rows*pitch+2*margin)
@@ -142,15 +143,12 @@ func (p *problem[T]) run(to ir.ConvolveOutput, epilogue kernel.Epilogue) []T {
 	scratch := team.Borrow(size)
 	kernel.Fill(kernel.Elements[float32](scratch.Bytes(size)), math.Float32frombits(math.MaxUint32))
 	scratch.Release()
-	plan := NewPlan(&p.Convolution, to)
-	if plan == nil { // its stride makes it slow, but it should be right
-		plan = &Plan[T]{to, toImages(&p.Convolution)}
-	}
+	plan := Plan[T]{to, p.set, passesFor(lyingDown(p.Convolution), to)} // even where NewPlan thinks it slow
 	plan.Run(&p.Convolution, epilogue)
 	return slices.Clone(p.arrays[to])
 }
 
-// check compares an array with plain loops, and with what several threads compute.
+// check compares an array with plain loops, and with what several threads and the other instruction sets compute.
 func (p *problem[T]) check(t *testing.T, to ir.ConvolveOutput, s shape) {
 	t.Helper()
 	want, bounds := p.reference(to)
@@ -168,6 +166,9 @@ func (p *problem[T]) check(t *testing.T, to ir.ConvolveOutput, s shape) {
 	require.False(t, slices.ContainsFunc(rest, func(x T) bool { return !math.IsNaN(float64(x)) }), "output %d of %+v was overrun", to, s)
 	runtime.GOMAXPROCS(2 + len(got)%4)
 	require.True(t, slices.Equal(kernel.Bytes(got), kernel.Bytes(p.run(to, nil))), "output %d of %+v depends on the threads", to, s)
+	for p.set = simd.AVX2; p.set < simd.Best; p.set++ {
+		require.True(t, slices.Equal(kernel.Bytes(got), kernel.Bytes(p.run(to, nil))), "output %d of %+v differs with instruction set %d", to, s, p.set)
+	}
 }
 
 // setUp skips a test on a processor that has no plans, and makes the smallest jobs worth sharing.
@@ -176,6 +177,7 @@ func setUp(t *testing.T) *rand.Rand {
 	if simd.Best == simd.None {
 		t.Skip("there is no vector code")
 	}
+	t.Log("instruction set", simd.Best)
 	threads, grain := runtime.GOMAXPROCS(0), team.Grain
 	team.Grain = 1
 	t.Cleanup(func() {

@@ -87,7 +87,7 @@ type correlationScratch[T kernel.Float] struct {
 }
 
 func (p *correlation[T]) carve(j *job[T], c *carver) (s correlationScratch[T]) {
-	s.grid = carve[T](c, p.inputs*p.size)
+	s.grid = carve[T](c, p.inputs*p.size+tileLanes[T](j.set)) // a tile's spare lanes may reach past the last copy
 	s.sums.Row = oddLines[T](p.rows * p.cols)
 	s.sums.Data = carve[T](c, j.outputs*s.sums.Row)
 	s.starts = carve[int](c, j.outputs)
@@ -110,9 +110,9 @@ func (p *correlation[T]) do(j *job[T], unit int, scratch []byte) {
 		src, dst = dst, src
 	}
 	at := p.position(b.row, b.col) + first*p.target.nextChannel
-	writesInPlace := p.isConsecutive() && b.places() >= panelWidth[T]() && outputs%simd.IndexedRows == 0
+	writesInPlace := p.isConsecutive() && b.places() >= panelWidth[T](j.set) && outputs%simd.IndexedRows == 0
 
-	t := terms[T]{b: s.grid, starts: s.starts[:roundUp(outputs, simd.IndexedRows)], cols: b.places(), streams: p.sharesRows()}
+	t := terms[T]{set: j.set, b: s.grid, starts: s.starts[:roundUp(outputs, simd.IndexedRows)], cols: b.places(), streams: p.sharesRows()}
 	nextOutput := p.nextOutput
 	if j.filters == nil {
 		nextOutput = len(p.steps)

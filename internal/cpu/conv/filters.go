@@ -47,7 +47,7 @@ func (p *filtersGradient[T]) divide(j *job[T], workers int) int {
 			down++
 		}
 	}
-	j.inputs, j.outputs = ceilDiv(p.channels, down), roundUp(ceilDiv(p.filters, across), lanes[T]())
+	j.inputs, j.outputs = ceilDiv(p.channels, down), roundUp(ceilDiv(p.filters, across), tileLanes[T](j.set))
 	j.units = ceilDiv(p.channels, j.inputs) * ceilDiv(p.filters, j.outputs)
 	var measure carver
 	p.carve(j, &measure)
@@ -79,7 +79,7 @@ func (p *filtersGradient[T]) do(j *job[T], unit int, scratch []byte) {
 	channels, filters := min(j.inputs, p.channels-channel), min(j.outputs, p.filters-filter)
 	rows := channels * taps
 
-	t := terms[T]{a: s.grid, b: s.transposed.Data, starts: s.starts[:roundUp(rows, simd.IndexedRows)], cols: filters}
+	t := terms[T]{set: j.set, a: s.grid, b: s.transposed.Data, starts: s.starts[:roundUp(rows, simd.IndexedRows)], cols: filters}
 	for i := range t.starts {
 		row := min(i, rows-1)
 		t.starts[i] = row/taps*p.size + p.offsets[row%taps]
@@ -87,7 +87,7 @@ func (p *filtersGradient[T]) do(j *job[T], unit int, scratch []byte) {
 	for i := range s.steps {
 		s.steps[i] = simd.Step{A: int32(i), B: int32(i * s.transposed.Row)}
 	}
-	if filters%lanes[T]() != 0 { // the lanes to spare might hold subnormal numbers, which are slow
+	if filters%tileLanes[T](j.set) != 0 { // the lanes to spare might hold subnormal numbers, which are slow
 		clear(s.transposed.Data)
 	}
 	var sums product.Matrix[T]

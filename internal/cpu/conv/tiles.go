@@ -11,11 +11,18 @@ import (
 // panelBytes is how much of B the tiles work on at a time, unless it streams. That stays in the first-level cache while the rows of A pass.
 const panelBytes = 14 << 10
 
+// tileLanes returns how many elements a tile's vector holds. That is at most a cache line.
+func tileLanes[T kernel.Float](set simd.Set) int {
+	vectorBytes, _ := set.Panel()
+	return vectorBytes / sizeOf[T]()
+}
+
 // panelWidth returns the number of columns in a whole tile.
-func panelWidth[T kernel.Float]() int { return simd.IndexedVectors * lanes[T]() }
+func panelWidth[T kernel.Float](set simd.Set) int { return simd.IndexedVectors * tileLanes[T](set) }
 
 // terms is some terms of a matrix product, in the form that simd.IndexedTile describes.
 type terms[T kernel.Float] struct {
+	set    simd.Set
 	a, b   []T
 	starts []int // a multiple of simd.IndexedRows
 	steps  []simd.Step
@@ -28,7 +35,7 @@ type terms[T kernel.Float] struct {
 
 // tiles returns roughly how many tiles the terms take.
 func (t *terms[T]) tiles() int {
-	return len(t.starts) / simd.IndexedRows * ceilDiv(t.cols, panelWidth[T]())
+	return len(t.starts) / simd.IndexedRows * ceilDiv(t.cols, panelWidth[T](t.set))
 }
 
 // add sets to to the sums of the terms and from, which has no Data if it is zero. Both have dense rows.
@@ -36,12 +43,12 @@ func (t *terms[T]) tiles() int {
 // If isExact, it writes nothing beyond the columns: its last tile moves back and repeats some work. There must then be a whole tile
 // of columns, and from must not be to. Otherwise it rounds the columns up to whole vectors, in B too.
 func (t *terms[T]) add(to, from product.Matrix[T], isExact bool) {
-	size, lanes := sizeOf[T](), lanes[T]()
+	size, lanes := sizeOf[T](), tileLanes[T](t.set)
 	tile := simd.IndexedTile{
 		A: unsafe.Pointer(&t.a[0]), FromRow: from.Row * size, ToRow: to.Row * size,
 		Starts: &t.starts[0], Rows: len(t.starts), Steps: &t.steps[0], Depth: len(t.steps), Prefetch: t.next,
 	}
-	mostPanels := max(panelBytes/(tile.Depth*panelWidth[T]()*size), 1)
+	mostPanels := max(panelBytes/(tile.Depth*panelWidth[T](t.set)*size), 1)
 	if t.streams {
 		mostPanels = t.cols
 	}
@@ -61,7 +68,7 @@ func (t *terms[T]) add(to, from product.Matrix[T], isExact bool) {
 		if from.Data != nil {
 			tile.From = unsafe.Pointer(&from.Data[col])
 		}
-		simd.MultiplyIndexed[T](&tile, vectors)
+		simd.MultiplyIndexed[T](t.set, &tile, vectors)
 		col += width
 	}
 }

@@ -46,9 +46,10 @@ func PrefetchOf[T Float](x []T, rows, cols, pitch, tiles int) Prefetch {
 // Step locates the two factors of one term of an IndexedTile's sums, in elements. Neither is negative.
 type Step struct{ A, B int32 }
 
-// MultiplyIndexed runs t, for panels of so many vectors of T. It needs AVX2.
-func MultiplyIndexed[T Float](t *IndexedTile, vectors int) {
-	indexedTiles(int(TypeOf[T]())*IndexedVectors+vectors-1, t)
+// MultiplyIndexed runs t, for panels of so many of s's vectors of T. Every instruction set gives the same bits.
+func MultiplyIndexed[T Float](s Set, t *IndexedTile, vectors int) {
+	kind := int(s-AVX2)*NumTypes + int(TypeOf[T]())
+	indexedTiles(kind*IndexedVectors+vectors-1, t)
 }
 
 // Sampling picks a rectangle of evenly spaced pixels from each of some planes. Pixels outside a plane are zero.

@@ -5,7 +5,7 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-TEXT indexed32x1<>(SB), NOSPLIT, $0
+TEXT indexed32Yx1<>(SB), NOSPLIT, $0
 	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
 	MOVQ IndexedTile_Steps(DI), R13
 	ADDQ R14, R13
@@ -107,7 +107,7 @@ step:
 	JLT rows
 	RET
 
-TEXT indexed32x2<>(SB), NOSPLIT, $0
+TEXT indexed32Yx2<>(SB), NOSPLIT, $0
 	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
 	MOVQ IndexedTile_Steps(DI), R13
 	ADDQ R14, R13
@@ -230,7 +230,7 @@ step:
 	JLT rows
 	RET
 
-TEXT indexed32x3<>(SB), NOSPLIT, $0
+TEXT indexed32Yx3<>(SB), NOSPLIT, $0
 	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
 	MOVQ IndexedTile_Steps(DI), R13
 	ADDQ R14, R13
@@ -367,6 +367,1113 @@ step:
 	VMOVUPS Y10, 32(AX)
 	VMOVUPS Y11, 64(AX)
 	ADDQ $96, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed64Yx1<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Y0
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y1
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y2
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y3
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*8), Y12
+	VBROADCASTSD (R8)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y0
+	VBROADCASTSD (R9)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y1
+	VBROADCASTSD (R10)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y2
+	VBROADCASTSD (R11)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y3
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPD Y15, Y0, Y0
+	VADDPD Y15, Y1, Y1
+	VADDPD Y15, Y2, Y2
+	VADDPD Y15, Y3, Y3
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Y0, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Y1, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Y2, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Y3, 0(AX)
+	ADDQ $32, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed64Yx2<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y4
+	VMOVUPS 32(AX), Y5
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y6
+	VMOVUPS 32(AX), Y7
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*8), Y12
+	VMOVUPS 32(SI)(BX*8), Y13
+	VBROADCASTSD (R8)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y0
+	VFMADD231PD Y13, Y15, Y1
+	VBROADCASTSD (R9)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y2
+	VFMADD231PD Y13, Y15, Y3
+	VBROADCASTSD (R10)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y4
+	VFMADD231PD Y13, Y15, Y5
+	VBROADCASTSD (R11)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y6
+	VFMADD231PD Y13, Y15, Y7
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPD Y15, Y0, Y0
+	VADDPD Y15, Y1, Y1
+	VADDPD Y15, Y2, Y2
+	VADDPD Y15, Y3, Y3
+	VADDPD Y15, Y4, Y4
+	VADDPD Y15, Y5, Y5
+	VADDPD Y15, Y6, Y6
+	VADDPD Y15, Y7, Y7
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Y0, 0(AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ BX, AX
+	VMOVUPS Y2, 0(AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ BX, AX
+	VMOVUPS Y4, 0(AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ BX, AX
+	VMOVUPS Y6, 0(AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ $64, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed64Yx3<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y3
+	VMOVUPS 32(AX), Y4
+	VMOVUPS 64(AX), Y5
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y6
+	VMOVUPS 32(AX), Y7
+	VMOVUPS 64(AX), Y8
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Y9
+	VMOVUPS 32(AX), Y10
+	VMOVUPS 64(AX), Y11
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*8), Y12
+	VMOVUPS 32(SI)(BX*8), Y13
+	VMOVUPS 64(SI)(BX*8), Y14
+	VBROADCASTSD (R8)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y0
+	VFMADD231PD Y13, Y15, Y1
+	VFMADD231PD Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y3
+	VFMADD231PD Y13, Y15, Y4
+	VFMADD231PD Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y6
+	VFMADD231PD Y13, Y15, Y7
+	VFMADD231PD Y14, Y15, Y8
+	VBROADCASTSD (R11)(AX*8), Y15
+	VFMADD231PD Y12, Y15, Y9
+	VFMADD231PD Y13, Y15, Y10
+	VFMADD231PD Y14, Y15, Y11
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPD Y15, Y0, Y0
+	VADDPD Y15, Y1, Y1
+	VADDPD Y15, Y2, Y2
+	VADDPD Y15, Y3, Y3
+	VADDPD Y15, Y4, Y4
+	VADDPD Y15, Y5, Y5
+	VADDPD Y15, Y6, Y6
+	VADDPD Y15, Y7, Y7
+	VADDPD Y15, Y8, Y8
+	VADDPD Y15, Y9, Y9
+	VADDPD Y15, Y10, Y10
+	VADDPD Y15, Y11, Y11
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Y0, 0(AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Y3, 0(AX)
+	VMOVUPS Y4, 32(AX)
+	VMOVUPS Y5, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Y6, 0(AX)
+	VMOVUPS Y7, 32(AX)
+	VMOVUPS Y8, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Y9, 0(AX)
+	VMOVUPS Y10, 32(AX)
+	VMOVUPS Y11, 64(AX)
+	ADDQ $96, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed32Zx1<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Z0
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z1
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z2
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z3
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*4), Z12
+	VBROADCASTSS (R8)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z0
+	VBROADCASTSS (R9)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z1
+	VBROADCASTSS (R10)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z2
+	VBROADCASTSS (R11)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z3
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPS Z15, Z0, Z0
+	VADDPS Z15, Z1, Z1
+	VADDPS Z15, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Z0, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z1, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z2, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z3, 0(AX)
+	ADDQ $64, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed32Zx2<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Z0
+	VMOVUPS 64(AX), Z1
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z2
+	VMOVUPS 64(AX), Z3
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z4
+	VMOVUPS 64(AX), Z5
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z6
+	VMOVUPS 64(AX), Z7
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*4), Z12
+	VMOVUPS 64(SI)(BX*4), Z13
+	VBROADCASTSS (R8)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z0
+	VFMADD231PS Z13, Z15, Z1
+	VBROADCASTSS (R9)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z2
+	VFMADD231PS Z13, Z15, Z3
+	VBROADCASTSS (R10)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z4
+	VFMADD231PS Z13, Z15, Z5
+	VBROADCASTSS (R11)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z6
+	VFMADD231PS Z13, Z15, Z7
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPS Z15, Z0, Z0
+	VADDPS Z15, Z1, Z1
+	VADDPS Z15, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	VADDPS Z15, Z4, Z4
+	VADDPS Z15, Z5, Z5
+	VADDPS Z15, Z6, Z6
+	VADDPS Z15, Z7, Z7
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Z0, 0(AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Z2, 0(AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Z4, 0(AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Z6, 0(AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ $128, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed32Zx3<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*4), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z3
+	VMOVUPS 64(AX), Z4
+	VMOVUPS 128(AX), Z5
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z6
+	VMOVUPS 64(AX), Z7
+	VMOVUPS 128(AX), Z8
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z9
+	VMOVUPS 64(AX), Z10
+	VMOVUPS 128(AX), Z11
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*4), Z12
+	VMOVUPS 64(SI)(BX*4), Z13
+	VMOVUPS 128(SI)(BX*4), Z14
+	VBROADCASTSS (R8)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z0
+	VFMADD231PS Z13, Z15, Z1
+	VFMADD231PS Z14, Z15, Z2
+	VBROADCASTSS (R9)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z3
+	VFMADD231PS Z13, Z15, Z4
+	VFMADD231PS Z14, Z15, Z5
+	VBROADCASTSS (R10)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z6
+	VFMADD231PS Z13, Z15, Z7
+	VFMADD231PS Z14, Z15, Z8
+	VBROADCASTSS (R11)(AX*4), Z15
+	VFMADD231PS Z12, Z15, Z9
+	VFMADD231PS Z13, Z15, Z10
+	VFMADD231PS Z14, Z15, Z11
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPS Z15, Z0, Z0
+	VADDPS Z15, Z1, Z1
+	VADDPS Z15, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	VADDPS Z15, Z4, Z4
+	VADDPS Z15, Z5, Z5
+	VADDPS Z15, Z6, Z6
+	VADDPS Z15, Z7, Z7
+	VADDPS Z15, Z8, Z8
+	VADDPS Z15, Z9, Z9
+	VADDPS Z15, Z10, Z10
+	VADDPS Z15, Z11, Z11
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Z0, 0(AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ BX, AX
+	VMOVUPS Z3, 0(AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ BX, AX
+	VMOVUPS Z6, 0(AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ BX, AX
+	VMOVUPS Z9, 0(AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ $192, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed64Zx1<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Z0
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z1
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z2
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z3
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*8), Z12
+	VBROADCASTSD (R8)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z0
+	VBROADCASTSD (R9)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z1
+	VBROADCASTSD (R10)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z2
+	VBROADCASTSD (R11)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z3
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPD Z15, Z0, Z0
+	VADDPD Z15, Z1, Z1
+	VADDPD Z15, Z2, Z2
+	VADDPD Z15, Z3, Z3
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Z0, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z1, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z2, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z3, 0(AX)
+	ADDQ $64, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed64Zx2<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Z0
+	VMOVUPS 64(AX), Z1
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z2
+	VMOVUPS 64(AX), Z3
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z4
+	VMOVUPS 64(AX), Z5
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z6
+	VMOVUPS 64(AX), Z7
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*8), Z12
+	VMOVUPS 64(SI)(BX*8), Z13
+	VBROADCASTSD (R8)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z0
+	VFMADD231PD Z13, Z15, Z1
+	VBROADCASTSD (R9)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z2
+	VFMADD231PD Z13, Z15, Z3
+	VBROADCASTSD (R10)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z4
+	VFMADD231PD Z13, Z15, Z5
+	VBROADCASTSD (R11)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z6
+	VFMADD231PD Z13, Z15, Z7
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPD Z15, Z0, Z0
+	VADDPD Z15, Z1, Z1
+	VADDPD Z15, Z2, Z2
+	VADDPD Z15, Z3, Z3
+	VADDPD Z15, Z4, Z4
+	VADDPD Z15, Z5, Z5
+	VADDPD Z15, Z6, Z6
+	VADDPD Z15, Z7, Z7
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Z0, 0(AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Z2, 0(AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Z4, 0(AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ BX, AX
+	VMOVUPS Z6, 0(AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ $128, R12
+	DECQ DX
+	JNZ panel
+	ADDQ $4, R15
+	CMPQ R15, IndexedTile_Rows(DI)
+	JLT rows
+	RET
+
+TEXT indexed64Zx3<>(SB), NOSPLIT, $0
+	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
+	MOVQ IndexedTile_Steps(DI), R13
+	ADDQ R14, R13
+	NEGQ R14
+	XORQ R15, R15
+rows:
+	MOVQ IndexedTile_Starts(DI), AX
+	MOVQ IndexedTile_A(DI), BX
+	MOVQ 0(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R8
+	MOVQ 8(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R9
+	MOVQ 16(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R10
+	MOVQ 24(AX)(R15*8), CX
+	LEAQ (BX)(CX*8), R11
+	MOVQ IndexedTile_Panels(DI), DX
+	XORQ R12, R12
+panel:
+	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
+	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
+	JCC prefetched
+	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
+	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
+	ADDQ AX, BX
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, BX
+	JLT line
+	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
+	ADDQ SI, CX
+	XORQ BX, BX
+	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
+	CMOVQGE CX, SI
+	CMOVQGE BX, AX
+	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
+	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
+prefetched:
+	MOVQ IndexedTile_B(DI), SI
+	ADDQ R12, SI
+	MOVQ R14, CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	CMPQ IndexedTile_From(DI), $0
+	JEQ step
+	MOVQ IndexedTile_FromRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_From(DI), AX
+	VMOVUPS 0(AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z3
+	VMOVUPS 64(AX), Z4
+	VMOVUPS 128(AX), Z5
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z6
+	VMOVUPS 64(AX), Z7
+	VMOVUPS 128(AX), Z8
+	ADDQ BX, AX
+	VMOVUPS 0(AX), Z9
+	VMOVUPS 64(AX), Z10
+	VMOVUPS 128(AX), Z11
+	PCALIGN $64
+step:
+	MOVQ (R13)(CX*1), BX
+	MOVL BX, AX
+	SHRQ $32, BX
+	VMOVUPS 0(SI)(BX*8), Z12
+	VMOVUPS 64(SI)(BX*8), Z13
+	VMOVUPS 128(SI)(BX*8), Z14
+	VBROADCASTSD (R8)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z0
+	VFMADD231PD Z13, Z15, Z1
+	VFMADD231PD Z14, Z15, Z2
+	VBROADCASTSD (R9)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z3
+	VFMADD231PD Z13, Z15, Z4
+	VFMADD231PD Z14, Z15, Z5
+	VBROADCASTSD (R10)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z6
+	VFMADD231PD Z13, Z15, Z7
+	VFMADD231PD Z14, Z15, Z8
+	VBROADCASTSD (R11)(AX*8), Z15
+	VFMADD231PD Z12, Z15, Z9
+	VFMADD231PD Z13, Z15, Z10
+	VFMADD231PD Z14, Z15, Z11
+	ADDQ $Step__size, CX
+	JNZ step
+	VXORPS Y15, Y15, Y15
+	VADDPD Z15, Z0, Z0
+	VADDPD Z15, Z1, Z1
+	VADDPD Z15, Z2, Z2
+	VADDPD Z15, Z3, Z3
+	VADDPD Z15, Z4, Z4
+	VADDPD Z15, Z5, Z5
+	VADDPD Z15, Z6, Z6
+	VADDPD Z15, Z7, Z7
+	VADDPD Z15, Z8, Z8
+	VADDPD Z15, Z9, Z9
+	VADDPD Z15, Z10, Z10
+	VADDPD Z15, Z11, Z11
+	MOVQ IndexedTile_ToRow(DI), BX
+	MOVQ R15, AX
+	IMULQ BX, AX
+	ADDQ R12, AX
+	ADDQ IndexedTile_To(DI), AX
+	VMOVUPS Z0, 0(AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ BX, AX
+	VMOVUPS Z3, 0(AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ BX, AX
+	VMOVUPS Z6, 0(AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ BX, AX
+	VMOVUPS Z9, 0(AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ $192, R12
 	DECQ DX
 	JNZ panel
 	ADDQ $4, R15
@@ -513,375 +1620,6 @@ padding:
 	JLT padding
 	JMP next
 
-TEXT indexed64x1<>(SB), NOSPLIT, $0
-	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
-	MOVQ IndexedTile_Steps(DI), R13
-	ADDQ R14, R13
-	NEGQ R14
-	XORQ R15, R15
-rows:
-	MOVQ IndexedTile_Starts(DI), AX
-	MOVQ IndexedTile_A(DI), BX
-	MOVQ 0(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R8
-	MOVQ 8(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R9
-	MOVQ 16(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R10
-	MOVQ 24(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R11
-	MOVQ IndexedTile_Panels(DI), DX
-	XORQ R12, R12
-panel:
-	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
-	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
-	JCC prefetched
-	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
-	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
-	ADDQ AX, BX
-line:
-	PREFETCHT1 (SI)(AX*1)
-	ADDQ $64, AX
-	CMPQ AX, BX
-	JLT line
-	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
-	ADDQ SI, CX
-	XORQ BX, BX
-	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
-	CMOVQGE CX, SI
-	CMOVQGE BX, AX
-	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
-	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
-prefetched:
-	MOVQ IndexedTile_B(DI), SI
-	ADDQ R12, SI
-	MOVQ R14, CX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	CMPQ IndexedTile_From(DI), $0
-	JEQ step
-	MOVQ IndexedTile_FromRow(DI), BX
-	MOVQ R15, AX
-	IMULQ BX, AX
-	ADDQ R12, AX
-	ADDQ IndexedTile_From(DI), AX
-	VMOVUPS 0(AX), Y0
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y1
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y2
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y3
-	PCALIGN $64
-step:
-	MOVQ (R13)(CX*1), BX
-	MOVL BX, AX
-	SHRQ $32, BX
-	VMOVUPS 0(SI)(BX*8), Y12
-	VBROADCASTSD (R8)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y0
-	VBROADCASTSD (R9)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y1
-	VBROADCASTSD (R10)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y2
-	VBROADCASTSD (R11)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y3
-	ADDQ $Step__size, CX
-	JNZ step
-	VXORPS Y15, Y15, Y15
-	VADDPD Y15, Y0, Y0
-	VADDPD Y15, Y1, Y1
-	VADDPD Y15, Y2, Y2
-	VADDPD Y15, Y3, Y3
-	MOVQ IndexedTile_ToRow(DI), BX
-	MOVQ R15, AX
-	IMULQ BX, AX
-	ADDQ R12, AX
-	ADDQ IndexedTile_To(DI), AX
-	VMOVUPS Y0, 0(AX)
-	ADDQ BX, AX
-	VMOVUPS Y1, 0(AX)
-	ADDQ BX, AX
-	VMOVUPS Y2, 0(AX)
-	ADDQ BX, AX
-	VMOVUPS Y3, 0(AX)
-	ADDQ $32, R12
-	DECQ DX
-	JNZ panel
-	ADDQ $4, R15
-	CMPQ R15, IndexedTile_Rows(DI)
-	JLT rows
-	RET
-
-TEXT indexed64x2<>(SB), NOSPLIT, $0
-	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
-	MOVQ IndexedTile_Steps(DI), R13
-	ADDQ R14, R13
-	NEGQ R14
-	XORQ R15, R15
-rows:
-	MOVQ IndexedTile_Starts(DI), AX
-	MOVQ IndexedTile_A(DI), BX
-	MOVQ 0(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R8
-	MOVQ 8(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R9
-	MOVQ 16(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R10
-	MOVQ 24(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R11
-	MOVQ IndexedTile_Panels(DI), DX
-	XORQ R12, R12
-panel:
-	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
-	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
-	JCC prefetched
-	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
-	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
-	ADDQ AX, BX
-line:
-	PREFETCHT1 (SI)(AX*1)
-	ADDQ $64, AX
-	CMPQ AX, BX
-	JLT line
-	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
-	ADDQ SI, CX
-	XORQ BX, BX
-	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
-	CMOVQGE CX, SI
-	CMOVQGE BX, AX
-	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
-	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
-prefetched:
-	MOVQ IndexedTile_B(DI), SI
-	ADDQ R12, SI
-	MOVQ R14, CX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	CMPQ IndexedTile_From(DI), $0
-	JEQ step
-	MOVQ IndexedTile_FromRow(DI), BX
-	MOVQ R15, AX
-	IMULQ BX, AX
-	ADDQ R12, AX
-	ADDQ IndexedTile_From(DI), AX
-	VMOVUPS 0(AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y6
-	VMOVUPS 32(AX), Y7
-	PCALIGN $64
-step:
-	MOVQ (R13)(CX*1), BX
-	MOVL BX, AX
-	SHRQ $32, BX
-	VMOVUPS 0(SI)(BX*8), Y12
-	VMOVUPS 32(SI)(BX*8), Y13
-	VBROADCASTSD (R8)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y0
-	VFMADD231PD Y13, Y15, Y1
-	VBROADCASTSD (R9)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y2
-	VFMADD231PD Y13, Y15, Y3
-	VBROADCASTSD (R10)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y4
-	VFMADD231PD Y13, Y15, Y5
-	VBROADCASTSD (R11)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y6
-	VFMADD231PD Y13, Y15, Y7
-	ADDQ $Step__size, CX
-	JNZ step
-	VXORPS Y15, Y15, Y15
-	VADDPD Y15, Y0, Y0
-	VADDPD Y15, Y1, Y1
-	VADDPD Y15, Y2, Y2
-	VADDPD Y15, Y3, Y3
-	VADDPD Y15, Y4, Y4
-	VADDPD Y15, Y5, Y5
-	VADDPD Y15, Y6, Y6
-	VADDPD Y15, Y7, Y7
-	MOVQ IndexedTile_ToRow(DI), BX
-	MOVQ R15, AX
-	IMULQ BX, AX
-	ADDQ R12, AX
-	ADDQ IndexedTile_To(DI), AX
-	VMOVUPS Y0, 0(AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ BX, AX
-	VMOVUPS Y2, 0(AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ BX, AX
-	VMOVUPS Y4, 0(AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ BX, AX
-	VMOVUPS Y6, 0(AX)
-	VMOVUPS Y7, 32(AX)
-	ADDQ $64, R12
-	DECQ DX
-	JNZ panel
-	ADDQ $4, R15
-	CMPQ R15, IndexedTile_Rows(DI)
-	JLT rows
-	RET
-
-TEXT indexed64x3<>(SB), NOSPLIT, $0
-	IMUL3Q $Step__size, IndexedTile_Depth(DI), R14
-	MOVQ IndexedTile_Steps(DI), R13
-	ADDQ R14, R13
-	NEGQ R14
-	XORQ R15, R15
-rows:
-	MOVQ IndexedTile_Starts(DI), AX
-	MOVQ IndexedTile_A(DI), BX
-	MOVQ 0(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R8
-	MOVQ 8(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R9
-	MOVQ 16(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R10
-	MOVQ 24(AX)(R15*8), CX
-	LEAQ (BX)(CX*8), R11
-	MOVQ IndexedTile_Panels(DI), DX
-	XORQ R12, R12
-panel:
-	MOVQ (IndexedTile_Prefetch+Prefetch_row)(DI), SI
-	CMPQ SI, (IndexedTile_Prefetch+Prefetch_end)(DI)
-	JCC prefetched
-	MOVQ (IndexedTile_Prefetch+Prefetch_done)(DI), AX
-	MOVQ (IndexedTile_Prefetch+Prefetch_piece)(DI), BX
-	ADDQ AX, BX
-line:
-	PREFETCHT1 (SI)(AX*1)
-	ADDQ $64, AX
-	CMPQ AX, BX
-	JLT line
-	MOVQ (IndexedTile_Prefetch+Prefetch_pitch)(DI), CX
-	ADDQ SI, CX
-	XORQ BX, BX
-	CMPQ AX, (IndexedTile_Prefetch+Prefetch_length)(DI)
-	CMOVQGE CX, SI
-	CMOVQGE BX, AX
-	MOVQ SI, (IndexedTile_Prefetch+Prefetch_row)(DI)
-	MOVQ AX, (IndexedTile_Prefetch+Prefetch_done)(DI)
-prefetched:
-	MOVQ IndexedTile_B(DI), SI
-	ADDQ R12, SI
-	MOVQ R14, CX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	VXORPS Y10, Y10, Y10
-	VXORPS Y11, Y11, Y11
-	CMPQ IndexedTile_From(DI), $0
-	JEQ step
-	MOVQ IndexedTile_FromRow(DI), BX
-	MOVQ R15, AX
-	IMULQ BX, AX
-	ADDQ R12, AX
-	ADDQ IndexedTile_From(DI), AX
-	VMOVUPS 0(AX), Y0
-	VMOVUPS 32(AX), Y1
-	VMOVUPS 64(AX), Y2
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y3
-	VMOVUPS 32(AX), Y4
-	VMOVUPS 64(AX), Y5
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y6
-	VMOVUPS 32(AX), Y7
-	VMOVUPS 64(AX), Y8
-	ADDQ BX, AX
-	VMOVUPS 0(AX), Y9
-	VMOVUPS 32(AX), Y10
-	VMOVUPS 64(AX), Y11
-	PCALIGN $64
-step:
-	MOVQ (R13)(CX*1), BX
-	MOVL BX, AX
-	SHRQ $32, BX
-	VMOVUPS 0(SI)(BX*8), Y12
-	VMOVUPS 32(SI)(BX*8), Y13
-	VMOVUPS 64(SI)(BX*8), Y14
-	VBROADCASTSD (R8)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y0
-	VFMADD231PD Y13, Y15, Y1
-	VFMADD231PD Y14, Y15, Y2
-	VBROADCASTSD (R9)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y3
-	VFMADD231PD Y13, Y15, Y4
-	VFMADD231PD Y14, Y15, Y5
-	VBROADCASTSD (R10)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y6
-	VFMADD231PD Y13, Y15, Y7
-	VFMADD231PD Y14, Y15, Y8
-	VBROADCASTSD (R11)(AX*8), Y15
-	VFMADD231PD Y12, Y15, Y9
-	VFMADD231PD Y13, Y15, Y10
-	VFMADD231PD Y14, Y15, Y11
-	ADDQ $Step__size, CX
-	JNZ step
-	VXORPS Y15, Y15, Y15
-	VADDPD Y15, Y0, Y0
-	VADDPD Y15, Y1, Y1
-	VADDPD Y15, Y2, Y2
-	VADDPD Y15, Y3, Y3
-	VADDPD Y15, Y4, Y4
-	VADDPD Y15, Y5, Y5
-	VADDPD Y15, Y6, Y6
-	VADDPD Y15, Y7, Y7
-	VADDPD Y15, Y8, Y8
-	VADDPD Y15, Y9, Y9
-	VADDPD Y15, Y10, Y10
-	VADDPD Y15, Y11, Y11
-	MOVQ IndexedTile_ToRow(DI), BX
-	MOVQ R15, AX
-	IMULQ BX, AX
-	ADDQ R12, AX
-	ADDQ IndexedTile_To(DI), AX
-	VMOVUPS Y0, 0(AX)
-	VMOVUPS Y1, 32(AX)
-	VMOVUPS Y2, 64(AX)
-	ADDQ BX, AX
-	VMOVUPS Y3, 0(AX)
-	VMOVUPS Y4, 32(AX)
-	VMOVUPS Y5, 64(AX)
-	ADDQ BX, AX
-	VMOVUPS Y6, 0(AX)
-	VMOVUPS Y7, 32(AX)
-	VMOVUPS Y8, 64(AX)
-	ADDQ BX, AX
-	VMOVUPS Y9, 0(AX)
-	VMOVUPS Y10, 32(AX)
-	VMOVUPS Y11, 64(AX)
-	ADDQ $96, R12
-	DECQ DX
-	JNZ panel
-	ADDQ $4, R15
-	CMPQ R15, IndexedTile_Rows(DI)
-	JLT rows
-	RET
-
 TEXT sample64By1<>(SB), NOSPLIT, $0
 	MOVL $0x80000000, AX
 	VMOVD AX, X12
@@ -1021,13 +1759,19 @@ padding:
 	JLT padding
 	JMP next
 
-DATA indexedTilesEntries<>+0(SB)/8, $indexed32x1<>(SB)
-DATA indexedTilesEntries<>+8(SB)/8, $indexed32x2<>(SB)
-DATA indexedTilesEntries<>+16(SB)/8, $indexed32x3<>(SB)
-DATA indexedTilesEntries<>+24(SB)/8, $indexed64x1<>(SB)
-DATA indexedTilesEntries<>+32(SB)/8, $indexed64x2<>(SB)
-DATA indexedTilesEntries<>+40(SB)/8, $indexed64x3<>(SB)
-GLOBL indexedTilesEntries<>(SB), RODATA, $48
+DATA indexedTilesEntries<>+0(SB)/8, $indexed32Yx1<>(SB)
+DATA indexedTilesEntries<>+8(SB)/8, $indexed32Yx2<>(SB)
+DATA indexedTilesEntries<>+16(SB)/8, $indexed32Yx3<>(SB)
+DATA indexedTilesEntries<>+24(SB)/8, $indexed64Yx1<>(SB)
+DATA indexedTilesEntries<>+32(SB)/8, $indexed64Yx2<>(SB)
+DATA indexedTilesEntries<>+40(SB)/8, $indexed64Yx3<>(SB)
+DATA indexedTilesEntries<>+48(SB)/8, $indexed32Zx1<>(SB)
+DATA indexedTilesEntries<>+56(SB)/8, $indexed32Zx2<>(SB)
+DATA indexedTilesEntries<>+64(SB)/8, $indexed32Zx3<>(SB)
+DATA indexedTilesEntries<>+72(SB)/8, $indexed64Zx1<>(SB)
+DATA indexedTilesEntries<>+80(SB)/8, $indexed64Zx2<>(SB)
+DATA indexedTilesEntries<>+88(SB)/8, $indexed64Zx3<>(SB)
+GLOBL indexedTilesEntries<>(SB), RODATA, $96
 
 // func indexedTiles(entry int, arguments *IndexedTile)
 TEXT ·indexedTiles(SB), NOSPLIT, $0-16

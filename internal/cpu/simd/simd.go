@@ -1,6 +1,6 @@
 // Package simd is the host's vector code: elementwise loops and transposition with
-// AVX2, and the tiles of a matrix product with AVX2 or AVX-512. The program in gen
-// writes all its assembly.
+// AVX2, and the tiles of products and convolutions with AVX2 or AVX-512. The program
+// in gen writes all its assembly.
 //
 // Assembly cannot be preempted, so no call of it runs for more than about a millisecond.
 package simd

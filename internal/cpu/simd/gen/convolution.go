@@ -6,10 +6,14 @@ import "fmt"
 func convolution() []byte {
 	f := newFile()
 	var tiles, samplers []string
-	for _, f.size = range []int{4, 8} {
-		for vectors := 1; vectors <= indexedVectors; vectors++ {
-			tiles = append(tiles, indexedTile(f, vectors))
+	for _, set := range []vectorRegisters{{'Y', 32}, {'Z', 64}} {
+		for _, f.size = range []int{4, 8} {
+			for vectors := 1; vectors <= indexedVectors; vectors++ {
+				tiles = append(tiles, indexedTile(f, set, vectors))
+			}
 		}
+	}
+	for _, f.size = range []int{4, 8} {
 		samplers = append(samplers, sampler(f, 1), sampler(f, 2))
 	}
 	dispatcher(f, "indexedTiles", "IndexedTile", tiles)
@@ -51,13 +55,22 @@ func dispatcher(f *file, name, arguments string, symbols []string) {
 // indexedRows and indexedVectors are the size of a whole indexed tile, as in package simd.
 const indexedRows, indexedVectors = 4, 3
 
+// vectorRegisters is the registers of an instruction set.
+type vectorRegisters struct {
+	letter byte // Y or Z
+	bytes  int
+}
+
+func (r vectorRegisters) name(i int) string { return fmt.Sprintf("%c%d", r.letter, i) }
+
 // indexedTile writes the loops over tiles of one width, and returns their symbol.
 //
 // R8 to R11 point at a tile's rows of A, and SI at its panel of B. R12 is the panel's distance from the first, in bytes, and
-// R15 is the tile's first row. R13 is the end of the steps, and CX counts up to it. The sums are in Y0 to Y11.
-func indexedTile(f *file, vectors int) string {
-	symbol := f.text(fmt.Sprintf("indexed%dx%d", 8*f.size, vectors))
-	sums := indexedRows * vectors
+// R15 is the tile's first row. R13 is the end of the steps, and CX counts up to it. The sums are in the first 12 vector registers.
+// Clearing a Y register clears all of its Z register.
+func indexedTile(f *file, set vectorRegisters, vectors int) string {
+	symbol := f.text(fmt.Sprintf("indexed%d%cx%d", 8*f.size, set.letter, vectors))
+	sums, spare := indexedRows*vectors, set.name(15)
 	eachSum := func(matrix, format string) { // format takes the sum's register and its offset from AX
 		f.line("MOVQ IndexedTile_%sRow(DI), BX", matrix)
 		f.line("MOVQ R15, AX")
@@ -68,7 +81,7 @@ func indexedTile(f *file, vectors int) string {
 			if i > 0 && i%vectors == 0 {
 				f.line("ADDQ BX, AX")
 			}
-			f.line(format, i, i%vectors*32)
+			f.line(format, set.name(i), i%vectors*set.bytes)
 		}
 	}
 	f.line("IMUL3Q $Step__size, IndexedTile_Depth(DI), R14")
@@ -96,7 +109,7 @@ func indexedTile(f *file, vectors int) string {
 	}
 	f.line("CMPQ IndexedTile_From(DI), $0")
 	f.line("JEQ step")
-	eachSum("From", "VMOVUPS %[2]d(AX), Y%[1]d")
+	eachSum("From", "VMOVUPS %[2]d(AX), %[1]s")
 
 	f.line("PCALIGN $64")
 	f.line("step:")
@@ -104,23 +117,23 @@ func indexedTile(f *file, vectors int) string {
 	f.line("MOVL BX, AX")
 	f.line("SHRQ $32, BX")
 	for v := range vectors {
-		f.line("VMOVUPS %d(SI)(BX*%d), Y%d", 32*v, f.size, 12+v)
+		f.line("VMOVUPS %d(SI)(BX*%d), %s", v*set.bytes, f.size, set.name(12+v))
 	}
 	for i := range sums {
 		if i%vectors == 0 {
-			f.line("VBROADCASTS? (R%d)(AX*%d), Y15", 8+i/vectors, f.size)
+			f.line("VBROADCASTS? (R%d)(AX*%d), %s", 8+i/vectors, f.size, spare)
 		}
-		f.line("VFMADD231P? Y%d, Y15, Y%d", 12+i%vectors, i)
+		f.line("VFMADD231P? %s, %s, %s", set.name(12+i%vectors), spare, set.name(i))
 	}
 	f.line("ADDQ $Step__size, CX")
 	f.line("JNZ step")
 
 	f.line("VXORPS Y15, Y15, Y15") // a fused sum can underflow to -0, and adding 0 corrects that
 	for i := range sums {
-		f.line("VADDP? Y15, Y%[1]d, Y%[1]d", i)
+		f.line("VADDP? %s, %[2]s, %[2]s", spare, set.name(i))
 	}
-	eachSum("To", "VMOVUPS Y%[1]d, %[2]d(AX)")
-	f.line("ADDQ $%d, R12", 32*vectors)
+	eachSum("To", "VMOVUPS %[1]s, %[2]d(AX)")
+	f.line("ADDQ $%d, R12", vectors*set.bytes)
 	f.line("DECQ DX")
 	f.line("JNZ panel")
 	f.line("ADDQ $%d, R15", indexedRows)
