@@ -17,6 +17,7 @@ import (
 	"github.com/tensortidy/tensortidy/internal/cpu/product"
 	"github.com/tensortidy/tensortidy/internal/cpu/simd"
 	"github.com/tensortidy/tensortidy/internal/cpu/team"
+	"github.com/tensortidy/tensortidy/internal/testkit"
 )
 
 var outputs = []ir.ConvolveOutput{ir.ToResults, ir.ToImages, ir.ToFilters}
@@ -222,6 +223,38 @@ func TestAnInfinityReachesOnlyItsOwnSums(t *testing.T) {
 		p := newProblem[float32](s, r)
 		p.arrays[infinite][p.positions[infinite][r.IntN(len(p.positions[infinite]))]] = float32(math.Inf(1))
 		p.check(t, to, s)
+	}
+}
+
+// Taken one term after another, this sum of 262,144 would be off by 0.25%.
+func TestTheFiltersGradientOverALargeBatchHardlyDrifts(t *testing.T) {
+	r := setUp(t)
+	p := newProblem[float32](square(16, 1, 1, 128, 1, 1), r)
+	kernel.Fill(p.Images.Data, 0.1)
+	kernel.Fill(p.Results.Data, 1)
+	require.InEpsilon(t, 0.1*16*128*128, p.run(ir.ToFilters, nil)[margin], 1e-4)
+}
+
+func TestASumThatUnderflowsIsNotMinusZero(t *testing.T) {
+	r := setUp(t)
+	for _, to := range outputs {
+		p := newProblem[float32](square(2, 20, 20, 13, 3, 1), r)
+		kernel.Fill(p.arrays[(to+1)%3], 1e-30)
+		kernel.Fill(p.arrays[(to+2)%3], -1e-30)
+		got := p.run(to, nil)
+		require.False(t, slices.ContainsFunc(p.positions[to], func(i int) bool { return math.Float32bits(got[i]) != 0 }), "output %d", to)
+	}
+}
+
+func TestARunAllocatesNothing(t *testing.T) {
+	r := setUp(t)
+	if testkit.Race {
+		t.Skip("the race detector makes sync.Pool drop entries")
+	}
+	p := newProblem[float32](square(2, 9, 5, 8, 3, 2), r)
+	for _, to := range outputs {
+		plan := NewPlan(&p.Convolution, to)
+		require.Zero(t, testing.AllocsPerRun(10, func() { plan.Run(&p.Convolution, nil) }), "output %d", to)
 	}
 }
 

@@ -12,7 +12,8 @@ const (
 //
 //	To[i, j] = From[i, j] + the sum over the steps s of A[Starts[i] + s.A] × B[s.B + j]
 //
-// It adds in the order of the steps, with fused multiply-add, and no result is -0. Nothing checks its addresses.
+// It adds in the order of the steps, with fused multiply-add. It adds From last, so a long sum that is taken in parts drifts
+// less. No result is -0, unless From has one. Nothing checks its addresses.
 type IndexedTile struct {
 	A, B           unsafe.Pointer
 	From, To       unsafe.Pointer // From is nil for zeros, and may be To

@@ -107,9 +107,6 @@ func indexedTile(f *file, set vectorRegisters, vectors int) string {
 	for i := range sums {
 		f.line("VXORPS Y%[1]d, Y%[1]d, Y%[1]d", i)
 	}
-	f.line("CMPQ IndexedTile_From(DI), $0")
-	f.line("JEQ step")
-	eachSum("From", "VMOVUPS %[2]d(AX), %[1]s")
 
 	f.line("PCALIGN $64")
 	f.line("step:")
@@ -128,10 +125,16 @@ func indexedTile(f *file, set vectorRegisters, vectors int) string {
 	f.line("ADDQ $Step__size, CX")
 	f.line("JNZ step")
 
+	f.line("CMPQ IndexedTile_From(DI), $0")
+	f.line("JEQ fromZero")
+	eachSum("From", "VADDP? %[2]d(AX), %[1]s, %[1]s")
+	f.line("JMP store")
+	f.line("fromZero:")
 	f.line("VXORPS Y15, Y15, Y15") // a fused sum can underflow to -0, and adding 0 corrects that
 	for i := range sums {
 		f.line("VADDP? %s, %[2]s, %[2]s", spare, set.name(i))
 	}
+	f.line("store:")
 	eachSum("To", "VMOVUPS %[1]s, %[2]d(AX)")
 	f.line("ADDQ $%d, R12", vectors*set.bytes)
 	f.line("DECQ DX")
