@@ -33,9 +33,9 @@ type ConvolutionLimits struct {
 	// width, the rows of a plane join, and MinPlane places in the plane are enough.
 	MinRow, MinPlane int
 
-	// AllFast says that a Fast convolution is wanted whatever its size, unless its window has only one place.
-	// Such a one is a linear layer, whose columns are just one window of each image.
-	AllFast bool
+	// MaxFastTaps is the largest window with which a Fast convolution is wanted even beyond those limits.
+	// One whose window has only one place is not: it is a linear layer, whose columns are just that window of each image.
+	MaxFastTaps int
 }
 
 // Accepts reports whether a convolution of images of the given shape is within the limits.

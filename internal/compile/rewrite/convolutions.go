@@ -43,7 +43,8 @@ type geometry struct {
 // wants reports whether the target wants a Convolve for images of the given shape.
 func (c *convolutions) wants(images []int, w ir.Window) bool {
 	limits := c.Target.Convolutions
-	return c.Fast && limits.AllFast && w.Places != [2]int{1, 1} || limits.Accepts(images, w)
+	suitsFast := w.Size[0]*w.Size[1] <= limits.MaxFastTaps && w.Places != [2]int{1, 1}
+	return c.Fast && suitsFast || limits.Accepts(images, w)
 }
 
 // Unfold adds the Unfold, and notes it for a later Product. A Convolve reads channel-major images where they lie.

@@ -115,13 +115,13 @@ func TestChannelMajorImagesAreConvolvedWhereTheyLieAndGetAGradientLikeThem(t *te
 	require.True(t, build.IsChannelMajor(b.Refold(&ofColumns, w, images.Shape)))
 }
 
-func TestAFastConvolutionIsWantedWhateverItsSizeUnlessItHasOnePlace(t *testing.T) {
+func TestAFastConvolutionIsWantedUnlessItsWindowIsLargeOrHasOnePlace(t *testing.T) {
 	for _, c := range []struct {
-		fast bool
-		side int
-		want ir.Kind
-	}{{true, 3, ir.KindConvolve}, {false, 3, ir.KindProduct}, {true, 2, ir.KindProduct}} {
-		limits := ir.ConvolutionLimits{MaxDepth: 5, MinRow: 7, MinPlane: 16, AllFast: true}
+		fast       bool
+		side, taps int
+		want       ir.Kind
+	}{{true, 3, 4, ir.KindConvolve}, {false, 3, 4, ir.KindProduct}, {true, 2, 4, ir.KindProduct}, {true, 3, 3, ir.KindProduct}} {
+		limits := ir.ConvolutionLimits{MaxDepth: 5, MinRow: 7, MinPlane: 16, MaxFastTaps: c.taps}
 		b := &build.Builder{Program: new(ir.Program), Target: ir.Capabilities{Convolutions: limits}, Fast: c.fast}
 		b.Rewriter = rewrite.Convolutions(b)
 		places := c.side - 1

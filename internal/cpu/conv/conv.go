@@ -4,7 +4,7 @@
 // to a [grid], in which each row of the columns is a run of elements, and the product's tiles find the runs through a table.
 // The filters are read where they lie.
 //
-// Every sum is taken by one thread, one term after another, so no result depends on how the work is cut up.
+// Every sum is taken by one thread, in parts that depend only on the shapes, so no result depends on how the work is shared.
 package conv
 
 import (
@@ -39,7 +39,7 @@ type pass[T kernel.Float] interface {
 
 // Beyond these limits, unfolding is quicker.
 const (
-	mostTaps   = 128 // in a window
+	MostTaps   = 128 // in a window
 	mostStride = 2   // the stride across, for the images' gradient, whose phases are scattered an element at a time
 )
 
@@ -52,6 +52,7 @@ func NewPlan[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) *P
 	return &Plan[T]{to, simd.Best, passesFor(lyingDown(*c), to)}
 }
 
+// passesFor returns the passes that compute an array. They run one after another.
 func passesFor[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) []pass[T] {
 	switch to {
 	case ir.ToResults:
@@ -61,7 +62,7 @@ func passesFor[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) 
 	case ir.ToFilters:
 		return []pass[T]{toFilters(c)}
 	}
-	panic("conv: NewPlan lacks this ir.ConvolveOutput")
+	panic("conv: passesFor lacks this ir.ConvolveOutput")
 }
 
 // suits reports whether this package can compute an array, and is the quickest way.
@@ -69,7 +70,7 @@ func suits[T kernel.Float](c *product.Convolution[T], to ir.ConvolveOutput) bool
 	hasDenseRows := (c.Results.Col == 1 || c.Images.Count*c.Images.Places() == 1) && (c.Filters.Col == 1 || depth(c) == 1)
 	isScattered := to == ir.ToImages && c.Images.Window.Stride[1] > mostStride
 	fitsSteps := filtersLength(c) <= math.MaxInt32
-	return hasDenseRows && fitsSteps && !isScattered && c.Images.Taps() <= mostTaps
+	return hasDenseRows && fitsSteps && !isScattered && c.Images.Taps() <= MostTaps
 }
 
 // lyingDown returns c with its two axes exchanged, if its planes and its window are one column. That moves no element, and makes rows long.

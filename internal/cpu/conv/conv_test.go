@@ -258,6 +258,27 @@ func TestARunAllocatesNothing(t *testing.T) {
 	}
 }
 
+func TestScratchIsUnderAMebibyteForAnyShape(t *testing.T) {
+	r := setUp(t)
+	pick := func(choices ...int) int { return choices[r.IntN(len(choices))] }
+	for range 300 {
+		c := product.Convolution[float64]{Count: pick(1, 48, 96, 128, 4000)}
+		im, w := &c.Images, &c.Images.Window
+		im.Count, im.Channels = pick(1, 64), pick(1, 72, 288, 4000)
+		w.Size[0] = pick(1, 3, 11, MostTaps)
+		w.Size[1] = pick(1, min(3, MostTaps/w.Size[0]), MostTaps/w.Size[0])
+		for i := range 2 {
+			w.Stride[i], w.Dilation[i], w.Places[i] = pick(1, 2), pick(1, 7, 100), pick(1, 12, 144, 512, 5000)
+			im.Plane[i] = (w.Places[i]-1)*w.Stride[i] + (w.Size[i]-1)*w.Dilation[i] + 1
+		}
+		for _, to := range outputs {
+			for _, p := range passesFor(&c, to) {
+				require.Less(t, p.divide(&job[float64]{set: simd.AVX512}, 1), 1<<20, "output %d of %+v", to, c)
+			}
+		}
+	}
+}
+
 func TestNarrowFiltersGiveTheBitsOfWideOnes(t *testing.T) {
 	r := setUp(t)
 	for range 30 {

@@ -9,8 +9,8 @@ import (
 )
 
 // convolutionLimits says which convolutions the host wants as one Convolve.
-// In stock's order that copies a row of window positions at a time, so it is slow if the rows are short.
-var convolutionLimits = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16, AllFast: true}
+// Without a direct plan that copies a row of window positions at a time, so it is slow if the rows are short.
+var convolutionLimits = ir.ConvolutionLimits{MaxDepth: product.MostWhole, MinRow: 7, MinPlane: 16, MaxFastTaps: conv.MostTaps}
 
 // convolveKernel runs a Convolve. If that is Fast, it is a matrix product or has a direct plan. Otherwise it unfolds blocks of its columns.
 type convolveKernel[T kernel.Float] struct {

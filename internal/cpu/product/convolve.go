@@ -19,7 +19,7 @@ type Convolution[T kernel.Float] struct {
 	Stored  *Stored   // the filters, unless they are in ordinary memory. They may be narrow only for ir.ToResults
 	Results Matrix[T] // a row for each filter, with an element for each image and place
 	Count   int       // of filters
-	Fast    bool
+	Fast    bool      // it need not have stock's bits. Package conv takes most such convolutions, and leaves the rest to Run
 }
 
 // job returns a job in which the columns have the given role, and the two lengths of the columns.
