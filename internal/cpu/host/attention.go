@@ -84,7 +84,7 @@ func (k *attentionKernel[T]) Run(memory []backend.Memory) error {
 
 // scratchLengths returns those of an attender's slices, in their order.
 func (k *attentionKernel[T]) scratchLengths() [6]int {
-	rows, keys := min(k.groupHeads*k.Q.Shape[2], queryBlock), min(k.K.Shape[2], keyBlock)
+	rows, keys := min(k.groupHeads*k.Q.Shape[2], queryBlock), padded(min(k.K.Shape[2], keyBlock))
 	width, valueWidth := k.Q.Shape[3], k.V.Shape[3]
 	lengths := [6]int{rows * keys, rows * width, rows * valueWidth, max(keys, valueWidth)}
 	if k.op.Gradient {
@@ -188,17 +188,20 @@ func (a *attender[T]) loadQueries() {
 	}
 }
 
-// score computes the block's scores for n keys, from the given one on.
+// padded returns the length of a row of scores for n keys, which is whole vectors.
+func padded(n int) int { return ceilDiv(n, 8) * 8 }
+
+// score computes the block's scores for n keys, from the given one on. Those of the padding are -Inf.
 func (a *attender[T]) score(key, n int) {
 	width := a.Q.Shape[3]
-	product.Block[T]{M: a.rows, N: n, K: width, A: rowsOf(a.queries, width), B: a.ofKeys(a.K, key).Transposed(), C: rowsOf(a.scores, n)}.Run()
+	product.Block[T]{M: a.rows, N: n, K: width, A: rowsOf(a.queries, width), B: a.ofKeys(a.K, key).Transposed(), C: rowsOf(a.scores, padded(n))}.Run()
 	for row := range a.rows {
-		scores := a.scores[row*n:][:n]
+		scores := a.scores[row*padded(n):][:padded(n)]
 		if a.Mask != nil {
 			head, time := a.position(row)
-			addStrided(scores, a.from(a.Mask, head, time)[key*a.Mask.Strides[3]:], a.Mask.Strides[3])
+			addStrided(scores[:n], a.from(a.Mask, head, time)[key*a.Mask.Strides[3]:], a.Mask.Strides[3])
 		}
-		if seen := max(a.seenBy(row)-key, 0); seen < n {
+		if seen := min(max(a.seenBy(row)-key, 0), n); seen < len(scores) {
 			kernel.Fill(scores[seen:], T(math.Inf(-1)))
 		}
 	}
@@ -228,21 +231,23 @@ func (a *attender[T]) attend(block int) {
 	a.begin(block)
 	a.loadQueries()
 	var softMaxes [queryBlock]kernel.RunningSoftMax[T]
+	var shrunk, scratch [queryBlock]T
 	kernel.Fill(softMaxes[:a.rows], kernel.NewRunningSoftMax[T]())
 	width, end := a.V.Shape[3], a.seenBy(a.rows-1)
 	for key := 0; key < end; key += keyBlock {
 		n := min(keyBlock, end-key)
 		a.score(key, n)
+		kernel.AddPieces(softMaxes[:a.rows], a.scores[:a.rows*padded(n)], shrunk[:], scratch[:])
 		for row := range a.rows {
-			weights := a.scores[row*n:][:n]
-			if shrunk := softMaxes[row].Add(weights); shrunk != 1 {
-				kernel.Scale(a.results[row*width:][:width], shrunk)
+			if shrunk[row] != 1 {
+				kernel.Scale(a.results[row*width:][:width], shrunk[row])
 			}
 			if a.Key != nil {
+				weights := a.scores[row*padded(n):][:n]
 				kernel.Binary(ir.Mul, weights, weights, a.dropout(row, key, n))
 			}
 		}
-		product.Block[T]{M: a.rows, N: width, K: n, A: rowsOf(a.scores, n), B: a.ofKeys(a.V, key), C: rowsOf(a.results, width), Accumulate: key > 0}.Run()
+		product.Block[T]{M: a.rows, N: width, K: n, A: rowsOf(a.scores, padded(n)), B: a.ofKeys(a.V, key), C: rowsOf(a.results, width), Accumulate: key > 0}.Run()
 	}
 	for row, s := range softMaxes[:a.rows] {
 		statistics, y := a.ofQuery(a.Statistics, row), a.ofQuery(a.Y, row)

@@ -37,7 +37,7 @@ func (a *attender[T]) differentiate(block, from, to int) {
 	dy := rowsOf(a.results, valueWidth)
 	for key := from; key < to; key += keyBlock {
 		n := min(keyBlock, to-key)
-		weights, ofScores := rowsOf(a.scores, n), rowsOf(a.scoreGradients, n)
+		weights, ofScores := rowsOf(a.scores, padded(n)), rowsOf(a.scoreGradients, n)
 		a.score(key, n)
 		product.Block[T]{M: a.rows, N: n, K: valueWidth, A: dy, B: a.ofKeys(a.V, key).Transposed(), C: ofScores}.Run()
 		for row := range a.rows {
@@ -58,7 +58,7 @@ func (a *attender[T]) differentiate(block, from, to int) {
 
 // backThroughSoftMax turns a query's scores into its weights after dropout, and the gradients of those into the gradients of the scores.
 func (a *attender[T]) backThroughSoftMax(row, key, n int, mean T) {
-	weights, gradients, statistics := a.scores[row*n:][:n], a.scoreGradients[row*n:][:n], a.ofQuery(a.Statistics, row)
+	weights, gradients, statistics := a.scores[row*padded(n):][:n], a.scoreGradients[row*n:][:n], a.ofQuery(a.Statistics, row)
 	kernel.ExpLess(weights, statistics[0])
 	kernel.Scale(weights, statistics[1])
 	var factors []T

@@ -54,13 +54,41 @@ func (r *RunningSoftMax[T]) Add(piece []T) (shrunk T) {
 			r.Greatest = choose(x > r.Greatest, x, r.Greatest)
 		}
 	}
+	ExpLess(piece, r.Greatest)
+	return r.addTotal(before, total(piece))
+}
+
+// addTotal adds a piece's sum to Total, which was measured from the Greatest before. It returns the factor by which that has shrunk.
+func (r *RunningSoftMax[T]) addTotal(before T, sum float64) (shrunk T) {
 	shrunk = 1
 	if r.Greatest != before && r.Total != 0 {
 		shrunk = T(math.Exp(float64(before) - float64(r.Greatest)))
 	}
-	ExpLess(piece, r.Greatest)
-	r.Total = r.Total*float64(shrunk) + total(piece)
+	r.Total = r.Total*float64(shrunk) + sum
 	return shrunk
+}
+
+// AddPieces calls Add for each of several softmaxes, whose short pieces are the rows of a block, and sets shrunk to what those return.
+// It is quickest if a row is whole vectors long. scratch has an element for each row.
+func AddPieces[T Float](softMaxes []RunningSoftMax[T], block, shrunk, scratch []T) {
+	greatest, totals := scratch[:len(softMaxes)], shrunk[:len(softMaxes)]
+	for row := range softMaxes {
+		greatest[row] = softMaxes[row].Greatest
+	}
+	if !simd.LessGreatest(greatest, block) {
+		for row, width := 0, len(block)/len(softMaxes); row < len(softMaxes); row++ {
+			shrunk[row] = softMaxes[row].Add(block[row*width:][:width])
+		}
+		return
+	}
+	FastUnary(ir.Exp, block, block)
+	simd.RowTotals(totals, block)
+	for row := range softMaxes {
+		r := &softMaxes[row]
+		before := r.Greatest
+		r.Greatest = greatest[row]
+		shrunk[row] = r.addTotal(before, float64(totals[row]))
+	}
 }
 
 // ExpLess replaces each element of x with exp(element - shift).

@@ -24,10 +24,10 @@ var Best = func() Set {
 func lanes(entry uintptr, dst, a, b unsafe.Pointer, n int) int
 
 //go:noescape
-func transpose32(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
+func transpose32(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int, goesDown bool)
 
 //go:noescape
-func transpose64(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
+func transpose64(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int, goesDown bool)
 
 //go:noescape
 func addColumns(sums *float32, wide, sizes *float64, x *float32, rowBytes uintptr, rows, strips int)
@@ -40,3 +40,6 @@ func widenBFloat16(dst *float32, src *uint16, vectors int)
 
 //go:noescape
 func tiles(entry uintptr, t *Tile)
+
+//go:noescape
+func overRows(entry uintptr, results, x unsafe.Pointer, rows, rowBytes int)

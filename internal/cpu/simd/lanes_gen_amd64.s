@@ -6313,8 +6313,8 @@ TEXT ·lanes(SB), NOSPLIT, $0-48
 	MOVQ AX, ret+40(FP)
 	RET
 
-// func transpose32(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
-TEXT ·transpose32(SB), NOSPLIT, $0-40
+// func transpose32(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int, goesDown bool)
+TEXT ·transpose32(SB), NOSPLIT, $0-41
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ dstRow+16(FP), R8
@@ -6322,8 +6322,10 @@ TEXT ·transpose32(SB), NOSPLIT, $0-40
 	MOVQ turns+32(FP), CX
 	LEAQ (R8)(R8*2), R10
 	LEAQ (R9)(R9*2), R11
+	CMPB goesDown+40(FP), $0
+	JNE down
+across:
 	LEAQ (SI)(R9*4), DX
-loop:
 	VMOVUPS (SI), X0
 	VINSERTF128 $1, (DX), Y0, Y0
 	VMOVUPS (SI)(R9*1), X1
@@ -6345,15 +6347,47 @@ loop:
 	VUNPCKHPD Y7, Y5, Y3
 	VMOVUPS Y3, (DI)(R10*1)
 	ADDQ $16, SI
-	ADDQ $16, DX
 	LEAQ (DI)(R8*4), DI
 	DECQ CX
-	JNZ loop
+	JNZ across
+	VZEROUPPER
+	RET
+down:
+	LEAQ (DI)(R8*8), AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 (AX)(R8*1)
+	PREFETCHT0 (AX)(R8*2)
+	PREFETCHT0 (AX)(R10*1)
+	LEAQ (SI)(R9*4), DX
+	VMOVUPS (SI), X0
+	VINSERTF128 $1, (DX), Y0, Y0
+	VMOVUPS (SI)(R9*1), X1
+	VINSERTF128 $1, (DX)(R9*1), Y1, Y1
+	VMOVUPS (SI)(R9*2), X2
+	VINSERTF128 $1, (DX)(R9*2), Y2, Y2
+	VMOVUPS (SI)(R11*1), X3
+	VINSERTF128 $1, (DX)(R11*1), Y3, Y3
+	VUNPCKLPS Y1, Y0, Y4
+	VUNPCKHPS Y1, Y0, Y5
+	VUNPCKLPS Y3, Y2, Y6
+	VUNPCKHPS Y3, Y2, Y7
+	VUNPCKLPD Y6, Y4, Y0
+	VMOVUPS Y0, (DI)
+	VUNPCKHPD Y6, Y4, Y1
+	VMOVUPS Y1, (DI)(R8*1)
+	VUNPCKLPD Y7, Y5, Y2
+	VMOVUPS Y2, (DI)(R8*2)
+	VUNPCKHPD Y7, Y5, Y3
+	VMOVUPS Y3, (DI)(R10*1)
+	LEAQ (SI)(R9*8), SI
+	ADDQ $32, DI
+	DECQ CX
+	JNZ down
 	VZEROUPPER
 	RET
 
-// func transpose64(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)
-TEXT ·transpose64(SB), NOSPLIT, $0-40
+// func transpose64(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int, goesDown bool)
+TEXT ·transpose64(SB), NOSPLIT, $0-41
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ dstRow+16(FP), R8
@@ -6361,8 +6395,10 @@ TEXT ·transpose64(SB), NOSPLIT, $0-40
 	MOVQ turns+32(FP), CX
 	LEAQ (R8)(R8*2), R10
 	LEAQ (R9)(R9*2), R11
+	CMPB goesDown+40(FP), $0
+	JNE down
+across:
 	LEAQ (SI)(R9*2), DX
-loop:
 	VMOVUPS (SI), X0
 	VINSERTF128 $1, (DX), Y0, Y0
 	VMOVUPS (SI)(R9*1), X1
@@ -6372,10 +6408,28 @@ loop:
 	VMOVUPS Y4, (DI)
 	VMOVUPS Y5, (DI)(R8*1)
 	ADDQ $16, SI
-	ADDQ $16, DX
 	LEAQ (DI)(R8*2), DI
 	DECQ CX
-	JNZ loop
+	JNZ across
+	VZEROUPPER
+	RET
+down:
+	LEAQ (DI)(R8*8), AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 (AX)(R8*1)
+	LEAQ (SI)(R9*2), DX
+	VMOVUPS (SI), X0
+	VINSERTF128 $1, (DX), Y0, Y0
+	VMOVUPS (SI)(R9*1), X1
+	VINSERTF128 $1, (DX)(R9*1), Y1, Y1
+	VUNPCKLPD Y1, Y0, Y4
+	VUNPCKHPD Y1, Y0, Y5
+	VMOVUPS Y4, (DI)
+	VMOVUPS Y5, (DI)(R8*1)
+	LEAQ (SI)(R9*4), SI
+	ADDQ $32, DI
+	DECQ CX
+	JNZ down
 	VZEROUPPER
 	RET
 

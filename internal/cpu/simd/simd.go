@@ -180,23 +180,34 @@ func Transpose[T any](dst []T, dstRow int, src []T, srcRow, rows, cols int) bool
 		return false
 	}
 	_, _ = dst[(cols-1)*dstRow+rows-1], src[(rows-1)*srcRow+cols-1]
-	const square = 64 // columns at a time, so that the lines of dst stay in cache
-	for c0 := 0; c0 < cols; c0 += square {
-		c := min(c0, cols-half) // the last strip moves back, and repeats some work
+	pieces := func(r, c, turns int, goesDown bool) {
+		to, from := unsafe.Pointer(&dst[c*dstRow+r]), unsafe.Pointer(&src[r*srcRow+c])
+		if size == 4 {
+			transpose32(to, from, uintptr(dstRow*size), uintptr(srcRow*size), turns, goesDown)
+		} else {
+			transpose64(to, from, uintptr(dstRow*size), uintptr(srcRow*size), turns, goesDown)
+		}
+	}
+	// In each direction the last piece moves back, and repeats some work.
+	const square = 64
+	if dstRow > srcRow && rows >= 4*strip && rows <= 2*square { // src is compact, so write each line of dst at once
+		for c0 := 0; c0 < cols; c0 += half {
+			c := min(c0, cols-half)
+			pieces(0, c, rows/strip, true)
+			if rows%strip != 0 {
+				pieces(rows-strip, c, 1, true)
+			}
+		}
+		return true
+	}
+	for c0 := 0; c0 < cols; c0 += square { // so few columns at a time that the lines of dst stay in cache
+		c := min(c0, cols-half)
 		width := min(square, cols-c)
 		for r0 := 0; r0 < rows; r0 += strip {
 			r := min(r0, rows-strip)
-			transposeStrip := func(c, turns int) {
-				to, from := unsafe.Pointer(&dst[c*dstRow+r]), unsafe.Pointer(&src[r*srcRow+c])
-				if size == 4 {
-					transpose32(to, from, uintptr(dstRow*size), uintptr(srcRow*size), turns)
-				} else {
-					transpose64(to, from, uintptr(dstRow*size), uintptr(srcRow*size), turns)
-				}
-			}
-			transposeStrip(c, width/half)
+			pieces(r, c, width/half, false)
 			if width%half != 0 {
-				transposeStrip(c+width-half, 1)
+				pieces(r, c+width-half, 1, false)
 			}
 		}
 	}

@@ -185,48 +185,6 @@ func fold(f *file, name, instruction string) string {
 	return symbol
 }
 
-// transposition writes the function that transposes a strip of as many rows as a vector has lanes, 16 bytes of each row at a time.
-func transposition(f *file, size int) {
-	f.size = size
-	half := 16 / size
-	f.printf("\n// func transpose%[1]d(dst, src unsafe.Pointer, dstRow, srcRow uintptr, turns int)\nTEXT ·transpose%[1]d(SB), NOSPLIT, $0-40\n", 8*size)
-	f.line("MOVQ dst+0(FP), DI")
-	f.line("MOVQ src+8(FP), SI")
-	f.line("MOVQ dstRow+16(FP), R8")
-	f.line("MOVQ srcRow+24(FP), R9")
-	f.line("MOVQ turns+32(FP), CX")
-	f.line("LEAQ (R8)(R8*2), R10")
-	f.line("LEAQ (R9)(R9*2), R11")
-	f.line("LEAQ (SI)(R9*%d), DX", half)
-	row := func(base, one, three string, i int) string {
-		return "(" + base + ")" + []string{"", "(" + one + "*1)", "(" + one + "*2)", "(" + three + "*1)"}[i]
-	}
-	f.line("loop:")
-	for i := range half {
-		f.line("VMOVUPS %s, X%d", row("SI", "R9", "R11", i), i)
-		f.line("VINSERTF128 $1, %s, Y%[2]d, Y%[2]d", row("DX", "R9", "R11", i), i)
-	}
-	for i := 0; i < half; i += 2 {
-		f.line("VUNPCKLP? Y%d, Y%d, Y%d", i+1, i, 4+i)
-		f.line("VUNPCKHP? Y%d, Y%d, Y%d", i+1, i, 5+i)
-	}
-	for i := range half {
-		result := 4 + i
-		if size == 4 {
-			result = i
-			f.line("VUNPCK%cPD Y%d, Y%d, Y%d", "LH"[i%2], 6+i/2, 4+i/2, result)
-		}
-		f.line("VMOVUPS Y%d, %s", result, row("DI", "R8", "R10", i))
-	}
-	f.line("ADDQ $16, SI")
-	f.line("ADDQ $16, DX")
-	f.line("LEAQ (DI)(R8*%d), DI", half)
-	f.line("DECQ CX")
-	f.line("JNZ loop")
-	f.line("VZEROUPPER")
-	f.line("RET")
-}
-
 // writeConstants writes the numbers that the file's formulas use.
 func (f *file) writeConstants() {
 	f.WriteByte('\n')

@@ -70,6 +70,7 @@ func main() {
 		"depthwise_gen_amd64.s":   depthwise(),
 		"extremes_gen_amd64.s":    extremes(),
 		"streams_gen_amd64.s":     streams(),
+		"rows_gen_amd64.s":        rowLoops(),
 	}
 	for name, text := range files {
 		if err := os.WriteFile(name, text, 0o644); err != nil {
