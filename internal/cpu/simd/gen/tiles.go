@@ -15,6 +15,7 @@ type tile struct {
 	bytes         int  // of a register
 	rows, vectors int
 	fused         bool
+	isWidest      bool // it takes a whole panel
 }
 
 // mostRows and mostVectors size the table, as the constants of those names in package simd do.
@@ -31,7 +32,7 @@ func tiles() []byte {
 		for _, fused := range []bool{false, true} {
 			for _, out.size = range []int{4, 8} {
 				for i := range mostRows * mostVectors {
-					t := tile{out, set.register, set.bytes, 1 + i/mostVectors, 1 + i%mostVectors, fused}
+					t := tile{out, set.register, set.bytes, 1 + i/mostVectors, 1 + i%mostVectors, fused, 1+i%mostVectors == set.vectors}
 					if t.vectors > set.vectors || t.rows > 1 && t.rows%2 == 1 {
 						symbols = append(symbols, "")
 					} else {
@@ -128,22 +129,22 @@ func (t tile) write() string {
 			t.line("JZ summed")
 		})
 	}
+	if t.fused && t.rows == mostRows && t.isWidest {
+		t.unrolled()
+	}
 	t.line("turn:")
 	t.iteration(false)
 	t.line("TESTB $(const_prefetchEvery-1), CX")
 	t.line("JNZ turn")
-	for _, row := range rowsOfA[:t.rows] {
-		t.line("PREFETCHT0 (R15)%s", row)
-	}
-	t.line("ADDQ Tile_prefetchStep(DI), R15")
+	t.prefetchA()
 	t.line("TESTL CX, CX")
 	t.line("JNZ turn")
+	t.line("summed:")
 	if t.fused { // a fused sum can underflow to -0
 		zero := t.name(t.rows * t.vectors)
 		t.clear(zero)
 		t.each(func(r string, _ int) { t.line("VADDP? %s, %[2]s, %[2]s", zero, r) })
 	} else {
-		t.line("summed:")
 		t.line("MOVBLZX Segment_Pops(R13), CX")
 		t.line("pop:")
 		t.line("DECL CX")
@@ -173,6 +174,38 @@ func (t tile) write() string {
 	return symbol
 }
 
+// unrolled writes a loop with fewer instructions for dense rows of A and a packed panel. Any other segment goes on to the plain one.
+func (t tile) unrolled() {
+	const turns = 4
+	t.line("CMPQ R11, $%d", t.size)
+	t.line("JNE turn")
+	t.line("CMPQ R12, $%d", t.vectors*t.bytes)
+	t.line("JNE turn")
+	t.line("TESTB $%d, CX", turns-1)
+	t.line("JNZ turn")
+	t.line("unrolled:")
+	for i := range turns {
+		t.products(false, i*t.size, i*t.vectors*t.bytes)
+	}
+	t.line("ADDQ $%d, AX", turns*t.size)
+	t.line("ADDQ $%d, BX", turns*t.vectors*t.bytes)
+	t.line("SUBL $%d, CX", turns)
+	t.line("TESTB $(const_prefetchEvery-1), CX")
+	t.line("JNZ unrolled")
+	t.prefetchA()
+	t.line("TESTL CX, CX")
+	t.line("JNZ unrolled")
+	t.line("JMP summed")
+}
+
+// prefetchA fetches a little of each row of the next strip.
+func (t tile) prefetchA() {
+	for _, row := range rowsOfA[:t.rows] {
+		t.line("PREFETCHT0 (R15)%s", row)
+	}
+	t.line("ADDQ Tile_prefetchStep(DI), R15")
+}
+
 // prefetchC fetches the tile of C that lies below this one.
 func (t tile) prefetchC() {
 	t.line("MOVQ Tile_CRow(DI), BX")
@@ -190,14 +223,22 @@ var rowsOfA = [mostRows]string{"", "(R8*1)", "(R8*2)", "(R9*1)", "(R8*4)", "(R10
 
 // iteration writes the code for one value of k, which ends by counting down. If fresh, the accumulators start from its products.
 func (t tile) iteration(fresh bool) {
+	t.products(fresh, 0, 0)
+	t.line("ADDQ R11, AX")
+	t.line("ADDQ R12, BX")
+	t.line("DECL CX")
+}
+
+// products writes the arithmetic for one value of k, whose elements lie at these distances from AX and BX.
+func (t tile) products(fresh bool, inA, inB int) {
 	first := t.rows * t.vectors
 	a, product := t.name(first+t.vectors), t.name(first+t.vectors+1)
 	for v := range t.vectors {
-		t.line("VMOVUPS %d(BX), %s", v*t.bytes, t.name(first+v))
+		t.line("VMOVUPS %d(BX), %s", inB+v*t.bytes, t.name(first+v))
 	}
 	t.each(func(sum string, i int) {
 		if i%t.vectors == 0 {
-			t.line("VBROADCASTS? (AX)%s, %s", rowsOfA[i/t.vectors], a)
+			t.line("VBROADCASTS? %d(AX)%s, %s", inA, rowsOfA[i/t.vectors], a)
 		}
 		switch b := t.name(first + i%t.vectors); {
 		case fresh:
@@ -209,7 +250,4 @@ func (t tile) iteration(fresh bool) {
 			t.line("VADDP? %s, %[2]s, %[2]s", product, sum)
 		}
 	})
-	t.line("ADDQ R11, AX")
-	t.line("ADDQ R12, BX")
-	t.line("DECL CX")
 }
