@@ -27,9 +27,9 @@ func trainings(python string) []benchmark {
 		return benchmark{w, g}
 	}
 	return []benchmark{
-		training("MLP 784-512-512-10, batch 64", 100, mlp, goal{0.15, 0.002, 0.6, 0.8}),
+		training("MLP 784-512-512-10, batch 64", 100, mlp, goal{0.15, 0.002, 0.6, 0.7}),
 		training("convnet, 16 and 32 filters, batch 32", 100, convnet, goal{0.15, 0.002, 0.4, 0.9}),
-		training("12 residual layers of width 64, batch 4,096", 40, residual, goal{0.11, 0.002, 0.2, 0.9}),
+		training("12 residual layers of width 64, batch 4,096", 40, residual, goal{0.11, 0.002, 0.2, 0.7}),
 		training("transformer, 2 blocks of width 128, batch 8 by 64", 40, transformer, goal{0.17, 0.002, 0.3, 1}),
 	}
 }

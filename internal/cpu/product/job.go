@@ -215,8 +215,11 @@ func evenBlocks(length, most, unit int) int {
 	return partition{length, unit, (length + most - 1) / most}.each()
 }
 
-// packsA reports whether A is transposed, and used often enough to pay for copying it into rows.
-func (j *job[T]) packsA() bool { return j.a.Row == 1 && j.a.Col > 1 && j.cols.each() >= 64 }
+// packsA reports whether A is transposed, and copying it into rows pays: it is used often, and its columns lie far apart.
+func (j *job[T]) packsA() bool {
+	const nearBytes = 256
+	return j.a.Row == 1 && j.a.Col*sizeOf[T]() > nearBytes && j.cols.each() >= 64
+}
 
 // pitch returns the distance between rows of scratch: an odd number of cache lines,
 // so that a column of them is spread over the whole cache.
