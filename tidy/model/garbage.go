@@ -39,6 +39,15 @@ func withMemoryLimit(limit int64, fn func() error) error {
 	return fn()
 }
 
+// freeGarbage gives garbage back to the system. With thoroughly it collects twice, since one collection can miss a large object:
+// Go takes any word of a goroutine that it has interrupted for a pointer, and in 32 bits such a word often points into one.
+func freeGarbage(thoroughly bool) {
+	if thoroughly {
+		runtime.GC()
+	}
+	debug.FreeOSMemory()
+}
+
 var isCollecting atomic.Bool
 
 // collectSoon starts a collection if one is cheap for what it may free. Go would wait until the garbage was as large as the

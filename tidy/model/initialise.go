@@ -3,7 +3,6 @@ package model
 import (
 	"fmt"
 	"reflect"
-	"runtime/debug"
 	"slices"
 
 	G "gorgonia.org/gorgonia"
@@ -40,7 +39,7 @@ func (w *store) initialise(frugally bool, entries ...*entry) error {
 		for {
 			e, asked, err := next()
 			if garbage >= few && (e == nil || frugally || garbage > made*3/4) {
-				debug.FreeOSMemory()
+				freeGarbage(frugally)
 				garbage = 0
 			}
 			if e == nil {
