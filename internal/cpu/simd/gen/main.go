@@ -55,6 +55,11 @@ func (f *file) table(name string, symbols []string) {
 	f.printf("GLOBL %s<>(SB), RODATA, $%d\n", name, 8*len(symbols))
 }
 
+// rowOf returns the address of one of four rows, given the registers that hold 1 and 3 times their distance.
+func rowOf(base, one, three string, i int) string {
+	return "(" + base + ")" + []string{"", "(" + one + "*1)", "(" + one + "*2)", "(" + three + "*1)"}[i]
+}
+
 func main() {
 	names, err := format.Source(operationNames())
 	if err != nil {

@@ -65,11 +65,6 @@ TEXT ·streamRowsOf(SB), NOSPLIT, $0-16
 	return out.Bytes()
 }
 
-// addressOf returns the address of a row of the group.
-func addressOf(row int) string {
-	return []string{"(AX)", "(BX)"}[row/4] + []string{"", "(R8*1)", "(R8*2)", "(R9*1)"}[row%4]
-}
-
 // loop writes the loop over a row's vectors. use consumes each row's vector, which is in Y15.
 func (s stream) loop(before func(), use func(row int), after func()) {
 	vectorBytes := 32 / s.wide * s.storage.size
@@ -77,7 +72,7 @@ func (s stream) loop(before func(), use func(row int), after func()) {
 	before()
 	for row := range s.rows {
 		for _, instruction := range s.load {
-			s.line(instruction, addressOf(row), "Y15")
+			s.line(instruction, rowOf([]string{"AX", "BX"}[row/4], "R8", "R9", row%4), "Y15")
 		}
 		use(row)
 	}

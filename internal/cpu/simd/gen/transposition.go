@@ -39,11 +39,6 @@ func transposition(f *file, size int) {
 	f.line("RET")
 }
 
-// rowOf returns the address of one of four rows, given the registers that hold 1 and 3 times their distance.
-func rowOf(base, one, three string, i int) string {
-	return "(" + base + ")" + []string{"", "(" + one + "*1)", "(" + one + "*2)", "(" + three + "*1)"}[i]
-}
-
 // transposePiece transposes the piece at SI, which is half a vector wide, to DI.
 func transposePiece(f *file, half int) {
 	f.line("LEAQ (SI)(R9*%d), DX", half)
